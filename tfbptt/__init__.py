@@ -1,0 +1,1 @@
+"""Teacher forcing, BPTT or both: measured on your data and your hardware."""

@@ -1,0 +1,140 @@
+"""The equations of one hidden layer, and of the readout above a stack of them.
+
+Shapes: B batch, T steps, I what a step reads, H width, O outputs, G gates, S state tensors.
+A step reads u(t) = [x(t), y(t-1)], so the book's R is the last columns of U.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+
+def _uniform(*shape: int, fan_in: int) -> nn.Parameter:
+    bound = max(fan_in, 1) ** -0.5
+    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+
+
+class Layer(nn.Module):
+    """A hidden layer's view of the present step: U [G*H, I] and b [G*H]."""
+
+    gates: ClassVar[int] = 1
+    states: ClassVar[int] = 0
+
+    def __init__(self, reads: int, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.U = _uniform(self.gates * width, reads, fan_in=reads)
+        self.b = _uniform(self.gates * width, fan_in=width)
+
+    def drive(self, u: Tensor) -> Tensor:
+        """b + U u(t), which needs no loop: [..., I] to [..., G*H]."""
+        return linear(u, self.U, self.b)
+
+    def step(self, drive: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        """The drive [B, G*H] and S tensors [B, H] give h(t) [B, H] and the next S tensors."""
+        raise NotImplementedError
+
+
+class Stateless(Layer):
+    """h(t) = tanh(b + U u(t)). No step needs another, so `step` takes all of them at once."""
+
+    def step(self, drive: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        return torch.tanh(drive), ()
+
+
+class Cell(Layer):
+    """A layer with a hidden recurrence, W [G*H, H]. A subclass sets `gates`, `states`, `step`."""
+
+    states = 1
+
+    def __init__(self, reads: int, width: int) -> None:
+        super().__init__(reads, width)
+        self.W = _uniform(self.gates * width, width, fan_in=width)
+
+
+class Tanh(Cell):
+    """h(t) = tanh(b + U u(t) + W h(t-1))."""
+
+    def step(self, drive: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        h = torch.tanh(drive + linear(state[0], self.W))
+        return h, (h,)
+
+
+class GRU(Cell):
+    """torch's GRU, gates in the order r, z, n; b_n [H] is the bias under the reset gate."""
+
+    gates = 3
+
+    def __init__(self, reads: int, width: int) -> None:
+        super().__init__(reads, width)
+        self.b_n = _uniform(width, fan_in=width)
+
+    def step(self, drive: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        drive_r, drive_z, drive_n = drive.chunk(3, -1)
+        past_r, past_z, past_n = linear(state[0], self.W).chunk(3, -1)
+        r = torch.sigmoid(drive_r + past_r)
+        z = torch.sigmoid(drive_z + past_z)
+        n = torch.tanh(drive_n + r * (past_n + self.b_n))
+        h = n + z * (state[0] - n)
+        return h, (h,)
+
+
+class LSTM(Cell):
+    """torch's LSTM, gates in the order i, f, g, o; the state is (h, c)."""
+
+    gates = 4
+    states = 2
+
+    def __init__(self, reads: int, width: int) -> None:
+        super().__init__(reads, width)
+        with torch.no_grad():
+            self.b[width : 2 * width] += 1  # start by remembering
+
+    def step(self, drive: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        i, f, g, o = (drive + linear(state[0], self.W)).chunk(4, -1)
+        c = torch.sigmoid(f) * state[1] + torch.sigmoid(i) * torch.tanh(g)
+        h = torch.sigmoid(o) * torch.tanh(c)
+        return h, (h, c)
+
+
+CELLS: dict[str, type[Cell]] = {"tanh": Tanh, "gru": GRU, "lstm": LSTM}
+
+
+class Stack(nn.Module):
+    """All of a network's parameters: `depth` layers of one kind, and the readout.
+
+    o(t) = c + V h(t), plus S u(t) with a linear skip path.
+    """
+
+    def __init__(
+        self,
+        kind: type[Layer],
+        reads: int,
+        width: int,
+        outputs: int,
+        depth: int = 1,
+        skip: bool = False,
+    ) -> None:
+        super().__init__()
+        self.kind = kind
+        self.width = width
+        self._layers = nn.ModuleList(kind(width if d else reads, width) for d in range(depth))
+        self.V = _uniform(outputs, width, fan_in=width)
+        self.c = nn.Parameter(torch.zeros(outputs))
+        self.S = nn.Parameter(torch.zeros(outputs, reads)) if skip else None
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(self._layers)  # type: ignore[arg-type]
+
+    def rest(self, batch: int) -> Tensor:
+        """The zero state [B, depth, S, H]."""
+        return self.V.new_zeros(batch, len(self._layers), self.kind.states, self.width)
+
+    def readout(self, h: Tensor, u: Tensor) -> Tensor:
+        """h [..., H] and u [..., I] give o [..., O]."""
+        o = linear(h, self.V, self.c)
+        return o if self.S is None else o + linear(u, self.S)

@@ -1,0 +1,1 @@
+"""The commands. Hydra appears in this package alone."""

@@ -1,0 +1,187 @@
+"""What every source hands to every model: three parts, scaled by the first alone.
+
+Shapes: R rows, N series, I inputs, O outputs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfbptt.errors import UserError
+
+
+class Series(NamedTuple):
+    """One unbroken run of steps in the data's own units. NaN marks a missing value."""
+
+    x: np.ndarray  # [T, I]; I may be 0
+    y: np.ndarray  # [T, O], or [T, 1] indices of symbols
+
+    def cut(self, start: int, stop: int) -> "Series":
+        return Series(self.x[start:stop], self.y[start:stop])
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Maps each column [C] to zero mean and unit variance."""
+
+    mean: np.ndarray
+    std: np.ndarray
+
+    @classmethod
+    def fit(cls, blocks: Sequence[np.ndarray]) -> "Scaler":
+        """From blocks [T, C], leaving out missing values. A constant column keeps its scale."""
+        mean, std = np.zeros(blocks[0].shape[1]), np.ones(blocks[0].shape[1])
+        for index in range(len(mean)):  # by column, to hold no second copy of a large table
+            values = np.concatenate([block[:, index] for block in blocks]).astype(np.float64)
+            values = values[~np.isnan(values)]
+            if len(values):
+                mean[index] = values.mean()
+                std[index] = values.std() if values.min() < values.max() else 1.0
+        return cls(mean, std)
+
+    @classmethod
+    def identity(cls, columns: int) -> "Scaler":
+        return cls(np.zeros(columns), np.ones(columns))
+
+    def scale(self, values: np.ndarray) -> np.ndarray:
+        """[T, C] in the data's units to float32, with missing values filled from the past alone.
+
+        A missing value repeats the last known one; before the first, it is the training mean.
+        """
+        scaled = np.empty(values.shape, np.float32)
+        for index in range(values.shape[1]):
+            column = (values[:, index] - self.mean[index]) / self.std[index]
+            known = ~np.isnan(column)
+            if not known.all():
+                last_known = np.maximum.accumulate(np.where(known, np.arange(len(known)), 0))
+                column = np.where(known, column, 0.0)[last_known]
+            scaled[:, index] = column
+        return scaled
+
+    def unscale(self, values: np.ndarray) -> np.ndarray:
+        return values.astype(np.float64) * self.std + self.mean
+
+
+@dataclass(frozen=True)
+class Part:
+    """Scaled series, end to end. The first `warmup` steps of each are read but never scored."""
+
+    x: np.ndarray  # [R, I] float32
+    y: np.ndarray  # [R, O] float32, or [R, 1] int64
+    known: np.ndarray  # [R] bool: every target of the step was observed
+    lengths: np.ndarray  # [N]
+    warmup: int
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Each series' first row: [N]."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        """[R] bool: known, and past its series' warm-up."""
+        step = np.arange(len(self.known)) - np.repeat(self.starts, self.lengths)
+        return self.known & (step >= self.warmup)
+
+
+class Split(NamedTuple):
+    """A part before scaling."""
+
+    series: Sequence[Series]
+    warmup: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """How a data set is scored, and what is known of it beforehand."""
+
+    head: str = "gaussian"
+    metric: str = "rmse"  # rmse, mse, accuracy or nll
+    unit: str = ""
+    classes: int = 0  # the number of symbols, for the categorical head
+    unit_factor: float | None = 1.0  # from the file's unit to `unit`; None scores standardised
+    ceiling: dict[str, float | None] | None = None  # the best expected score, forced and free
+    arx_order: tuple[int, int] | None = None  # output and input lags, where a protocol fixes them
+    lyapunov_steps: float | None = None  # of chaotic data: steps in which errors grow e-fold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    train: Part
+    validation: Part
+    test: Part
+    protocol: Protocol
+    x_scaler: Scaler
+    y_scaler: Scaler
+    # Plain JSON values that a saved model needs to read new data: `inputs` and `targets` (names)
+    # and whatever the source adds.
+    schema: dict[str, Any]
+    refit: Part | None = None  # all of a protocol's training rows, for the baselines' final fit
+    other_tests: dict[str, Part] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # what the user should know of how the data was read
+
+    @property
+    def inputs(self) -> int:
+        return self.train.x.shape[1]
+
+    @property
+    def outputs(self) -> int:
+        return self.protocol.classes or self.train.y.shape[1]
+
+    @property
+    def error_scale(self) -> np.ndarray:
+        """From a standardised error to the reported unit: [O]."""
+        factor = self.protocol.unit_factor
+        return np.ones(self.outputs) if factor is None else self.y_scaler.std * factor
+
+
+def assemble(
+    train: Split,
+    validation: Split,
+    test: Split,
+    protocol: Protocol,
+    schema: dict[str, Any],
+    *,
+    refit: Split | None = None,
+    other_tests: dict[str, Split] | None = None,
+    notes: Sequence[str] = (),
+) -> Dataset:
+    """Scale parts that are already split. Only the training part reaches the scalers."""
+    x_scaler = Scaler.fit([each.x for each in train.series])
+    targets = [each.y for each in train.series]
+    numbers = protocol.head == "gaussian"
+    y_scaler = Scaler.fit(targets) if numbers else Scaler.identity(targets[0].shape[1])
+
+    def scaled(name: str, split: Split) -> Part:
+        series = [each for each in split.series if len(each.y) > split.warmup]
+        known = [~np.isnan(each.y).any(1) for each in series]
+        if not any(each[split.warmup :].any() for each in known):
+            raise UserError(
+                f"The {name} part has no step to score: none with known targets after its "
+                f"{split.warmup} warm-up steps. Give more data, or change data.split or "
+                "data.warmup."
+            )
+        y = np.concatenate([y_scaler.scale(each.y) for each in series])
+        return Part(
+            x=np.concatenate([x_scaler.scale(each.x) for each in series]),
+            y=y.astype(np.int64) if protocol.head == "categorical" else y,
+            known=np.concatenate(known),
+            lengths=np.array([len(each) for each in known]),
+            warmup=split.warmup,
+        )
+
+    return Dataset(
+        train=scaled("training", train),
+        validation=scaled("validation", validation),
+        test=scaled("test", test),
+        protocol=protocol,
+        x_scaler=x_scaler,
+        y_scaler=y_scaler,
+        schema=schema,
+        refit=scaled("training", refit) if refit else None,
+        other_tests={name: scaled(name, split) for name, split in (other_tests or {}).items()},
+        notes=tuple(notes),
+    )

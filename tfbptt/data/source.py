@@ -1,0 +1,98 @@
+"""A source is a data set's settings and the way to build it. It needs no torch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfbptt.data.dataset import Dataset, Series, Split
+from tfbptt.errors import UserError, check_range
+
+MAX_LENGTH = 1_000_000
+MAX_BATCH_SIZE = 65_536
+MAX_HORIZON = 10_000
+MAX_FILE_BYTES = 2**30
+DEFAULT_HORIZON = 24
+# Held-out parts start with this many unscored steps from the part before, where there are any.
+CONTEXT = 512
+
+
+@dataclass(kw_only=True)
+class Source:
+    """Subclass it as a dataclass and write `build`. Its fields are the `data.*` keys."""
+
+    length: int = 64  # steps per training window, the warm-up included
+    batch_size: int = 32
+    warmup: int = 0  # a window's first steps, which are forced and carry no loss
+    # Steps of a free run. None is 24 without inputs, and with inputs one run over the whole part.
+    horizon: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range("data.length", self.length, 2, MAX_LENGTH)
+        check_range("data.batch_size", self.batch_size, 1, MAX_BATCH_SIZE)
+        check_range("data.warmup", self.warmup, 0, MAX_LENGTH)
+        if self.horizon is not None:
+            check_range("data.horizon", self.horizon, 1, MAX_HORIZON)
+
+    def build(self) -> Dataset:
+        raise NotImplementedError
+
+    def files(self) -> list[Path]:
+        """The files that `build` reads. Their checksums are part of a run's identity."""
+        return []
+
+    def window_warmup(self, steps: int | None = None) -> int:
+        """The warm-up, cut to half of a window, or of a training series of `steps` if shorter."""
+        return min(self.warmup, min(self.length, steps or self.length) // 2)
+
+
+def existing_file(path: str | Path | None, key: str = "data.path") -> Path:
+    """The path of a readable file that is neither empty nor past the size limit."""
+    if not path:
+        raise UserError(f"No file is given. Name one with {key}=FILE.")
+    file = Path(path).expanduser()
+    try:
+        if not file.is_file():
+            what = "is not a file" if file.exists() else "does not exist"
+            raise UserError(f"{file.absolute()} {what}. Check {key}.")
+        size = file.stat().st_size
+        file.open("rb").close()
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror}. Check {key}.") from None
+    if size == 0:
+        raise UserError(f"{file} is empty. Point {key} at a file with data.")
+    if size > MAX_FILE_BYTES:
+        raise UserError(
+            f"{file} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}. Use a part of it."
+        )
+    return file
+
+
+def check_shares(shares: Sequence[float]) -> None:
+    if len(shares) != 3 or not min(shares) > 0 or not math.isclose(sum(shares), 1, abs_tol=1e-6):
+        raise UserError(
+            f"data.split={list(shares)} must be three positive shares that add up to 1, for "
+            "training, validation and test, such as [0.7,0.15,0.15]."
+        )
+
+
+def cut_in_time(
+    series: Sequence[Series], cuts: Sequence[tuple[int, int]], warmup: int
+) -> tuple[Split, Split, Split]:
+    """Cut each series where its validation and test parts begin.
+
+    A held-out part keeps the steps before it as an unscored warm-up: they are the known past.
+    """
+    pairs = list(zip(series, cuts, strict=True))
+    before_validation = min(CONTEXT, *(first for first, _ in cuts))
+    before_test = min(CONTEXT, *(second for _, second in cuts))
+    return (
+        Split([each.cut(0, first) for each, (first, _) in pairs], warmup),
+        Split([each.cut(a - before_validation, b) for each, (a, b) in pairs], before_validation),
+        Split([each.cut(b - before_test, len(each.y)) for each, (_, b) in pairs], before_test),
+    )
+
+
+def cuts_by_share(steps: int, shares: Sequence[float]) -> tuple[int, int]:
+    """Where the validation and the test part of a series of `steps` begin."""
+    return round(steps * shares[0]), round(steps * (shares[0] + shares[1]))

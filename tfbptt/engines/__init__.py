@@ -1,0 +1,21 @@
+"""Ways to compute one and the same value and gradient."""
+
+from tfbptt.engines.base import Engine, Feedback, Job
+from tfbptt.engines.loop import Loop
+from tfbptt.engines.native import Native
+from tfbptt.errors import UserError, check_choice
+
+__all__ = ["ENGINES", "Engine", "Feedback", "Job", "choose"]
+
+ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (Loop, Native)}
+_FASTEST_FIRST = ("native", "loop")
+
+
+def choose(name: str, job: Job) -> Engine:
+    """The engine of that name, or for `auto` the fastest that serves the job, by a fixed rule."""
+    check_choice("engine", name, ["auto", *ENGINES])
+    fastest = next(each for each in _FASTEST_FIRST if ENGINES[each]().refusal(job) is None)
+    engine = ENGINES[fastest if name == "auto" else name]()
+    if reason := engine.refusal(job):
+        raise UserError(f"engine={name} {reason}. Use engine={fastest}, or engine=auto.")
+    return engine

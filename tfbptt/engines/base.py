@@ -1,0 +1,85 @@
+"""What every engine computes. An engine has no parameters.
+
+Shapes: B batch, T steps, I what a step reads, H width, O outputs, L output lags, S state tensors.
+"""
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tfbptt.cells import Layer, Stack
+
+
+class Job(NamedTuple):
+    """What an engine is asked to serve."""
+
+    kind: type[Layer]
+    width: int
+    depth: int
+    closed_loop: bool
+    device: str  # a torch device type
+    dtype: torch.dtype
+
+
+class Feedback(NamedTuple):
+    """How a closed loop feeds its outputs back.
+
+    After step t it feeds weight(t) truth(t) + (1 - weight(t)) RULES[rule](o(t) + noise(t)).
+    A free run has neither truth nor weight. Of the tensors, only `past` takes a gradient.
+    """
+
+    rule: str
+    past: Tensor  # [B, L, O], what was fed before the first step, newest first
+    noise: Tensor | None = None  # [B, T, O]
+    truth: Tensor | None = None  # [B, T, O]
+    weight: Tensor | None = None  # [B, T]
+
+
+class Engine:
+    name: ClassVar[str]
+    # A fused operator hides its chain of operations, so work and span are read off `loop`.
+    opaque: ClassVar[bool] = False
+
+    def refusal(self, job: Job) -> str | None:
+        """Why this engine cannot serve the job, to follow 'engine=NAME '; None if it can."""
+        return None
+
+    def prepare(self, job: Job) -> None:
+        """Do any one-time work, such as compiling, so that it falls outside every timing."""
+
+    def facts(self) -> dict[str, float]:
+        """What the engine counted while it ran, for the run's record."""
+        return {}
+
+    def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One recurrent layer: u [B, T, I] and state [B, S, H] give h [B, T, H] and the state."""
+        raise NotImplementedError
+
+    def open_loop(
+        self, stack: Stack, u: Tensor, state: Tensor, keep: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """All that the steps read is known: u [B, T, I] gives o [B, T, O] and the next state.
+
+        `state` is [B, depth, S, H]. `keep` [B, depth, H] is dropout: it scales what each layer
+        passes upwards, alike at every step.
+        """
+        h, finals = u, []
+        for level, layer in enumerate(stack.layers):
+            if layer.states:
+                h, final = self.unroll(layer, h, state[:, level])
+                finals.append(final)
+            else:
+                h, _ = layer.step(layer.drive(h), ())
+            if keep is not None:
+                h = h * keep[:, level, None]
+        return stack.readout(h, u), torch.stack(finals, 1) if finals else state
+
+    def closed_loop(
+        self, stack: Stack, x: Tensor, state: Tensor, feedback: Feedback, keep: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Step t reads [x(t), fed(t-1), ..., fed(t-L)]; x [B, T, I - L*O] may have no columns.
+
+        Gives o [B, T, O], the next state, and the next `past`.
+        """
+        raise NotImplementedError

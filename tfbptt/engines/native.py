@@ -1,0 +1,41 @@
+"""torch's own recurrent operators, those behind nn.RNN, nn.GRU and nn.LSTM: cuDNN on a GPU."""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+from tfbptt.cells import GRU, LSTM, Layer, Stateless, Tanh
+from tfbptt.engines.base import Engine, Job
+
+
+class Native(Engine):
+    name = "native"
+    opaque = True
+
+    def refusal(self, job: Job) -> str | None:
+        if job.closed_loop:
+            return "cannot feed outputs back inside torch's recurrent operators"
+        if job.kind not in (Stateless, Tanh, GRU, LSTM):
+            return f"has no operator for the cell {job.kind.__name__}"
+        return None
+
+    def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        assert isinstance(layer, Tanh | GRU | LSTM)
+        # torch has a second bias, which is redundant everywhere but under the GRU's reset gate.
+        second_bias = torch.zeros_like(layer.b)
+        if isinstance(layer, GRU):
+            second_bias = torch.cat([second_bias[: 2 * layer.width], layer.b_n])
+        weights = [layer.U, layer.W, layer.b, second_bias]
+        first = [each[None].contiguous() for each in state.unbind(1)]
+        # cuDNN has a backward pass in training mode only, whatever mode the module is in.
+        settings = (True, 1, 0.0, torch.is_grad_enabled(), False, True)
+        with warnings.catch_warnings():
+            # cuDNN copies the weights into one block at each call: little beside T steps.
+            warnings.filterwarnings("ignore", "RNN module weights are not part")
+            if isinstance(layer, LSTM):
+                h, *last = torch.lstm(u, first, weights, *settings)
+            else:
+                operator = torch.gru if isinstance(layer, GRU) else torch.rnn_tanh
+                h, *last = operator(u, first[0], weights, *settings)
+        return h, torch.cat(last).transpose(0, 1)

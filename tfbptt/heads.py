@@ -1,0 +1,105 @@
+"""What the outputs o mean: their loss, and what is fed back from them.
+
+Targets y are [..., O] floats, except for the categorical head, where they are [..., 1] indices.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tfbptt.errors import UserError, check_choice
+
+FEEDBACKS = ("auto", "mean", "mode", "sample")
+
+
+def _one_hot(index: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
+    return (index == torch.arange(classes, device=index.device)).to(dtype)
+
+
+# From outputs [..., O] to what is fed back [..., O]. The hard rules carry no gradient.
+RULES: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda o: o,
+    "softmax": lambda o: o.softmax(-1),
+    "sigmoid": torch.sigmoid,
+    "argmax": lambda o: _one_hot(o.argmax(-1, keepdim=True), o.shape[-1], o.dtype),
+    "threshold": lambda o: (o > 0).to(o.dtype),
+}
+
+
+class Head:
+    mean_rule: str
+    mode_rule: str
+
+    def __init__(self, outputs: int) -> None:
+        self.outputs = outputs
+
+    def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        """Targets as a network reads them: [..., O]."""
+        return y.to(dtype)
+
+    def loss(self, o: Tensor, y: Tensor) -> Tensor:
+        """The negative log-likelihood of each step in nats, less any constant: [...]."""
+        raise NotImplementedError
+
+    def noise(self, uniform: Tensor) -> Tensor:
+        """Noise [..., O] such that the mode of o + noise is a sample."""
+        raise NotImplementedError
+
+    def rule(self, feedback: str) -> str:
+        """The key in RULES for a feedback setting; `auto` is the mode."""
+        check_choice("model.feedback", feedback, FEEDBACKS)
+        return self.mean_rule if feedback == "mean" else self.mode_rule
+
+
+class Gaussian(Head):
+    """o is the mean of a Gaussian of fixed variance."""
+
+    mean_rule = mode_rule = "identity"
+
+    def loss(self, o: Tensor, y: Tensor) -> Tensor:
+        return functional.mse_loss(o, y.to(o.dtype), reduction="none").sum(-1) / 2
+
+    def rule(self, feedback: str) -> str:
+        if feedback == "sample":
+            raise UserError(
+                "model.feedback=sample needs symbols: for numbers the model learns no variance "
+                "to sample with. Use model.feedback=mean."
+            )
+        return super().rule(feedback)
+
+
+class Categorical(Head):
+    """o holds the logits of one symbol."""
+
+    mean_rule, mode_rule = "softmax", "argmax"
+
+    def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        return _one_hot(y, self.outputs, dtype)
+
+    def loss(self, o: Tensor, y: Tensor) -> Tensor:
+        return -o.log_softmax(-1).gather(-1, y.long()).squeeze(-1)
+
+    def noise(self, uniform: Tensor) -> Tensor:
+        return -(-uniform.log()).log()
+
+
+class Bernoulli(Head):
+    """o holds the logits of O independent bits."""
+
+    mean_rule, mode_rule = "sigmoid", "threshold"
+
+    def loss(self, o: Tensor, y: Tensor) -> Tensor:
+        bits = y.to(o.dtype)
+        return functional.binary_cross_entropy_with_logits(o, bits, reduction="none").sum(-1)
+
+    def noise(self, uniform: Tensor) -> Tensor:
+        return uniform.logit()
+
+
+HEADS: dict[str, type[Head]] = {
+    "gaussian": Gaussian,
+    "categorical": Categorical,
+    "bernoulli": Bernoulli,
+}

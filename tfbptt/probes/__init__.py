@@ -1,0 +1,1 @@
+"""Measurements of a plain callable, taken outside the Trainer."""
