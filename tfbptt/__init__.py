@@ -1,1 +1,26 @@
 """Teacher forcing, BPTT or both: measured on your data and your hardware."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfbptt.data.module import SequenceData
+    from tfbptt.errors import UserError
+    from tfbptt.modules import HiddenRecurrent, Hybrid, OutputRecurrent
+
+__all__ = ["HiddenRecurrent", "Hybrid", "OutputRecurrent", "SequenceData", "UserError"]
+
+# Imported on first use: torch takes seconds, and `tfbptt --help` needs none of it.
+_HOMES = {
+    "HiddenRecurrent": "modules",
+    "Hybrid": "modules",
+    "OutputRecurrent": "modules",
+    "SequenceData": "data.module",
+    "UserError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tfbptt' has no attribute {name!r}")
+    return getattr(import_module(f"tfbptt.{_HOMES[name]}"), name)

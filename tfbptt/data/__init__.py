@@ -1,1 +1,24 @@
-"""The one dataset layer."""
+"""The one dataset layer. A source describes data; `tfbptt.SequenceData` serves it in batches."""
+
+from tfbptt.data.dataset import Protocol
+from tfbptt.data.pianoroll import PianoRoll
+from tfbptt.data.public import JSB, ETTh1, Shakespeare, Silverbox, Tanks
+from tfbptt.data.tasks import Adding, Delay, Lorenz, Parity, Plant, Task
+from tfbptt.data.text import Text
+
+__all__ = [
+    "JSB",
+    "Adding",
+    "Delay",
+    "ETTh1",
+    "Lorenz",
+    "Parity",
+    "PianoRoll",
+    "Plant",
+    "Protocol",
+    "Shakespeare",
+    "Silverbox",
+    "Tanks",
+    "Task",
+    "Text",
+]

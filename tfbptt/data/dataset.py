@@ -105,6 +105,7 @@ class Protocol:
     unit_factor: float | None = 1.0  # from the file's unit to `unit`; None scores standardised
     ceiling: dict[str, float | None] | None = None  # the best expected score, forced and free
     arx_order: tuple[int, int] | None = None  # output and input lags, where a protocol fixes them
+    direct_lags: int | None = None  # the same for the linear map straight to the whole horizon
     lyapunov_steps: float | None = None  # of chaotic data: steps in which errors grow e-fold
 
 

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test test-all lint install
+
+run: $(VENV)/.installed  ## the main job, on built-in data
+	$(BIN)/tfbptt compare
+
+test: $(VENV)/.installed-dev  ## the quick tests
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-all: $(VENV)/.installed-dev  ## those too that are slow or need a browser or Slurm
+	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[test,lint]"
+	touch $@

@@ -1,0 +1,2 @@
+name: recompute
+window: null  # 4 √length

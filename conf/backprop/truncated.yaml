@@ -1,0 +1,2 @@
+name: truncated
+window: 32

@@ -1,0 +1,4 @@
+defaults: [/source/Adding@_here_, _self_]
+
+suggested:
+  steps: 1000

@@ -1,0 +1,1 @@
+defaults: [/source/Delay@_here_, _self_]

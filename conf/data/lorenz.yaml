@@ -1,0 +1,5 @@
+defaults: [/source/Lorenz@_here_, _self_]
+
+suggested:
+  steps: 1000
+  width: 64

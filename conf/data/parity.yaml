@@ -1,0 +1,1 @@
+defaults: [/source/Parity@_here_, _self_]

@@ -1,0 +1,1 @@
+defaults: [/source/Plant@_here_, _self_]

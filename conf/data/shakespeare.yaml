@@ -1,0 +1,5 @@
+defaults: [/source/Shakespeare@_here_, _self_]
+
+suggested:
+  steps: 2000
+  width: 128

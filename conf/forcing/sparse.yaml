@@ -1,0 +1,2 @@
+name: sparse
+every: 4

@@ -1,0 +1,1 @@
+cell: ${oc.select:data.suggested.cell,tanh}

@@ -1,0 +1,2 @@
+_target_: torch.optim.Adam
+weight_decay: 0.0

@@ -1,0 +1,6 @@
+defaults:
+  - _command
+  - _fit
+  - model: hybrid
+  - forcing: always
+  - _self_

@@ -1,0 +1,79 @@
+"""What the commands share on the terminal: progress on stderr, results on stdout."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from tfbptt.cli.main import printable
+from tfbptt.records import Record
+from tfbptt.trials import Trial
+
+_PIPED_WIDTH = 200
+_PIPED_PROGRESS_LINES = 4
+
+
+def console(stderr: bool = False) -> Console:
+    """Users' text is never markup. In a pipe or a log, nothing is cut to a terminal's width."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPED_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1
+) -> None:
+    """The first `text_columns` are set to the left, and the figures after them to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for place, title in enumerate(header):
+        table.add_column(
+            title, justify="left" if place < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console().print(table)
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def run_with_progress(title: str, trials: Sequence[Trial]) -> list[Record]:
+    """A Runner: one trial after another under a bar, or in a log with a line now and then."""
+    total, screen = sum(each.steps for each in trials), console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    # Drawn between steps and never from a thread, which would disturb the steps' timing.
+    bar = Progress(
+        *columns,
+        TimeElapsedColumn(),
+        console=screen,
+        auto_refresh=False,
+        disable=not screen.is_terminal,
+    )
+    marks = 200 if screen.is_terminal else _PIPED_PROGRESS_LINES
+    task, before, shown = bar.add_task(title, total=total), 0, 0
+
+    def on_step(step: int) -> None:
+        nonlocal shown
+        if (mark := (before + step) * marks // total) > shown:
+            shown = mark
+            bar.update(task, completed=before + step, refresh=True)
+            if bar.disable:
+                screen.print(f"{title}: {(before + step) / total:.0%}")
+
+    records = []
+    with bar if screen.is_terminal else nullcontext():
+        for trial in trials:
+            records.append(trial(on_step))
+            on_step(trial.steps)
+            before += trial.steps
+    return records

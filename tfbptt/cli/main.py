@@ -1,0 +1,64 @@
+"""The entry point: picks the command, and turns errors into one message and an exit code."""
+
+import sys
+from importlib import import_module
+
+from tfbptt.errors import UserError, suggestion
+
+COMMANDS = {
+    "compare": "the three models and the baselines on one data set",
+    "train": "one model; -m sweeps",
+}
+
+_USAGE = """\
+Teacher forcing, BPTT or both: on your data and your hardware.
+
+usage: tfbptt COMMAND [KEY=VALUE ...]
+
+{commands}
+
+examples:
+  tfbptt compare data=delay
+  tfbptt compare data=table data.path=plant.csv data.inputs=[valve] data.targets=[level]
+  tfbptt train -m model=output_recurrent,hidden_recurrent,hybrid seed=0,1
+
+`tfbptt COMMAND --help` lists a command's keys. Results go under runs/, or to hydra.run.dir=DIR.
+"""
+BAD_INPUT = 2
+
+
+def _run(arguments: list[str]) -> int:
+    command = arguments[0] if arguments else "--help"
+    if command in ("-h", "--help", "help"):
+        lines = (f"  {name:<9}{summary}" for name, summary in COMMANDS.items())
+        print(_USAGE.format(commands="\n".join(lines)), end="")
+        return 0
+    if command == "--version":
+        from importlib.metadata import version
+
+        print(version("tfbptt"))
+        return 0
+    if command not in COMMANDS:
+        raise UserError(
+            f"{command} is no command.{suggestion(command, COMMANDS)} "
+            f"The commands are: {', '.join(COMMANDS)}."
+        )
+    # Imported only now, so that --help answers at once.
+    return int(import_module(f"tfbptt.cli.{command}").main(arguments[1:]))
+
+
+def main() -> None:
+    try:
+        code = _run(sys.argv[1:])
+    except UserError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        code = BAD_INPUT
+    except KeyboardInterrupt as stop:
+        print(f"\n{str(stop) or 'Interrupted.'}", file=sys.stderr)
+        code = 128 + getattr(stop, "signal_number", 2)
+    sys.exit(code)
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelt out, so that none can steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

@@ -1,0 +1,126 @@
+"""The Lightning data module: windows cut from a source's parts, the same for every model."""
+
+import math
+from collections.abc import Iterator, Sized
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+
+from tfbptt.batch import Batch
+from tfbptt.data.dataset import Dataset, Part
+from tfbptt.data.source import DEFAULT_HORIZON, Source
+from tfbptt.errors import UserError
+from tfbptt.streams import Stream
+
+_GROUP_ROWS = 2**16
+
+
+def windows(part: Part, series: np.ndarray, offsets: np.ndarray, steps: int) -> Batch:
+    """`steps` from each offset [B] into each series [B]; past a series' end lies padding."""
+    step = offsets[:, None] + np.arange(steps)
+    length = part.lengths[series, None]
+    rows = part.starts[series, None] + np.minimum(step, length - 1)
+    mask = part.known[rows] & (step < length)
+    mask[:, : part.warmup] = False
+    x, y = (torch.from_numpy(values.take(rows, 0)) for values in (part.x, part.y))
+    return Batch(x, y, torch.from_numpy(mask))
+
+
+def whole_series(part: Part) -> Iterator[tuple[np.ndarray, Batch]]:
+    """Every series once and uncut, batched with others of a like length; and their indices."""
+    order = np.argsort(-part.lengths, kind="stable")
+    while len(order):
+        longest = int(part.lengths[order[0]])
+        series, order = np.split(order, [max(_GROUP_ROWS // longest, 1)])
+        yield series, windows(part, series, np.zeros_like(series), longest)
+
+
+class SequenceData(pl.LightningDataModule):
+    """A source's batches. Batch n depends on `seed` and n alone, so every model sees the same.
+
+    `dataset` is the source's, where the caller has built it already.
+    """
+
+    def __init__(self, source: Source, seed: int = 0, dataset: Dataset | None = None) -> None:
+        super().__init__()
+        self.source, self.seed = source, seed
+        self.dataset = dataset or source.build()
+        train = self.dataset.train
+        self.length = min(source.length, int(train.lengths.max()))
+        self.horizon = source.horizon or (None if self.dataset.inputs else DEFAULT_HORIZON)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """What a module must know of this data: `Hybrid(**data.spec)`."""
+        return {
+            "inputs": self.dataset.inputs,
+            "outputs": self.dataset.outputs,
+            "head": self.dataset.protocol.head,
+            "warmup": self.dataset.train.warmup,
+            "horizon": self.horizon or DEFAULT_HORIZON,
+        }
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """Series are drawn by their length, so that a short one is not trained on more often."""
+        return np.cumsum(np.maximum(self.dataset.train.lengths, self.length))
+
+    def batch(self, step: int) -> Batch:
+        """The training batch of that step: [batch_size, length]."""
+        part, size = self.dataset.train, self.source.batch_size
+        random = Stream.BATCHES.at(self.seed, step)
+        drawn = random.integers(self._weights[-1], size=size)
+        series = np.searchsorted(self._weights, drawn, side="right")
+        offsets = random.integers(np.maximum(part.lengths[series] - self.length, 0) + 1)
+        return windows(part, series, offsets, self.length)
+
+    def train_dataloader(self) -> "TrainingBatches":
+        """An epoch is as many batches as hold the training part's rows."""
+        rows = len(self.dataset.train.y)
+        return TrainingBatches(self, math.ceil(rows / self.length / self.source.batch_size))
+
+    def val_dataloader(self) -> "_WholeSeries":
+        return _WholeSeries(self.dataset.validation)
+
+    def test_dataloader(self) -> "_WholeSeries":
+        return _WholeSeries(self.dataset.test)
+
+
+class TrainingBatches(Sized):
+    """`count` batches an epoch, from where the Trainer stands. DDP shares out each batch's rows."""
+
+    def __init__(self, data: SequenceData, count: int, steps_before: int = 0) -> None:
+        self.data, self.count, self.steps_before = data, count, steps_before
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Batch]:
+        trainer = self.data.trainer
+        rank, processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        if self.data.source.batch_size < processes:
+            raise UserError(
+                f"{processes} processes need a data.batch_size of at least {processes}."
+            )
+        first = self.steps_before
+        if trainer:
+            first += trainer.global_step * trainer.accumulate_grad_batches
+        for step in range(first, first + self.count):
+            batch = self.data.batch(step)
+            yield batch if processes == 1 else Batch(*(each[rank::processes] for each in batch))
+
+
+class _WholeSeries(Sized):
+    """Not a list, which Lightning would take for one loader a batch."""
+
+    def __init__(self, part: Part) -> None:
+        self.batches = [batch for _, batch in whole_series(part)]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self.batches)

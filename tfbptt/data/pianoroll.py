@@ -1,0 +1,83 @@
+"""Piano rolls in JSON: pieces, then frames, then the MIDI pitches that sound."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
+from tfbptt.data.source import Source, check_shares, cuts_by_share, existing_file
+from tfbptt.data.text import read_text
+from tfbptt.errors import UserError
+
+PITCHES = range(21, 109)
+MAX_FRAMES = 1_000_000
+_LAYOUT = (
+    'Give {"train": [...], "valid": [...], "test": [...]} or one list of pieces, where a piece is '
+    "a list of frames and a frame a list of MIDI pitches."
+)
+
+
+def _roll(piece: Any, where: str) -> Series:
+    if not isinstance(piece, list) or not all(isinstance(frame, list) for frame in piece):
+        raise UserError(f"{where} is not a list of frames. {_LAYOUT}")
+    keys = np.zeros((len(piece), len(PITCHES)), np.float32)
+    for step, frame in enumerate(piece):
+        for pitch in frame:
+            if not isinstance(pitch, int | float) or pitch not in PITCHES:
+                raise UserError(
+                    f"{where}, frame {step + 1}: {pitch!r:.40} is no key of a piano. Give whole "
+                    f"MIDI pitches from {PITCHES[0]} to {PITCHES[-1]}."
+                )
+            keys[step, int(pitch) - PITCHES[0]] = 1
+    return Series(np.empty((len(piece), 0)), keys)
+
+
+def piano_dataset(file: Path, shares: list[float], warmup: int) -> Dataset:
+    """`shares` split a plain list of pieces; a file with parts of its own keeps them."""
+    text = read_text(file)
+    if text.count("[") > MAX_FRAMES:
+        raise UserError(f"{file} is past the limit of {MAX_FRAMES:,} frames. Use a part of it.")
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{file} is not valid JSON: {error}. {_LAYOUT}") from None
+    parts: dict[str, Any]
+    if isinstance(content, list):
+        first, second = cuts_by_share(len(content), shares)
+        parts = {"train": content[:first], "valid": content[first:second], "test": content[second:]}
+    elif isinstance(content, dict):
+        parts = {"valid": content.get("validation"), **content}
+    else:
+        parts = {}
+    splits = []
+    for name in ("train", "valid", "test"):
+        if not isinstance(parts.get(name), list) or not parts[name]:
+            raise UserError(f"{file} has no pieces for the {name} part. {_LAYOUT}")
+        rolls = [_roll(each, f"{file}, {name} piece {n + 1}") for n, each in enumerate(parts[name])]
+        splits.append(Split(rolls, warmup))
+    train, validation, test = splits
+    return assemble(
+        train,
+        validation,
+        test,
+        Protocol(head="bernoulli", metric="nll", unit="nats"),
+        {"kind": "pianoroll", "inputs": [], "targets": [str(pitch) for pitch in PITCHES]},
+    )
+
+
+@dataclass(kw_only=True)
+class PianoRoll(Source):
+    batch_size: int = 16
+    warmup: int = 1
+    path: str | None = None
+    split: list[float] = field(default_factory=lambda: [0.7, 0.15, 0.15])
+
+    def files(self) -> list[Path]:
+        return [existing_file(self.path)]
+
+    def build(self) -> Dataset:
+        check_shares(self.split)
+        return piano_dataset(self.files()[0], self.split, self.window_warmup())

@@ -1,0 +1,114 @@
+"""What a record says of a finished model's accuracy, for networks and baselines alike."""
+
+import numpy as np
+import torch
+
+from tfbptt.batch import Forecaster
+from tfbptt.data.module import SequenceData, windows
+from tfbptt.heads import HEADS, RULES
+from tfbptt.records import Record
+from tfbptt.scoring import VALIDATION_ORIGINS, Scores, from_mean, score
+
+_CURVE_POINTS = 64
+_SAMPLE_STEPS = 240
+_MOST_BLOCKS = 20
+_FREE_RUN_MEASURES = {"categorical": "symbol_accuracy", "bernoulli": "note_overlap"}
+# A chaotic forecast is valid while its RMSE stays under this share of the data's spread.
+_VALID_ERROR = 0.4
+
+
+def validate(model: Forecaster, data: SequenceData) -> Scores:
+    return score(model, data.dataset, data.dataset.validation, data.horizon, VALIDATION_ORIGINS)
+
+
+def validation_record(scores: Scores, data: SequenceData) -> Record:
+    """With the deciding score's sum and count in blocks of the part, for paired resampling."""
+    tally = scores.forced_steps if scores.metric == "nll" else scores.free_steps
+    steps = tally.by_row[:, tally.by_row[1] > 0]
+    # Errors within a horizon of each other share their origins, so a block holds at least one.
+    count = np.clip(steps.shape[1] // (data.horizon or 10), 3, _MOST_BLOCKS)
+    totals, counts = np.array([each.sum(1) for each in np.array_split(steps, count, 1)]).T
+    return {
+        "score": scores.deciding,
+        "forced": scores.forced,
+        "free": scores.free,
+        "blocks": None if scores.diverged else {"total": totals, "count": counts},
+    }
+
+
+def unscored(data: SequenceData) -> Record:
+    protocol = data.dataset.protocol
+    return {"metric": protocol.metric, "unit": protocol.unit, "forced": None, "free": None}
+
+
+def accuracy_record(model: Forecaster, data: SequenceData) -> tuple[Record, bool]:
+    """The test part's scores, and whether the free run ran away on it."""
+    dataset, protocol = data.dataset, data.dataset.protocol
+    scores = score(model, dataset, dataset.test, data.horizon)
+    record: Record = unscored(data) | {
+        "forced": scores.forced,
+        "free": scores.free,
+        "horizon": data.horizon,
+        "ceiling": protocol.ceiling,
+    }
+    if scores.diverged:
+        return record, True
+    record["by_horizon"] = _by_horizon(scores)
+    if protocol.metric == "nll":
+        record["free_run"] = {"metric": _FREE_RUN_MEASURES[protocol.head], "value": scores.free_run}
+    else:
+        record["sample"] = _sample(model, data)
+    if protocol.lyapunov_steps:
+        record["valid_time"] = _valid_time(model, data, protocol.lyapunov_steps)
+    for name, part in dataset.other_tests.items():
+        other = score(model, dataset, part, data.horizon)
+        record.setdefault("other_tests", {})[name] = {"forced": other.forced, "free": other.free}
+    return record, False
+
+
+def _by_horizon(scores: Scores) -> Record:
+    """The free run's measure against the steps ahead; a long run is pooled into stretches."""
+    table = scores.free_steps.by_ahead
+    stretches = np.array_split(np.arange(table.shape[1]), min(table.shape[1], _CURVE_POINTS))
+    stretches = [each for each in stretches if table[1, each].any()]
+    means = np.array([table[0, each].sum() / table[1, each].sum() for each in stretches])
+    return {"steps": [each[-1] + 1 for each in stretches], "free": from_mean(scores.metric, means)}
+
+
+def _valid_time(model: Forecaster, data: SequenceData, lyapunov_steps: float) -> Record:
+    dataset = data.dataset
+    scores = score(model, dataset, dataset.test, round(10 * lyapunov_steps), VALIDATION_ORIGINS)
+    total, count = scores.free_steps.by_ahead
+    valid = np.sqrt(total / count) < _VALID_ERROR * np.sqrt(np.mean(dataset.error_scale**2))
+    steps = int(np.cumprod(valid).sum())
+    return {"steps": steps, "lyapunov_times": steps / lyapunov_steps}
+
+
+@torch.no_grad()
+def _sample(model: Forecaster, data: SequenceData) -> Record:
+    """The first target at the test part's start, with a free run that restarts at each horizon."""
+    dataset, part = data.dataset, data.dataset.test
+    stop = min(int(part.lengths[0]), part.warmup + _SAMPLE_STEPS)
+    carry = model.start(1)
+    x, y, mask = windows(part, np.array([0]), np.array([0]), stop).to(carry[0].device)
+    if part.warmup:
+        _, carry = model.forced(x[:, : part.warmup], y[:, : part.warmup], carry)
+    runs = []
+    for start in range(part.warmup, stop, data.horizon or stop):
+        span = slice(start, start + (data.horizon or stop))
+        runs.append(model.free(x[:, span], carry)[0][0])
+        _, carry = model.forced(x[:, span], y[:, span], carry)
+    free = RULES[HEADS[dataset.protocol.head].mode_rule](torch.cat(runs))
+    if dataset.protocol.head == "categorical":
+        free = free.argmax(-1, keepdim=True)
+
+    def in_units(values: torch.Tensor) -> np.ndarray:
+        scaled, factor = values.double().cpu().numpy(), dataset.protocol.unit_factor
+        return (scaled if factor is None else factor * dataset.y_scaler.unscale(scaled))[:, 0]
+
+    known = mask[0, part.warmup :].cpu().numpy()
+    return {
+        "target": dataset.schema["targets"][0],
+        "truth": np.where(known, in_units(y[0, part.warmup :]), np.nan),
+        "free": in_units(free),
+    }

@@ -1,0 +1,256 @@
+"""What the three Lightning modules share: the loss of a batch, and the update."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+
+from tfbptt.backprop import Backprop
+from tfbptt.batch import Batch, Carry, Forecaster
+from tfbptt.cells import CELLS, Cell, Layer
+from tfbptt.data.source import DEFAULT_HORIZON
+from tfbptt.differencing import Differenced, as_changes
+from tfbptt.errors import UserError, check_choice, check_range
+from tfbptt.forcing import Forcing
+from tfbptt.heads import HEADS
+from tfbptt.network import Draws, Network
+from tfbptt.optimizers import LR_SCHEDULES, build_optimizer
+from tfbptt.records import plain
+from tfbptt.streams import Stream
+from tfbptt.targets import path_of
+
+MAX_WIDTH = 8192
+MAX_DEPTH = 16
+MAX_LAGS = 1024
+MAX_PARAMETERS = 200_000_000
+
+# A name, or a mapping with its options: {"name": "sparse", "every": 8}.
+Option = str | Mapping[str, Any]
+
+
+def cell_class(cell: str | type[Cell]) -> type[Cell]:
+    """A built-in cell by name, or the class itself. No path is imported: it may be a file's."""
+    if isinstance(cell, type) and issubclass(cell, Cell):
+        return cell
+    check_choice("model.cell", cell, CELLS)
+    return CELLS[cell]
+
+
+def _keywords(option: Option) -> dict[str, Any]:
+    return {"name": option} if isinstance(option, str) else dict(option)
+
+
+class SequenceModule(pl.LightningModule):
+    """`inputs`, `outputs`, `head`, `warmup` and `horizon` are the data module's `spec`.
+
+    `difference` > 0 forecasts changes over that lag, of the size `change_size` [O].
+    `clip` bounds the gradient's norm; 0 turns it off. `seed` fixes the first weights, the coins
+    of forcing and dropout, each from a stream of its own.
+    """
+
+    def __init__(
+        self,
+        kind: type[Layer],
+        own: dict[str, Any],
+        /,
+        *,
+        inputs: int,
+        outputs: int,
+        head: str = "gaussian",
+        warmup: int = 0,
+        horizon: int = DEFAULT_HORIZON,
+        width: int = 32,
+        depth: int = 1,
+        input_lags: int = 0,
+        skip: bool = False,
+        dropout: float = 0.0,
+        difference: int = 0,
+        change_size: Sequence[float] | None = None,
+        engine: str = "auto",
+        backprop: Option = "full",
+        optimizer: Option = "adam",
+        lr: float = 0.01,
+        lr_schedule: str = "cosine",
+        clip: float = 1.0,
+        seed: int = 0,
+    ) -> None:
+        given = {**locals(), **own}
+        super().__init__()
+        # Plain values alone, so that the checkpoint loads under weights_only.
+        self.options: dict[str, Any] = {
+            key: path_of(value) if isinstance(value, type) else plain(value)
+            for key, value in given.items()
+            if key not in ("self", "kind", "own", "__class__")
+        }
+        self.save_hyperparameters(self.options, logger=False)
+        self._check()
+        self.forcing = Forcing(**_keywords(own.get("forcing", "always")))
+        self.backprop = Backprop(**_keywords(backprop))
+        self._change_size = list(change_size or [1.0] * outputs)
+        self.progress = 0.0  # the share of the training that is done
+        self.steps_before = 0  # batches that an earlier attempt trained on
+
+        def network() -> Network:
+            return Network(
+                kind,
+                HEADS[head](outputs),
+                inputs=inputs,
+                width=width,
+                depth=depth,
+                input_lags=input_lags,
+                output_lags=own.get("output_lags", 0),
+                skip=skip,
+                feedback=own.get("feedback", "auto"),
+                engine=engine,
+            )
+
+        with torch.device("meta"):
+            size = sum(each.numel() for each in network().parameters())
+        if size > MAX_PARAMETERS:
+            raise UserError(
+                f"The model would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}. "
+                "Lower model.width, model.depth or the lags."
+            )
+        with torch.random.fork_rng(devices=[]):
+            first = int(Stream.INITIALISATION.at(seed).integers(2**63))
+            torch.default_generator.manual_seed(first)
+            self.network = network()
+
+    def _check(self) -> None:
+        options = self.options
+        check_choice("head", options["head"], HEADS)
+        check_choice("lr_schedule", options["lr_schedule"], LR_SCHEDULES)
+        for key, low, high in (
+            ("model.width", 1, MAX_WIDTH),
+            ("model.depth", 1, MAX_DEPTH),
+            ("model.input_lags", 0, MAX_LAGS),
+            ("model.dropout", 0, 0.95),
+            ("model.difference", 0, MAX_LAGS),
+            ("lr", 0, math.inf),
+            ("clip", 0, math.inf),
+            ("seed", 0, 2**63),
+        ):
+            value = options[key.removeprefix("model.")]
+            check_range(key, math.nan if value is None else value, low, high)
+        if options["difference"] and (options["inputs"] or options["head"] != "gaussian"):
+            raise UserError(
+                "model.difference serves forecasts of numbers without inputs. "
+                "Set model.difference=0."
+            )
+
+    @property
+    def forecaster(self) -> Forecaster:
+        """The forced and the free pass, on scaled data."""
+        lag = self.options["difference"]
+        return Differenced(self.network, lag, self._change_size) if lag else self.network
+
+    @property
+    def closed_loop(self) -> bool:
+        """Whether training feeds the model's own outputs back."""
+        return self.forcing.name != "always"
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        """The forced pass from rest: x [B, T, I] and y [B, T, O] give o [B, T, O]."""
+        return self.forecaster.forced(x, y, self.forecaster.start(len(x)))[0]
+
+    def loss(self, batch: Batch, step: int = 0, progress: float = 0.0) -> Tensor:
+        """The training loss: a masked sum, divided once by the count of valid steps.
+
+        `step` picks the random draws; `progress`, 0 to 1, is where the forcing schedule stands.
+        """
+        x, y, mask = batch
+        # Padding is zeroed, not just left out of the sum: 0 × NaN would reach the gradient.
+        alive = mask.flip(1).cumsum(1).flip(1) > 0
+        x, y = (torch.where(alive[..., None], each, 0) for each in (x, y))
+        if self.options["difference"]:
+            x, y, mask = as_changes(
+                Batch(x, y, mask), self.options["difference"], self._change_size
+            )
+        draws = self._draws(alive, step, progress)
+        network = self.network
+
+        def window_loss(steps: slice, carry: Carry) -> tuple[Tensor, Carry]:
+            o, carry = network.forced(x[:, steps], y[:, steps], carry, draws.during(steps))
+            return torch.where(mask[:, steps], network.head.loss(o, y[:, steps]), 0).sum(), carry
+
+        start, parameters = network.start(len(x)), list(network.parameters())
+        return self.backprop.loss(window_loss, x.shape[1], start, parameters) / self._count(mask)
+
+    def _count(self, mask: Tensor) -> Tensor:
+        """Valid steps per process. DDP averages gradients, so all must divide by the same count."""
+        count = mask.sum()
+        if self._trainer is None or not self.training or self.trainer.world_size == 1:
+            return count.clamp(min=1)
+        total = self.trainer.strategy.reduce(count, reduce_op="sum")
+        return total.clamp(min=1) / self.trainer.world_size
+
+    def _draws(self, alive: Tensor, step: int, progress: float) -> Draws:
+        """For a batch whose steps before the padding are `alive` [B, T]."""
+        options, network = self.options, self.network
+        (rows, steps), like = alive.shape, network.stack.V
+        weight = noise = keep = None
+        # Each process has rows of its own, so it needs draws of its own.
+        turn = step * self.trainer.world_size + self.global_rank if self._trainer else step
+
+        def tensor(values: np.ndarray) -> Tensor:
+            return torch.from_numpy(values).to(like)
+
+        if self.closed_loop or network.reads_context:
+            # The last step of the context is read by the first step of the span: still forced.
+            context = options["warmup"]
+            if not options["inputs"]:
+                length = alive.sum(1, keepdim=True)
+                context = length - (length // 2).clamp(max=options["horizon"])
+            in_context = (torch.arange(steps, device=like.device) < context).expand(rows, steps)
+            weight = in_context.to(like)
+            if self.closed_loop:
+                coins = Stream.FORCING.at(options["seed"], turn)
+                weight = weight.maximum(tensor(self.forcing.weights(rows, steps, progress, coins)))
+        if self.closed_loop and network.samples:
+            shape = (rows, steps, network.head.outputs)
+            noise = network.head.noise(
+                tensor(Stream.SAMPLING.at(options["seed"], turn).random(shape))
+            )
+        if self.training and (rate := options["dropout"]):
+            shape = (rows, options["depth"], options["width"])
+            keep = tensor(
+                (Stream.DROPOUT.at(options["seed"], turn).random(shape) >= rate) / (1 - rate)
+            )
+        return Draws(weight, noise, keep)
+
+    def on_train_start(self) -> None:
+        planned = self.trainer.estimated_stepping_batches
+        self._last_step = self.steps_before + planned - 1 if planned > 0 else math.inf
+
+    def training_step(self, batch: Batch, _index: int) -> Tensor:
+        step = self.steps_before + self.global_step
+        self.progress = min(step / max(self._last_step, 1), 1.0)
+        rate = self.options["lr"] * LR_SCHEDULES[self.options["lr_schedule"]](self.progress)
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate
+        return self.loss(batch, step, self.progress)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        # Clipping is the module's own, so that it holds in a user's Trainer too.
+        if self.options["clip"]:
+            parameters = optimizer.param_groups[0]["params"]
+            torch.nn.utils.clip_grad_norm_(parameters, self.options["clip"], foreach=None)
+
+    def validation_step(self, batch: Batch, _index: int) -> None:
+        self._log_loss("validation/loss", batch)
+
+    def test_step(self, batch: Batch, _index: int) -> None:
+        self._log_loss("test/loss", batch)
+
+    def _log_loss(self, name: str, batch: Batch) -> None:
+        x, y, mask = batch
+        total = torch.where(mask, self.network.head.loss(self(x, y), y), 0).sum()
+        count = max(int(mask.sum()), 1)
+        self.log(name, total / count, batch_size=count, sync_dist=True)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return build_optimizer(self.options["optimizer"], self.parameters(), self.options["lr"])

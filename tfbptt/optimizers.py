@@ -1,0 +1,36 @@
+"""The optimiser and its learning rate."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+
+from tfbptt.errors import UserError, check_choice
+from tfbptt.targets import locate
+
+_NAMED = {"adam": "torch.optim.Adam", "sgd": "torch.optim.SGD"}
+
+# The learning rate's factor at a share of the training, 0 to 1. A pure function of the step needs
+# no state in a checkpoint.
+LR_SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda share: 1.0,
+    "cosine": lambda share: 0.01 + 0.99 * (1 + math.cos(math.pi * share)) / 2,
+}
+
+
+def build_optimizer(
+    choice: str | Mapping[str, Any], parameters: Iterable[torch.Tensor], lr: float
+) -> torch.optim.Optimizer:
+    """`choice` is adam, sgd, or {"_target_": a torch optimiser's path, and its options}."""
+    if isinstance(choice, str):
+        check_choice("optimizer", choice, _NAMED)
+        choice = {"_target_": _NAMED[choice]}
+    options, parameters = dict(choice), list(parameters)
+    kind = locate("optimizer._target_", options.pop("_target_", None), torch.optim.Optimizer)
+    if kind in (torch.optim.Adam, torch.optim.AdamW) and not parameters[0].is_meta:
+        options.setdefault("fused", not options.get("foreach"))
+    try:
+        return kind(parameters, lr=lr, **options)  # type: ignore[call-arg]
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"{kind.__name__} refuses its options: {error}. Mend optimizer.*") from None

@@ -1,0 +1,91 @@
+"""Records on disk: strict JSON, written atomically."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfbptt.errors import UserError
+
+FORMAT = 1
+RESULT = "result.json"
+
+Record = dict[str, Any]
+
+
+def plain(value: Any) -> Any:
+    """As strict JSON holds it: arrays as lists, paths as text, NaN and infinity as None."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return str(value) if isinstance(value, Path) else value
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} as {"a.b": 1}."""
+    flat = {}
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def digest(value: Any) -> str:
+    """A short name for a JSON value, the same on every machine."""
+    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def sha256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write beside the target and rename, so that a crash or a full disk leaves the old file."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. Free some space or choose a folder that "
+            "you can write to. What was saved before is unchanged."
+        ) from None
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> Record:
+    """Write the record with its format version; returns it as it will be read back."""
+    stored: Record = plain({"format": FORMAT, **record})
+    write_atomically(path, (json.dumps(stored, indent=1, allow_nan=False) + "\n").encode())
+    return stored
+
+
+def read_record(path: Path) -> Record:
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the folder.") from None
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise UserError(f"{path} is damaged, or no record of tfbptt. Restore or remove it.")
+    if record["format"] > FORMAT:
+        raise UserError(f"{path} has format {record['format']}. Upgrade tfbptt to read it.")
+    return record

@@ -1,0 +1,187 @@
+"""The forced and the free score of any forecaster on a held-out part.
+
+Shapes: B series, T steps, O outputs, R rows of the part.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tfbptt.batch import Batch, Carry, Forecaster
+from tfbptt.data.dataset import Dataset, Part
+from tfbptt.data.module import whole_series
+from tfbptt.heads import HEADS, RULES
+
+# An output this many training standard deviations out, or a logit this large, has run away.
+RUNAWAY = 1e6
+# At most this many origins of free runs in a series, spread over it.
+TEST_ORIGINS = 4096
+VALIDATION_ORIGINS = 256
+_FREE_STEPS_PER_ORIGIN = 512  # with many series or a long horizon, there are fewer origins
+_CHUNK_ROWS = 2**14  # steps times series in one call, which bounds memory
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def from_mean(metric: str, mean: np.ndarray) -> np.ndarray:
+    """The metric from the mean of its steps' values."""
+    return np.sqrt(mean) if metric == "rmse" else mean
+
+
+def badness(metric: str, score: float | None) -> float:
+    """Lower is better; no score is worst."""
+    if score is None:
+        return math.inf
+    return -score if metric == "accuracy" else score
+
+
+@dataclass
+class Tally:
+    """Steps' values and counts, summed by the row that they predict and by the steps ahead."""
+
+    by_row: np.ndarray  # [2, R]
+    by_ahead: np.ndarray  # [2, steps of a free run]
+
+    def add(self, values: np.ndarray, rows: np.ndarray, ahead: np.ndarray) -> None:
+        for table, index in ((self.by_row, rows), (self.by_ahead, ahead)):
+            np.add.at(table[0], index, values)
+            np.add.at(table[1], index, 1)
+
+    def score(self, metric: str) -> float | None:
+        total, count = self.by_row.sum(1)
+        return float(from_mean(metric, total / count)) if count else None
+
+
+@dataclass(frozen=True)
+class Scores:
+    metric: str
+    forced_steps: Tally
+    free_steps: Tally
+    diverged: bool
+
+    @property
+    def forced(self) -> float | None:
+        return self.forced_steps.score(self.metric)
+
+    @property
+    def free_run(self) -> float | None:
+        """The free run's measure. Under NLL it is the share of symbols or notes that match."""
+        return None if self.diverged else self.free_steps.score(self.metric)
+
+    @property
+    def free(self) -> float | None:
+        """A free run has no likelihood, so under NLL there is none."""
+        return None if self.metric == "nll" else self.free_run
+
+    @property
+    def deciding(self) -> float | None:
+        """What validation chooses by: the free score, or under NLL the forced one."""
+        return self.forced if self.metric == "nll" and not self.diverged else self.free
+
+
+class _Measure:
+    """The value of each step: its squared error, whether it is right, or its NLL."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.metric = dataset.protocol.metric
+        self.head = HEADS[dataset.protocol.head](dataset.outputs)
+        self.scale = torch.from_numpy(dataset.error_scale)
+
+    def __call__(self, o: Tensor, y: Tensor, free: bool) -> np.ndarray:
+        """o [N, O] and y [N, O or 1] give [N]."""
+        o = o.double()
+        if self.metric in ("rmse", "mse"):
+            return ((o - y) * self.scale).square().mean(-1).numpy()
+        if self.metric == "nll" and not free:
+            return self.head.loss(o, y).numpy()
+        guess, truth = RULES[self.head.mode_rule](o), self.head.encode(y, o.dtype)
+        if self.metric == "accuracy":
+            return (guess == truth).all(-1).double().numpy()
+        either = guess.maximum(truth).sum(-1)
+        return torch.where(either > 0, (guess * truth).sum(-1) / either, 1).numpy()
+
+
+def _origins(part: Part, horizon: int | None, most: int) -> np.ndarray:
+    """The steps at which free runs begin: every one that leaves a whole horizon, up to `most`."""
+    if horizon is None:
+        return np.array([part.warmup])
+    counts = np.maximum(part.lengths - part.warmup - horizon + 1, 1)
+    share = min(most / counts.max(), most * _FREE_STEPS_PER_ORIGIN / counts.sum() / horizon)
+    steps = np.arange(counts.max())
+    # The golden ratio spreads them evenly with no period, which could fall in with a season.
+    return part.warmup + steps[steps * _GOLDEN % 1 < share]
+
+
+def _chunks(start: int, stop: int, rows: int) -> range:
+    return range(start, stop, max(_CHUNK_ROWS // rows, 1))
+
+
+@torch.no_grad()
+def score(
+    model: Forecaster,
+    dataset: Dataset,
+    part: Part,
+    horizon: int | None,
+    most_origins: int = TEST_ORIGINS,
+) -> Scores:
+    """Forced: one step ahead with everything before as context. Free: `horizon` steps from each
+    origin, or with None one run from the warm-up's end to the series' end."""
+    longest = int(part.lengths.max()) - part.warmup
+    reach = min(horizon or longest, longest)
+    forced, free = (Tally(np.zeros((2, len(part.y))), np.zeros((2, n))) for n in (1, reach))
+    measure, origins = _Measure(dataset), _origins(part, horizon, most_origins)
+    diverged = False
+    for series, batch in whole_series(part):
+        for is_free, o, rows, ahead in _passes(model, batch, part, series, origins, reach):
+            diverged |= not bool((o.abs() < RUNAWAY).all())
+            values = measure(o, torch.from_numpy(part.y[rows]), is_free)
+            (free if is_free else forced).add(values, rows, ahead)
+    if dataset.inputs:
+        # Over the very steps of the free runs, so that without feedback the two scores coincide.
+        forced.by_row *= free.by_row[1]
+    return Scores(measure.metric, forced, free, diverged)
+
+
+def _passes(
+    model: Forecaster, batch: Batch, part: Part, series: np.ndarray, origins: np.ndarray, reach: int
+) -> Iterator[tuple[bool, Tensor, np.ndarray, np.ndarray]]:
+    """Chunks of scored outputs: whether free, o [N, O], their rows [N] and steps ahead [N]."""
+    size, steps = batch.mask.shape
+    starts, lengths, scored = part.starts[series], part.lengths[series], batch.mask.numpy()
+    last_origin = np.maximum(lengths - reach, part.warmup)
+    begins = {int(each) for each in origins if each <= last_origin.max()}
+    carry = model.start(size)
+    x, y, _ = batch.to(carry[0].device)
+
+    def free_runs(
+        waiting: list[tuple[int, Carry]],
+    ) -> Iterator[tuple[bool, Tensor, np.ndarray, np.ndarray]]:
+        origin = np.repeat([each for each, _ in waiting], size)
+        member = np.tile(np.arange(size), len(waiting))
+        fits = origin <= last_origin[member]
+        origin, member = origin[fits], member[fits]
+        state = tuple(torch.cat(each)[fits] for each in zip(*(c for _, c in waiting), strict=True))
+        chunks = _chunks(0, min(reach, steps - int(origin.min())), len(member))
+        for start in chunks:
+            ahead = np.arange(start, min(start + chunks.step, chunks.stop))
+            step = origin[:, None] + ahead
+            at = member[:, None], np.minimum(step, steps - 1)
+            o, state = model.free(x[at], state)
+            run, column = np.nonzero(scored[at] & (step < steps))
+            yield True, o.cpu()[run, column], starts[member[run]] + step[run, column], ahead[column]
+
+    waiting: list[tuple[int, Carry]] = []
+    for start, stop in pairwise(sorted({*_chunks(0, steps, size), *begins, steps})):
+        if start in begins:
+            # Copies, since a view of the last state would hold its whole chunk.
+            waiting.append((start, tuple(each.clone() for each in carry)))
+        o, carry = model.forced(x[:, start:stop], y[:, start:stop], carry)
+        member, column = np.nonzero(scored[:, start:stop])
+        yield False, o.cpu()[member, column], starts[member] + start + column, 0 * column
+        if waiting and (len(waiting) * size >= 1024 or stop == steps):
+            yield from free_runs(waiting)
+            waiting = []

@@ -1,0 +1,27 @@
+"""Intervals over seeds."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+from scipy.special import stdtrit
+
+CONFIDENCE = 0.95
+
+
+class Interval(TypedDict):
+    mean: float | None
+    low: float | None
+    high: float | None
+
+
+def interval(values: Sequence[float], confidence: float = CONFIDENCE) -> Interval:
+    """Student's interval for the mean of independent values. One value gives no bounds."""
+    if not len(values):
+        return Interval(mean=None, low=None, high=None)
+    mean = float(np.mean(values))
+    if len(values) == 1:
+        return Interval(mean=mean, low=None, high=None)
+    error = np.std(values, ddof=1) / np.sqrt(len(values))
+    half = float(stdtrit(len(values) - 1, (1 + confidence) / 2) * error)
+    return Interval(mean=mean, low=mean - half, high=mean + half)
