@@ -1,0 +1,1 @@
+"""Reads tables as people save them: file, then cells, then typed columns, then a timeline."""

@@ -1,0 +1,73 @@
+"""What a user should know of a table's numbers before training on them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tfbptt.data.reading.names import override, shown
+
+_SAMPLE = 50_000
+
+
+def missing_code(name: str, values: np.ndarray) -> Iterator[str]:
+    """An extreme such as -200 or 9999 that stands far from all other values."""
+    values = values[~np.isnan(values)]
+    for code in {values.min(), values.max()} if len(values) > 10 else ():
+        others = values[values != code]
+        count = len(values) - len(others)
+        if len(others) < 5 or others.min() == others.max():
+            continue
+        digits = f"{abs(code):.10g}".replace(".", "")
+        nines = set(digits) == {"9"} and len(digits) > 1
+        usual = nines or abs(code) in (32767, 32768, 65535) or abs(code) > 1e30
+        rounded = code < 0 and code == round(code, -2)
+        distance = np.abs(others - code).min()
+        spread = np.subtract(*np.quantile(others[:: len(others) // _SAMPLE + 1], [0.75, 0.25]))
+        apart = distance > (0.5 if others.min() >= 0 > code else 3) * spread > 0
+        if (apart and (usual or (rounded and count > 1))) or (
+            code == -1 and others.min() >= 0 and count > 1 and distance > 3 * spread > 0
+        ):
+            yield (
+                f"{shown(name)} is {code:.10g} in {count:,} of {len(values):,} rows, far from its "
+                "other values. If that is a code for missing, set "
+                f"{override('data.missing', f'{code:.10g}', several=True)}."
+            )
+
+
+def outside_range(name: str, train: np.ndarray, test: np.ndarray) -> Iterator[str]:
+    train, test = train[~np.isnan(train)], test[~np.isnan(test)]
+    if len(train) and len(test):
+        low, high = train.min(), train.max()
+        share = ((test < low) | (test > high)).mean()
+        # Among few training rows, a new extreme is to be expected.
+        if share > max(0.1, 10 / len(train)):
+            yield (
+                f"{share:.0%} of the test part of {shown(name)} lies outside the training range "
+                f"({low:.6g} to {high:.6g}), so a model must extrapolate there."
+            )
+
+
+def leaks(
+    inputs: Sequence[str], x: np.ndarray, targets: Sequence[str], y: np.ndarray
+) -> Iterator[str]:
+    """Inputs that follow a target so closely, in level and in change, that they give it away."""
+    x, y = x[:_SAMPLE], y[:_SAMPLE]
+    if len(inputs) * len(targets) * len(x) > 2e7:
+        x, y = x[:500], y[:500, :20]
+    for source, given in zip(inputs, x.T, strict=True):
+        for name, target in zip(targets, y.T, strict=False):
+            level = _correlation(given, target)
+            if abs(level) > 0.999 and abs(_correlation(np.diff(given), np.diff(target))) > 0.9:
+                yield (
+                    f"The input {shown(source)} is nearly a copy of the target {shown(name)} "
+                    f"(correlation {level:.4f}). If it is not known beforehand, it leaks the "
+                    "answer and every score flatters: leave it out of data.inputs."
+                )
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    both = ~np.isnan(a + b)
+    a, b = a[both], b[both]
+    if len(a) < 10 or not a.std() * b.std() > 0:
+        return 0.0
+    return float(((a - a.mean()) / a.std() * ((b - b.mean()) / b.std())).mean())

@@ -1,0 +1,225 @@
+"""Reads a column's cells as numbers or as labels."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfbptt.data.reading import numerals
+from tfbptt.data.reading.cells import Cells, flags
+from tfbptt.data.reading.names import counted, matches, override, shown
+from tfbptt.data.reading.options import Reading, listed
+from tfbptt.data.reading.spellings import FALSE, INFINITE, MISSING, MISSING_TEXT, TRUE, kind_of
+from tfbptt.errors import UserError
+
+_SAMPLE = 400
+_MARK_NAMES = {".": "point", ",": "comma"}
+
+
+@dataclass
+class Columns:
+    """Each column is read when it is asked for, so one that is not used can fail nothing."""
+
+    cells: Cells
+    options: Reading
+    blind: frozenset[str] = frozenset()  # columns that are no evidence of the decimal mark
+    usual_decimal: str | None = None  # for a file that does not show its own
+    _kinds: dict[str, str] = field(default_factory=dict)
+    _marks: dict[str, str | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._codes = {code.strip().lower() for code in listed(self.options.missing)}
+        named = listed(self.options.categories)
+        self._kinds |= {name: "text" for each in named for name in matches(each, self.cells.names)}
+
+    def kind(self, name: str) -> str:
+        """number, boolean, date, clock, text or empty, by what most of its cells are."""
+        if name not in self._kinds:
+            self._kinds[name] = self._find_kind(name)
+        return self._kinds[name]
+
+    def _find_kind(self, name: str) -> str:
+        column = self.cells[name]
+        if column.type != pa.string():
+            return "empty" if np.isnan(column.to_numpy()).all() else "number"
+        sample = self.sample(name)
+        if not sample:
+            return "empty"
+        truths = sum(cell.lower() in TRUE | FALSE for cell in sample)
+        kinds = Counter(map(kind_of, sample))
+        distinct = Counter(map(kind_of, set(sample)))
+        if truths and truths == kinds["word"] > len(sample) / 2:
+            words = pc.unique(pc.utf8_lower(column)).to_pylist()
+            if set(words) <= TRUE | FALSE | MISSING | self._codes | {"0", "1"}:
+                return "boolean"
+        if 2 * (kinds["date"] + kinds["clock"]) > len(sample):
+            # 10.03.04 is a date or a time of day.
+            return "date" if kinds["date"] else "clock"
+        many = 2 * kinds["number"] > len(sample) or distinct["number"] > 2 * distinct["word"]
+        return "number" if many else "text"
+
+    def sample(self, name: str) -> list[str]:
+        """Cells from all over a column of text, none of them missing."""
+        rows = np.flatnonzero(~self.absent(name))
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)]
+        column = self.cells[name]
+        return [column[int(row)].as_py() for row in rows]
+
+    def absent(self, name: str) -> np.ndarray:
+        """Where a column of numbers or times has one of the spellings of "missing"."""
+        column = self.cells[name]
+        if column.type != pa.string():
+            return np.isnan(column.to_numpy())
+        return flags(pc.is_in(pc.utf8_lower(column), pa.array(MISSING | INFINITE | self._codes)))
+
+    def numbers(self, name: str) -> np.ndarray:
+        """float64 with NaN for what is missing. A cell that is neither is refused."""
+        values, problem = self.try_numbers(name)
+        if problem:
+            raise UserError(problem)
+        return values
+
+    def try_numbers(self, name: str) -> tuple[np.ndarray, str | None]:
+        """The numbers that can be read, and what is wrong with the others."""
+        column, problem = self.cells[name], None
+        if column.type != pa.string():
+            values = column.to_numpy().copy()
+        elif self.kind(name) == "boolean":
+            true = flags(pc.is_in(pc.utf8_lower(column), pa.array(TRUE | {"1"})))
+            values = np.where(self.absent(name), np.nan, true)
+        else:
+            mark, problem = self._decimal(name)
+            if problem:
+                return np.full(len(column), np.nan), problem
+            values = numerals.plain_numbers(column, mark)
+            if values is None or self._codes:
+                values, problem = self._untidy_numbers(name, mark)
+        for code in self._codes:
+            if re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", code):
+                number = float(code.replace(",", "."))
+                with np.errstate(over="ignore"):  # a code stored in 32 bits is rounded
+                    values[(values == number) | (values == float(np.float32(number)))] = np.nan
+        if (infinite := np.isinf(values)).any():
+            values[infinite] = np.nan
+            self._note(
+                f"{shown(name)} has {counted(int(infinite.sum()), 'infinite value')} (first: "
+                f"{self.cells.line(int(infinite.argmax()))}), read as missing."
+            )
+        return values, problem
+
+    def _untidy_numbers(self, name: str, mark: str) -> tuple[np.ndarray, str | None]:
+        column, absent = self.cells[name], self.absent(name)
+        present = column.filter(~absent)
+        numbers = numerals.plain_numbers(present, mark)
+        if numbers is None:
+            unit = numerals.unit_of(self.sample(name))
+            numbers = numerals.dressed_numbers(present, mark, unit)
+            if unit:
+                self._note(f"{shown(name)} is read without its unit '{shown(unit.strip())}'.")
+        values = np.full(len(column), np.nan)
+        values[~absent] = numbers
+        stray = np.flatnonzero(np.isnan(values) & ~absent)
+        if absent.any():
+            infinite = pc.is_in(
+                pc.utf8_lower(column.filter(absent)), pa.array(INFINITE - self._codes, pa.string())
+            )
+            values[np.flatnonzero(absent)[flags(infinite)]] = np.inf
+        return values, self._stray_message(name, stray, mark) if len(stray) else None
+
+    def _stray_message(self, name: str, rows: np.ndarray, mark: str) -> str:
+        text = self.cells[name][int(rows[0])].as_py()
+        start = f"{self.cells.where(name, rows[0])}: '{shown(text)}' is not a number"
+        others = f" (nor are {len(rows) - 1:,} more cells)" if len(rows) > 1 else ""
+        other = "," if mark == "." else "."
+        if numerals.shown_mark(pa.chunked_array([[text]])) == other:
+            return (
+                f"{start} with a decimal {_MARK_NAMES[mark]}{others}. Give the whole column one "
+                f"decimal mark, or set data.decimal={_MARK_NAMES[other]}."
+            )
+        return (
+            f"{start}{others}. Mend the cell, or read it as missing with "
+            f"{override('data.missing', text, several=True)}. If the column holds categories, "
+            f"set {override('data.categories', name, several=True)}."
+        )
+
+    def _own_mark(self, name: str) -> str | None:
+        if name not in self._marks:
+            column = self.cells[name]
+            numeric = column.type == pa.string() and self.kind(name) in ("number", "text")
+            self._marks[name] = numerals.shown_mark(column) if numeric else None
+        return self._marks[name]
+
+    def file_decimal(self) -> str | None:
+        """The decimal mark, if the user gave it or the file's columns agree on it."""
+        if self.options.decimal_mark:
+            return self.options.decimal_mark
+        names = [name for name in self.cells.names if name not in self.blind]
+        marks = {self._own_mark(name) for name in names if self.kind(name) == "number"} - {None}
+        return marks.pop() if len(marks) == 1 else None
+
+    def _decimal(self, name: str) -> tuple[str, str | None]:
+        """The column's decimal mark, or why it cannot be told: 1,234 alone may be either."""
+        if mark := self.options.decimal_mark or self._own_mark(name):
+            return mark, None
+        column = self.cells[name]
+        marked = flags(pc.match_substring_regex(column, r"\d[.,]\d{3}"))
+        if not marked.any():
+            return ".", None
+        row = int(marked.argmax())
+        text = self.cells.text(name, row)
+        written = "," if "," in text else "."
+        separator = self.cells.dialect.get("separator")
+        # Fixed decimals put the mark in every cell; thousands leave it out of small numbers.
+        mixed = bool((~marked & flags(pc.match_substring_regex(column, "^-?[1-9]"))).any())
+        mark = self.file_decimal() or self.usual_decimal
+        if not mark and written == ".":
+            if separator == "comma" or not (mixed or separator == "semicolon"):
+                return ".", None
+        elif not mark:
+            mark = {("comma", True): ".", ("semicolon", False): ","}.get((str(separator), mixed))
+        if not mark:
+            return ".", (
+                f"{self.cells.where(name, row)}: in '{text}' the {_MARK_NAMES[written]} may mark "
+                "decimals or thousands, and no other cell shows which. Set data.decimal=point or "
+                "data.decimal=comma."
+            )
+        if "," in (mark, written):
+            self._note(
+                f"In {shown(name)}, '{text}' is read with a decimal {_MARK_NAMES[mark]}. If that "
+                "is wrong, set data.decimal."
+            )
+        return mark, None
+
+    def labels(
+        self, name: str, *, only_empty_is_missing: bool = False
+    ) -> tuple[list[str], np.ndarray]:
+        """The column's distinct labels in order of appearance, and each row's (-1 if missing)."""
+        column = self.cells[name].combine_chunks().dictionary_encode()
+        absent = {""} if only_empty_is_missing else MISSING_TEXT | self._codes
+        found: dict[str, int] = {}
+        numbers = [
+            -1 if each.lower() in absent else found.setdefault(each, len(found))
+            for each in map(label, column.dictionary.to_pylist())
+        ]
+        return list(found), np.array(numbers, int)[column.indices.to_numpy()]
+
+    def of_kind(self, *kinds: str) -> list[str]:
+        return [n for n in self.cells.names if n not in self.blind and self.kind(n) in kinds]
+
+    def _note(self, note: str) -> None:
+        if note not in self.cells.notes:
+            self.cells.notes.append(note)
+
+
+def label(value: object) -> str:
+    """One spelling for a category, whichever format it came through: 2.0 is 2, TRUE is true."""
+    text = unicodedata.normalize("NFC", str(value)).strip().replace("’", "'")
+    if isinstance(value, float) and np.isnan(value):
+        return ""
+    if re.fullmatch(r"-?\d+(\.0+|e-\d+)", text):
+        return repr(float(text)).removesuffix(".0")
+    return text.lower() if text.lower() in ("true", "false") else text

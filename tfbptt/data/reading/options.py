@@ -1,0 +1,91 @@
+"""The settings that say how a table is read. Left alone, each is found from the file."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tfbptt.errors import UserError, check_choice, check_range
+
+ONE_COLUMN = "\x1f"  # a separator that no table holds
+SEPARATORS = {
+    "comma": ",",
+    "semicolon": ";",
+    "tab": "\t",
+    "pipe": "|",
+    "space": " ",
+    "none": ONE_COLUMN,
+}
+DECIMALS = {"point": ".", "comma": ","}
+DATE_ORDERS = {"day_first": "dmy", "month_first": "mdy", "year_first": "ymd"}
+DUPLICATES = ("refuse", "first", "last", "keep")
+MAX_HEADER_LINE = 100_000
+
+
+@dataclass(kw_only=True)
+class Reading:
+    """Keys that take several values take a single one too, which is why their type is Any."""
+
+    time: Any = None  # a column, or several such as [Date,Time]; `none` keeps the file's order
+    group: str | None = None  # the column that tells several series apart
+    missing: Any = None  # values that mean "missing", beside the usual spellings
+    categories: Any = None  # columns to read as categories though they hold numbers
+    duplicates: str = "refuse"  # rows with the same time: refuse, first, last or keep
+    date_format: str | None = None  # day_first, month_first, year_first, or such as %d/%m/%Y
+    separator: str | None = None  # comma, semicolon, tab, pipe, space, none, or one character
+    decimal: str | None = None  # point or comma
+    encoding: str | None = None
+    header: int | None = None  # the line of the column names, from 1; 0 if there is none
+    sheet: str | None = None  # of a workbook: a name, or a position from 1
+
+    def check(self) -> None:
+        check_choice("data.duplicates", self.duplicates, DUPLICATES)
+        if self.date_format is not None and "%" not in str(self.date_format):
+            check_choice("data.date_format", self.date_format, DATE_ORDERS)
+        if self.decimal not in (None, *DECIMALS.values()):
+            check_choice("data.decimal", self.decimal, DECIMALS)
+        mark = self.separator_mark
+        if self.separator is not None and (not mark or len(mark) != 1 or mark in '"\r\n'):
+            check_choice("data.separator", self.separator, SEPARATORS)
+        if self.header is not None:
+            check_range("data.header", self.header, 0, MAX_HEADER_LINE)
+        if self.encoding is not None:
+            try:
+                "".encode(self.encoding)
+            except (LookupError, ValueError):
+                raise UserError(
+                    f"data.encoding={self.encoding} is not known. Give one such as utf-8, "
+                    "utf-16, cp1252 or shift_jis."
+                ) from None
+
+    @property
+    def separator_mark(self) -> str | None:
+        named = {**SEPARATORS, "\\t": "\t"}
+        return None if self.separator is None else named.get(self.separator, self.separator)
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return None if self.decimal is None else DECIMALS.get(self.decimal, self.decimal)
+
+    @property
+    def timeless(self) -> bool:
+        """The user says that no column is the time."""
+        words = [word.lower() for word in listed(self.time)]
+        return self.time is not None and words in ([], ["none"], ["false"])
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the caller knows of the columns beforehand."""
+
+    names: tuple[str, ...] = ()  # they help to find the header
+    # Columns whose cells must decide nothing: not the dialect, nor which lines are rows.
+    blind: tuple[str, ...] = ()
+    first_row_known: bool = False  # but the first row of blind columns may be looked at
+
+
+def listed(value: Any) -> list[str]:
+    """None, one value or several, as a list of text."""
+    if value is None:
+        return []
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return [str(each) for each in value if each is not None] if several else [str(value)]

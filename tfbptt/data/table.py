@@ -1,0 +1,253 @@
+"""The user's own table as a data set: its columns chosen, its series split in time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
+from tfbptt.data.reading import cautions
+from tfbptt.data.reading.columns import Columns
+from tfbptt.data.reading.features import encode, feature_names, find_categories
+from tfbptt.data.reading.files import is_path, read_cells
+from tfbptt.data.reading.for_model import ModelRows, encode_inputs, read_for_model
+from tfbptt.data.reading.names import counted, listing, override, resolve, shown
+from tfbptt.data.reading.options import Reading, Wanted, listed
+from tfbptt.data.reading.timeline import Run, Timeline, group_name, lay_timeline
+from tfbptt.data.reading.times import read_times
+from tfbptt.data.source import Source, check_shares, cut_in_time, cuts_by_share, existing_file
+from tfbptt.errors import UserError
+
+__all__ = ["MIN_ROWS", "ModelRows", "Table", "encode_inputs", "read_for_model"]
+
+MIN_ROWS = 50  # fewer leave the validation and the test part a handful of steps each
+MIN_TRAINING_STEPS = 4  # of each series
+
+
+class _Read(NamedTuple):
+    columns: Columns
+    inputs: list[str]  # as this file spells them
+    targets: list[str]
+    timeline: Timeline
+
+
+@dataclass(kw_only=True)
+class Table(Source, Reading):
+    """A CSV, TSV, xlsx or Parquet file, or a DataFrame. `Reading` holds the other keys."""
+
+    path: Any = None  # a file or, from Python, a DataFrame
+    targets: Any = None  # without it, the only column of numbers
+    inputs: Any = None
+    split: list[float] = field(default_factory=lambda: [0.7, 0.15, 0.15])
+    test_path: Any = None  # with it, `path` is split by the first two shares alone
+    length: int = 96
+    warmup: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check()
+        check_shares(self.split)
+
+    def files(self) -> list[Path]:
+        given = {"data.path": self.path, "data.test_path": self.test_path}
+        return [existing_file(str(path), key) for key, path in given.items() if is_path(path)]
+
+    def build(self) -> Dataset:
+        parts, schema, notes = self._parts()
+        notes += _cautions(parts, schema)
+        return assemble(*parts, Protocol(), schema, notes=list(dict.fromkeys(notes)))
+
+    def _parts(self) -> tuple[tuple[Split, Split, Split], dict[str, Any], list[str]]:
+        """The file's text is dropped when this returns, before the scaled copy is made."""
+        files = self.files()
+        if len(files) == 2 and files[0].samefile(files[1]):
+            raise UserError("data.test_path is the training file. Give another, or leave it out.")
+        columns, inputs, targets, timeline = self._read(self.path, "data.path", self.targets)
+        notes = columns.cells.notes
+        runs, cuts = self._cuts(timeline.runs, columns)
+        training = [run.rows[run.places < cut] for run, (cut, _) in zip(runs, cuts, strict=True)]
+        categories = {
+            name: find_categories(columns, name, np.concatenate(training))
+            for name in inputs
+            if columns.kind(name) == "text"
+        }
+        for name, labels in categories.items():
+            notes.append(f"The input {shown(name)} is read as categories: {listing(labels, 8)}.")
+        xs, ys = encode(columns, inputs, categories, runs), encode(columns, targets, {}, runs)
+        warmup = self.window_warmup(min(first for first, _ in cuts))
+        train, validation, test = cut_in_time(list(map(Series, xs, ys)), cuts, warmup)
+        if self.test_path is not None:
+            test = self._test_part(_Read(columns, inputs, targets, timeline), categories)
+        times = timeline.times
+        schema = {
+            "kind": "table",
+            "inputs": inputs,
+            "targets": targets,
+            "features": feature_names(inputs, categories),
+            "categories": categories,
+            "missing": listed(self.missing),
+            "time": times.names if times else None,
+            "timeless": self.timeless,
+            "group": group_name(columns),
+            "duplicates": self.duplicates,
+            "date_format": times.order if times else None,
+            "decimal": columns.file_decimal(),
+            "period": timeline.period,
+        }
+        return (train, validation, test), schema, notes
+
+    def _read(self, source: Any, key: str, targets: Any, order: str | None = None) -> _Read:
+        names = (*listed(targets), *listed(self.inputs))
+        columns = Columns(read_cells(source, self, Wanted(names), key), self)
+        inputs, chosen = choose_columns(columns, self.inputs, targets)
+        times = read_times(columns, {*inputs, *chosen, *listed(group_name(columns))}, order)
+        timeline = lay_timeline(columns, times)
+        if not chosen:
+            chosen = [_only_target(columns, [*inputs, *(times.names if times else ())])]
+        for name in set(chosen) & set(times.names if times else ()):
+            raise UserError(f"{shown(name)} is both the time and a target. Change data.targets.")
+        return _Read(columns, inputs, chosen, timeline)
+
+    def _cuts(self, runs: list[Run], columns: Columns) -> tuple[list[Run], list[tuple[int, int]]]:
+        """The series that are long enough, and where their held-out parts begin."""
+        cells = columns.cells
+        if (rows := sum(len(run.rows) for run in runs)) < MIN_ROWS:
+            raise UserError(
+                f"{cells.origin} is too short: it has {counted(rows, 'row')}, and training, "
+                f"validating and testing take at least {MIN_ROWS}. Give more data."
+            )
+        first, second, _ = self.split
+        alone = self.test_path is None
+        shares = self.split if alone else [first / (first + second), second / (first + second)]
+        cuts = [cuts_by_share(run.steps, shares) for run in runs]
+        # All series share one held-out context, which the shortest sets. Those far shorter than
+        # the series of a typical row must not set it.
+        lengths = np.sort([cut for cut, _ in cuts])
+        typical = lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)]
+        least = max(min(self.length, typical // 3), MIN_TRAINING_STEPS)
+        fits = [
+            least <= a < b and (b < run.steps or not alone)
+            for run, (a, b) in zip(runs, cuts, strict=True)
+        ]
+        if not any(fits):
+            longest = max(run.steps for run in runs)
+            raise UserError(
+                f"No series of {cells.origin} can be split by data.split={list(self.split)}: the "
+                f"longest has {counted(longest, 'row')}, too short for three parts. Give more "
+                "data, or check data.split and data.group."
+            )
+        if short := [run.label for run, fit in zip(runs, fits, strict=True) if not fit]:
+            cells.notes.append(
+                f"Left out as too short ({len(short):,} of {len(runs):,} series): "
+                f"{listing(short, 8)}."
+            )
+        kept = np.flatnonzero(fits)
+        return [runs[index] for index in kept], [cuts[index] for index in kept]
+
+    def _test_part(self, main: _Read, categories: dict[str, list[str]]) -> Split:
+        """A separate file's series, each of which starts with its own warm-up."""
+        known = main.timeline.times
+        order = known.order if known else None
+        test = self._read(self.test_path, "data.test_path", main.targets, order)
+        cells, runs, times = test.columns.cells, test.timeline.runs, test.timeline.times
+        spelling = dict(zip(main.inputs, test.inputs, strict=True))
+        xs = encode(
+            test.columns, test.inputs, {spelling[n]: categories[n] for n in categories}, runs
+        )
+        ys = encode(test.columns, test.targets, {}, runs)
+        warmup = min(self.warmup, max(run.steps for run in runs) // 2)
+        if short := [run.label for run in runs if run.steps <= warmup]:
+            cells.notes.append(f"Left out as no longer than the warm-up: {listing(short, 8)}.")
+        if known and times and known.dated and times.dated and self.group is None:
+            shared = int(np.isin(times.values, known.values).sum())
+            cells.notes += [
+                f"{counted(shared, 'row')} have times that the training file has too. If they "
+                "are the same rows, the test score flatters."
+            ] * bool(shared)
+        main.columns.cells.notes += [f"Test file: {note}" for note in cells.notes]
+        return Split(list(map(Series, xs, ys)), warmup)
+
+
+def choose_columns(columns: Columns, inputs: Any, targets: Any) -> tuple[list[str], list[str]]:
+    """The inputs and the targets as the file spells them, if they can serve as such."""
+    cells = columns.cells
+    xs, ys, _ = (
+        [resolve(name, cells.names, key, cells.origin) for name in listed(names)]
+        for key, names in (
+            ("data.inputs", inputs),
+            ("data.targets", targets),
+            ("data.categories", columns.options.categories),
+        )
+    )
+    for name in xs + ys:
+        kind = columns.kind(name)
+        if name in xs and name in ys:
+            raise UserError(
+                f"{shown(name)} is both an input and a target, which would give the answer away. "
+                "Remove it from data.inputs: the models see a target's past anyway."
+            )
+        if (xs + ys).count(name) > 1:
+            key = "data.inputs" if name in xs else "data.targets"
+            raise UserError(f"{key} names {shown(name)} twice. Name it once.")
+        if kind in ("date", "clock"):
+            raise UserError(
+                f"{shown(name)} holds times, so it can be neither input nor target. To order the "
+                f"rows by it, set {override('data.time', name)}."
+            )
+        if name in ys and (kind == "text" or name == group_name(columns)):
+            words = columns.labels(name)[0]
+            raise UserError(
+                f"The target {shown(name)} holds text or categories ({listing(words, 3)}), and a "
+                "table's targets must be numbers. Choose another, or list the words that mean "
+                "missing in data.missing."
+            )
+    return xs, ys
+
+
+def _only_target(columns: Columns, taken: list[str]) -> str:
+    cells = columns.cells
+    numeric = [n for n in columns.of_kind("number") if n not in (*taken, group_name(columns))]
+    if len(numeric) == 1:
+        return numeric[0]
+    if not numeric:
+        raise UserError(
+            f"{cells.origin} has no column of numbers to be the target. Its columns: "
+            f"{listing(cells.names)}. `tfbptt inspect` shows how it was read."
+        )
+    raise UserError(
+        f"Say which columns to predict, as in {override('data.targets', numeric[-1], several=True)}"
+        f". {cells.origin} has these columns of numbers: {listing(numeric)}."
+    )
+
+
+def _cautions(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> Iterator[str]:
+    """Refuses a target that there is nothing to learn of, and warns of the rest."""
+    train, _, test = parts
+    features, targets = schema["features"], schema["targets"]
+    for side, names in (("y", targets), ("x", features)):
+        for index, name in enumerate(names):
+            seen = np.concatenate([getattr(each, side)[:, index] for each in train.series])
+            known = seen[~np.isnan(seen)]
+            if not len(known) or known.min() == known.max():
+                what = f"constant ({known[0]:g})" if len(known) else "missing"
+                if side == "y":
+                    raise UserError(
+                        f"The target {shown(name)} is {what} in all training rows, so there is "
+                        "nothing to learn. Choose another, or check data.split and data.missing."
+                    )
+                yield f"The input {shown(name)} is {what} in all training rows."
+            elif name in (*schema["inputs"], *targets):
+                yield from cautions.missing_code(name, known)
+                later = [getattr(each, side)[test.warmup :, index] for each in test.series]
+                yield from cautions.outside_range(name, known, np.concatenate(later))
+                if len(known) < len(seen):
+                    effect = "masked" if side == "y" else "filled with the last known value"
+                    yield (
+                        f"{shown(name)} is missing in {len(seen) - len(known):,} of "
+                        f"{len(seen):,} training steps; those are {effect}."
+                    )
+    first = [each.cut(0, 50_000) for each in train.series[:50]]
+    x, y = np.concatenate([each.x for each in first]), np.concatenate([each.y for each in first])
+    yield from cautions.leaks(features, x, targets, y)
