@@ -1,14 +1,15 @@
 """Ways to compute one and the same value and gradient."""
 
 from tfbptt.engines.base import Engine, Feedback, Job
+from tfbptt.engines.fused import Fused
 from tfbptt.engines.loop import Loop
 from tfbptt.engines.native import Native
 from tfbptt.errors import UserError, check_choice
 
 __all__ = ["ENGINES", "Engine", "Feedback", "Job", "choose"]
 
-ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (Loop, Native)}
-_FASTEST_FIRST = ("native", "loop")
+ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (Loop, Native, Fused)}
+_FASTEST_FIRST = ("fused", "native", "loop")
 
 
 def choose(name: str, job: Job) -> Engine:

@@ -1,0 +1,118 @@
+"""One step of a closed loop's feedback, and its derivative, for the rows of a tile.
+
+`first` is the tile's first row in the batch, and t the step.
+"""
+
+import math
+
+from tfbptt.engines.fused.kernels.functions import exp, flush, sigmoid
+from tfbptt.engines.fused.kernels.linking import inlined, kernel
+from tfbptt.engines.fused.kernels.simd import copy, given, lanes, load, store, total
+from tfbptt.engines.fused.plan import ARGMAX, SIGMOID, SOFTMAX, THRESHOLD, Call, Pointer
+
+
+@inlined
+def _argmax(o: Pointer, count: int) -> int:
+    """As in torch: the first of the largest, and NaN is larger than any number."""
+    best, largest = 0, o[0]
+    for j in range(count):
+        if o[j] != o[j]:
+            return j
+        if o[j] > largest:
+            best, largest = j, o[j]
+    return best
+
+
+@inlined
+def _softmax(o: Pointer, count: int, padded: int) -> None:
+    largest = o[_argmax(o, count)]
+    for j in range(count, padded):
+        o[j] = -math.inf
+    store(o, exp(load(o) - largest))
+    sums = load(o)
+    for j in range(lanes(o), padded, lanes(o)):
+        store(o + j, exp(load(o + j) - largest))
+        sums = sums + load(o + j)
+    whole = total(sums)
+    for j in range(0, padded, lanes(o)):
+        store(o + j, flush(load(o + j) / whole))
+
+
+@kernel
+def feed(call: Call, records: Pointer, outputs: Pointer, first: int, rows: int, t: int) -> None:
+    """Turns each row of `outputs` into what is fed back, and pushes that onto `next_past`."""
+    plan, of = call.plan, call.plan.of
+    count, padded = of.outputs, plan.padded_outputs
+    for row in range(rows):
+        o, record = outputs + row * padded, records + row * plan.pitch
+        at = (first + row) * of.steps + t
+        if given(call.noise):
+            for j in range(count):
+                o[j] += call.noise[at * count + j]
+        if of.rule == SOFTMAX:
+            _softmax(o, count, padded)
+            copy(record + plan.soft, o, padded)
+        elif of.rule == SIGMOID:
+            for j in range(0, padded, lanes(o)):
+                store(o + j, flush(sigmoid(load(o + j))))
+            copy(record + plan.soft, o, padded)
+        elif of.rule == ARGMAX:
+            best = _argmax(o, count)
+            for j in range(count):
+                o[j] = j == best
+        elif of.rule == THRESHOLD:
+            for j in range(count):
+                o[j] = o[j] > 0
+        past = call.next_past + (first + row) * of.lags * count
+        if given(call.weight):
+            weight = call.weight[at]
+            for j in range(count):
+                past[j] = weight * call.truth[at * count + j] + (1 - weight) * o[j]
+        else:
+            copy(past, o, count)
+        copy(past + count, record + of.inputs, (of.lags - 1) * count)
+
+
+@kernel
+def feed_backward(
+    call: Call, records: Pointer, grads: Pointer, dpast: Pointer, first: int, rows: int, t: int
+) -> None:
+    """Adds to ∇o(t) what reaches it through the newest entry of `past`."""
+    plan, of = call.plan, call.plan.of
+    count = of.outputs
+    if of.rule == ARGMAX or of.rule == THRESHOLD:
+        return
+    for row in range(rows):
+        do, soft = grads + (row * plan.grad_pitch + plan.do), records + row * plan.pitch + plan.soft
+        dfed = dpast + row * of.lags * count
+        own = 1 - call.weight[(first + row) * of.steps + t] if given(call.weight) else 1.0
+        if of.rule == SOFTMAX:
+            mean = 0.0
+            for j in range(count):
+                mean += dfed[j] * soft[j]
+            for j in range(count):
+                do[j] += own * soft[j] * (dfed[j] - mean)
+        elif of.rule == SIGMOID:
+            for j in range(count):
+                do[j] += own * soft[j] * (1 - soft[j]) * dfed[j]
+        else:
+            for j in range(count):
+                do[j] += own * dfed[j]
+    if of.skip:  # through S, a gradient decays without passing any gate's flush
+        for row in range(rows):
+            do = grads + (row * plan.grad_pitch + plan.do)
+            for j in range(0, count, lanes(do)):
+                store(do + j, flush(load(do + j)))
+
+
+@kernel
+def shift_backward(call: Call, grads: Pointer, dpast: Pointer, rows: int) -> None:
+    """Takes the gradient at `past` back one step: each entry was read, and was one lag newer."""
+    plan, of = call.plan, call.plan.of
+    size = of.lags * of.outputs
+    for row in range(rows):
+        du = grads + (row * plan.grad_pitch + plan.du + of.inputs - plan.first_read)
+        each = dpast + row * size
+        for j in range(size - of.outputs):
+            du[j] += each[j + of.outputs]
+        copy(each, du, size)

@@ -1,0 +1,130 @@
+"""What each cell does after its products, and the derivative of that, for `rows` records.
+
+H is the padded width. `before` holds the records of the step before.
+"""
+
+from tfbptt.engines.fused.kernels.functions import flush, sigmoid, tanh
+from tfbptt.engines.fused.kernels.linking import kernel
+from tfbptt.engines.fused.kernels.simd import lanes, load, store
+from tfbptt.engines.fused.plan import Level, Plan, Pointer
+
+
+@kernel
+def tanh_forward(plan: Plan, level: Level, records: Pointer, rows: int) -> None:
+    for row in range(rows):
+        h = records + (row * plan.pitch + level.h)
+        for j in range(0, plan.padded, lanes(h)):
+            store(h + j, tanh(load(h + j)))
+
+
+@kernel
+def tanh_backward(
+    plan: Plan, level: Level, records: Pointer, grads: Pointer, carry: Pointer, rows: int
+) -> None:
+    """Without a state, `carry` is one row of zeros."""
+    for row in range(rows):
+        h, grad = records + (row * plan.pitch + level.h), grads + row * plan.grad_pitch
+        later = carry + row * plan.lead * 2 * plan.padded
+        for j in range(0, plan.padded, lanes(h)):
+            dh = load(grad + plan.dh + j) + load(later + j)
+            store(grad + level.da + j, flush(dh * (1 - load(h + j) * load(h + j))))
+
+
+@kernel
+def gru_forward(
+    plan: Plan, level: Level, records: Pointer, before: Pointer, past: Pointer, rows: int
+) -> None:
+    """`past` [rows, 3H] is W h(t-1) + [0, 0, b_n]."""
+    H = plan.padded
+    for row in range(rows):
+        record, p = records + row * plan.pitch, past + row * 3 * H
+        a, h, h_before = record + level.a, record + level.h, before + (row * plan.pitch + level.h)
+        # Short loops, so that the processor overlaps the long chains of several activations.
+        for j in range(0, 2 * H, lanes(a)):
+            store(a + j, sigmoid(load(a + j) + load(p + j)))
+        for j in range(0, H, lanes(a)):
+            past_n = load(p + 2 * H + j)
+            n = tanh(load(a + 2 * H + j) + load(a + j) * past_n)
+            store(a + 2 * H + j, n)
+            store(h + H + j, past_n)
+            store(h + j, n + load(a + H + j) * (load(h_before + j) - n))
+
+
+@kernel
+def gru_backward(
+    plan: Plan,
+    level: Level,
+    records: Pointer,
+    before: Pointer,
+    grads: Pointer,
+    carry: Pointer,
+    rows: int,
+) -> None:
+    """Leaves in `carry` the part of ∇h(t-1) that does not pass through W."""
+    H = plan.padded
+    for row in range(rows):
+        record, grad = records + row * plan.pitch, grads + row * plan.grad_pitch
+        a, h, h_before = record + level.a, record + level.h, before + (row * plan.pitch + level.h)
+        da, dp, later = grad + level.da, grad + level.dp, carry + row * 2 * H
+        for j in range(0, H, lanes(a)):
+            r, z, n = load(a + j), load(a + H + j), load(a + 2 * H + j)
+            dh = load(grad + plan.dh + j) + load(later + j)
+            dn = flush(dh * (1 - z) * (1 - n * n))
+            dz = flush(dh * (load(h_before + j) - n) * z * (1 - z))
+            dr = flush(dn * load(h + H + j) * r * (1 - r))
+            store(da + j, dr)
+            store(dp + j, dr)
+            store(da + H + j, dz)
+            store(dp + H + j, dz)
+            store(da + 2 * H + j, dn)
+            store(dp + 2 * H + j, flush(dn * r))
+            store(later + j, flush(dh * z))
+
+
+@kernel
+def lstm_forward(plan: Plan, level: Level, records: Pointer, before: Pointer, rows: int) -> None:
+    H = plan.padded
+    for row in range(rows):
+        record = records + row * plan.pitch
+        a, h = record + level.a, record + level.h
+        c_before = before + (row * plan.pitch + level.h + H)
+        for j in range(0, 2 * H, lanes(a)):
+            store(a + j, sigmoid(load(a + j)))
+        for j in range(0, H, lanes(a)):
+            g = tanh(load(a + 2 * H + j))
+            store(a + 2 * H + j, g)
+            store(a + 3 * H + j, sigmoid(load(a + 3 * H + j)))
+            store(h + H + j, load(a + H + j) * load(c_before + j) + load(a + j) * g)
+        for j in range(0, H, lanes(a)):
+            store(h + j, load(a + 3 * H + j) * tanh(load(h + H + j)))
+
+
+@kernel
+def lstm_backward(
+    plan: Plan,
+    level: Level,
+    records: Pointer,
+    before: Pointer,
+    grads: Pointer,
+    carry: Pointer,
+    rows: int,
+) -> None:
+    """Takes the second half of each row of `carry` from ∇c(t) to ∇c(t-1)."""
+    H = plan.padded
+    for row in range(rows):
+        record, grad = records + row * plan.pitch, grads + row * plan.grad_pitch
+        a, c = record + level.a, record + level.h + H
+        c_before = before + (row * plan.pitch + level.h + H)
+        da, later = grad + level.da, carry + row * 2 * H
+        for j in range(0, H, lanes(a)):
+            o, squashed = load(a + 3 * H + j), tanh(load(c + j))
+            dh = load(grad + plan.dh + j) + load(later + j)
+            store(da + 3 * H + j, flush(dh * squashed * o * (1 - o)))
+            store(later + H + j, load(later + H + j) + dh * o * (1 - squashed * squashed))
+        for j in range(0, H, lanes(a)):
+            i, f, g = load(a + j), load(a + H + j), load(a + 2 * H + j)
+            dc = load(later + H + j)
+            store(da + j, flush(dc * g * i * (1 - i)))
+            store(da + H + j, flush(dc * load(c_before + j) * f * (1 - f)))
+            store(da + 2 * H + j, flush(dc * i * (1 - g * g)))
+            store(later + H + j, flush(dc * f))

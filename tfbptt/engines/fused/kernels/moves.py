@@ -1,0 +1,62 @@
+"""Copies between the caller's tensors, which are batch first, and a tile's records."""
+
+from tfbptt.engines.fused.kernels.linking import inlined, kernel
+from tfbptt.engines.fused.kernels.products import View
+from tfbptt.engines.fused.kernels.simd import copy, lanes, load, out_of_line, store
+from tfbptt.engines.fused.plan import Call, Plan, Pointer
+
+
+@inlined
+def rows_of(plan: Plan, share: int) -> tuple[int, int]:
+    """A share's first row in the batch, and the next share's."""
+    return plan.of.batch * share // plan.shares, plan.of.batch * (share + 1) // plan.shares
+
+
+@kernel
+def move(
+    tensor: Pointer, length: int, tile: View, rows: int, steps: int, count: int, inwards: bool
+) -> None:
+    """Copies `steps` steps between a tensor [rows, length, count] and a tile [steps, rows, ...]."""
+    out_of_line()
+    for row in range(rows):
+        for t in range(steps):
+            outer = tensor + (row * length + t) * count
+            inner = tile[0] + (t * rows + row) * tile[1]
+            target, source = (inner, outer) if inwards else (outer, inner)
+            if count == 1:
+                target[0] = source[0]
+            else:
+                copy(target, source, count)
+
+
+@kernel
+def move_state(
+    plan: Plan, state: Pointer, level: int, tile: View, first: int, rows: int, inwards: bool
+) -> None:
+    """Copies one layer's part of a state [B, depth, S, H] to or from rows of a tile."""
+    length = plan.of.depth * plan.states
+    for part in range(plan.states):
+        outer = state + (first * length + level * plan.states + part) * plan.of.width
+        inner = (tile[0] + part * plan.padded, tile[1])
+        move(outer, length, inner, rows, 1, plan.of.width, inwards)
+
+
+@kernel
+def drop(
+    call: Call, level: int, target: View, source: View, first: int, rows: int, steps: int
+) -> None:
+    """target = source * keep, for `steps` steps of a tile. The padding is copied."""
+    out_of_line()
+    of = call.plan.of
+    whole = of.width - of.width % lanes(call.keep)
+    for row in range(rows):
+        keep = call.keep + ((first + row) // of.keep_every * of.depth + level) * of.width
+        for t in range(steps):
+            to = target[0] + (t * rows + row) * target[1]
+            h = source[0] + (t * rows + row) * source[1]
+            for j in range(0, whole, lanes(h)):
+                store(to + j, load(h + j) * load(keep + j))
+            if whole < of.width:
+                store(to + whole, load(h + whole))
+                for j in range(whole, of.width):
+                    to[j] *= keep[j]

@@ -1,0 +1,299 @@
+"""What Python tells a kernel: where everything lies in memory, and how the work is divided.
+
+A thread takes a *share* of the batch, a *tile* of its rows at a time, and walks the tile through
+time a *chunk* of steps at a time, so that what it touches stays in the cache. Each row and step
+has one *record* of what the step read and computed. A tile's records, [T, rows, pitch], are its
+*tape*. Widths are padded with zeros to whole vectors. Offsets and sizes count numbers, not bytes.
+
+The kernels read these tuples as flat arrays of 64-bit words.
+"""
+
+from array import array
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple
+
+VECTOR_BYTES = 64  # a cache line; LLVM splits it into whatever registers the machine has
+STATELESS, TANH, GRU, LSTM = range(4)
+OPEN, IDENTITY, SOFTMAX, SIGMOID, ARGMAX, THRESHOLD = range(6)
+GATES = (1, 1, 3, 4)
+STATES = (0, 1, 1, 2)
+
+_NARROW = 4  # up to this many columns, dot products beat a padded vector
+_TILE_ROWS = 96
+_CHUNK_RECORDS = 128
+_SHARE_COST = 400_000  # multiply-adds, about 10 µs: less than this is not worth a thread
+_GATE_COST = 16  # an activation, in multiply-adds
+
+Pointer = Annotated[Any, "to numbers"]  # in Python an address, and 0 for an absent tensor
+
+
+class Problem(NamedTuple):
+    """All that a plan depends on."""
+
+    kind: int
+    itemsize: int
+    batch: int
+    steps: int
+    inputs: int  # columns of x
+    lags: int  # 0 in an open loop
+    width: int
+    depth: int
+    outputs: int  # 0: no readout, the output is h
+    rule: int
+    skip: bool
+    keep_every: int  # how many rows in succession have one dropout mask; 0: no dropout
+    taped: bool  # whether a backward pass may follow
+    x_grad: bool
+    past_grad: bool
+    threads: int
+
+
+class Matrix(NamedTuple):
+    """A right-hand factor [k, n] in the workspace: as [n/lanes, k, lanes], or if narrow [n, k]."""
+
+    at: int
+    k: int
+    n: int
+    narrow: int
+
+
+class Level(NamedTuple):
+    """One layer of the stack."""
+
+    reads: int
+    # In a record. c follows h; so does, for the GRU, what the reset gate multiplies.
+    u: int
+    h: int
+    a: int  # the gates: first their arguments, then their values
+    passed: int  # h after dropout
+    # In the forward workspace.
+    Ut: Matrix
+    Wt: Matrix
+    b: int
+    b_n: int
+    # In a record of gradients: at the drive, and at W h. They differ for the GRU alone.
+    da: int
+    dp: int
+    # In the backward workspace.
+    U: Matrix
+    W: Matrix
+    carry: int  # the gradient at the state, [rows, 2 * padded]
+    dUt: int
+    dW: int
+    db: int
+    db_n: int
+
+
+class Plan(NamedTuple):
+    of: Problem
+    gates: int
+    states: int
+    padded: int  # the width
+    padded_outputs: int
+    reads: int
+    shares: int
+    tile: int
+    chunk: int
+    lead: int  # 1 if a tape starts with a step that holds the initial state
+    pitch: int
+    soft: int  # in a record: the softmax or sigmoid that was fed back
+    tape_size: int
+    # The forward workspace of one share. Either workspace starts with a row of zeros.
+    forward_size: int
+    Vt: Matrix
+    St: Matrix
+    c: int
+    o: int
+    p: int
+    ring: int  # a tape of one chunk, for when no backward pass follows
+    # The backward workspace of one share.
+    backward_size: int
+    chained: int  # whether a gradient passes through the feedback
+    first_read: int  # the first column of u whose gradient is needed
+    V: Matrix
+    S: Matrix
+    one: int
+    sums: int  # the parameters' gradients lie together, from here to the end
+    dV: int
+    dSt: int
+    dc: int
+    grads: int  # a chunk of records of gradients, each with do, dh, du and every level's da
+    grad_pitch: int
+    do: int
+    dh: int
+    du: int
+    dpast: int
+    levels: tuple[Level, ...]
+
+
+class Weights(NamedTuple):
+    """A layer's parameters, and where their gradients go."""
+
+    U: Pointer
+    b: Pointer
+    W: Pointer
+    b_n: Pointer
+    dU: Pointer
+    db: Pointer
+    dW: Pointer
+    db_n: Pointer
+
+
+class Call(NamedTuple):
+    """The tensors of one pass. A backward pass has gradients in place of the six after `tape`."""
+
+    claimed: int  # counts of shares, which the threads raise
+    finished: int
+    plan: Annotated[Any, Plan]
+    workspace: Pointer
+    tape: Pointer
+    x: Pointer
+    state: Pointer
+    past: Pointer
+    o: Pointer
+    next_state: Pointer
+    next_past: Pointer
+    keep: Pointer
+    weight: Pointer
+    noise: Pointer
+    truth: Pointer
+    V: Pointer
+    c: Pointer
+    S: Pointer
+    dV: Pointer
+    dc: Pointer
+    dS: Pointer
+    layers: tuple[Weights, ...]
+
+
+class _Space:
+    """Hands out offsets, each at the start of a vector."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.size = 0
+
+    def pad(self, count: int) -> int:
+        return -(-count // self.lanes) * self.lanes
+
+    def take(self, count: int) -> int:
+        self.size += self.pad(count)
+        return self.size - self.pad(count)
+
+    def matrix(self, k: int, n: int, may_narrow: bool = False) -> Matrix:
+        narrow = may_narrow and n <= _NARROW
+        return Matrix(self.take(self.pad(k) * n if narrow else k * self.pad(n)), k, n, narrow)
+
+    def pitch(self) -> int:
+        """Rows that lie a large power of two apart would evict each other from the cache."""
+        return self.size + (0 if self.size % (4 * self.lanes) else self.lanes)
+
+
+def _divide(of: Problem, reads: int) -> tuple[int, int, int]:
+    """The number of shares, the rows of a tile and the steps of a chunk."""
+    per_unit = reads + _GATE_COST + of.width * (bool(STATES[of.kind]) + 2 * (of.depth - 1))
+    cost = of.batch * of.steps * of.width * (GATES[of.kind] * per_unit + of.outputs)
+    shares = max(1, min(of.threads, of.batch, cost // _SHARE_COST))
+    rows = max(1, -(-of.batch // shares))
+    tile = -(-rows // -(-rows // _TILE_ROWS))
+    return shares, tile, max(1, min(of.steps, _CHUNK_RECORDS // tile))
+
+
+def _words(fields: tuple[Any, ...]) -> Iterator[int]:
+    for field in fields:
+        yield from _words(field) if isinstance(field, tuple) else (field,)
+
+
+@lru_cache(maxsize=256)
+def plan_for(of: Problem) -> tuple[Plan, "array[int]"]:
+    """The plan, and its words."""
+    record, grad, forth, back = (_Space(VECTOR_BYTES // of.itemsize) for _ in range(4))
+    gates, lead = GATES[of.kind], min(1, STATES[of.kind])
+    reads = of.inputs + of.lags * of.outputs
+    padded, padded_outputs = record.pad(of.width), record.pad(of.outputs)
+    drive = gates * padded
+    drive_used = drive - padded + of.width
+    shares, tile, chunk = _divide(of, reads)
+    chained = of.rule in (IDENTITY, SOFTMAX, SIGMOID) or of.past_grad
+    first_read = 0 if of.x_grad else of.inputs if chained else reads
+    for space in (forth, back):
+        space.take(max(drive, padded_outputs, reads))
+
+    partial: list[dict[str, Any]] = []
+    u = record.take(reads)
+    for level in range(of.depth):
+        below = of.width if level else reads
+        h = record.take(padded if gates == 1 else 2 * padded)
+        da = grad.take(drive)
+        fields = {
+            "reads": below,
+            "u": u,
+            "h": h,
+            "a": h if gates == 1 else record.take(drive),
+            "passed": (u := record.take(padded) if of.keep_every else h),
+            "Ut": forth.matrix(below, drive),
+            "Wt": forth.matrix(lead * of.width, drive),
+            "b": forth.take(drive),
+            "b_n": forth.take(drive),
+            "da": da,
+            "dp": grad.take(drive) if of.kind == GRU else da,
+            "U": back.matrix(drive_used, below if level else reads - first_read, not level),
+            "W": back.matrix(lead * drive_used, of.width),
+            "carry": back.take(lead * tile * 2 * padded),
+        }
+        partial.append(fields)
+    soft = record.take(of.outputs if of.rule in (SOFTMAX, SIGMOID) else 0)
+    do, dh, du = grad.take(of.outputs), grad.take(padded), grad.take(reads - first_read)
+    pitch, grad_pitch = record.pitch(), grad.pitch()
+
+    # Arguments are evaluated in order: the sums come last, and each size after its space's use.
+    plan = Plan(
+        of=of,
+        gates=gates,
+        states=STATES[of.kind],
+        padded=padded,
+        padded_outputs=padded_outputs,
+        reads=reads,
+        shares=shares,
+        tile=tile,
+        chunk=chunk,
+        lead=lead,
+        pitch=pitch,
+        soft=soft,
+        tape_size=of.batch * (lead + of.steps) * pitch,
+        Vt=forth.matrix(of.width, of.outputs, True),
+        St=forth.matrix(of.skip * reads, of.outputs),
+        c=forth.take(of.outputs),
+        o=forth.take(tile * chunk * padded_outputs),
+        p=forth.take(tile * drive if of.kind == GRU else 0),
+        ring=forth.take(0 if of.taped else tile * (lead + chunk) * pitch),
+        forward_size=forth.size,
+        chained=chained,
+        first_read=first_read,
+        V=back.matrix(of.outputs, of.width),
+        S=back.matrix(of.skip * of.outputs, reads - first_read),
+        one=back.take(1),
+        grads=back.take(tile * chunk * grad_pitch),
+        grad_pitch=grad_pitch,
+        do=do,
+        dh=dh,
+        du=du,
+        dpast=back.take(tile * (of.lags * of.outputs + back.lanes)),
+        sums=back.size,
+        dV=back.take(of.outputs * padded),
+        dSt=back.take(of.skip * reads * padded_outputs),
+        dc=back.take(of.outputs),
+        levels=tuple(
+            Level(
+                **fields,
+                dUt=back.take(fields["reads"] * drive),
+                dW=back.take(lead * drive * padded),
+                db=back.take(drive),
+                db_n=back.take(padded),
+            )
+            for fields in partial
+        ),
+        backward_size=back.size,
+    )
+    return plan, array("q", _words(plan))
