@@ -1,0 +1,1 @@
+"""Pages and figures. They read records and nothing else, so they need no torch."""

@@ -1,0 +1,167 @@
+"""Figures as SVG, both inside the page and as files for slides. Users' text stays text."""
+
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from tfbptt.records import write_atomically
+from tfbptt.report.style import INK, MUTED, RULE
+
+FIGURES = "figures"
+# In inches. Narrow, so that the type is still legible once a phone has shrunk the figure.
+WIDTH, HEIGHT = 5.6, 3.8
+
+_SETTINGS: Any = {
+    "text.parse_math": False,  # a `$` in a column's name is no formula
+    "svg.fonttype": "none",
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "font.size": 11.5,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 11.5,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.formatter.useoffset": False,
+    "grid.color": RULE,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "ytick.labelcolor": INK,
+    "xtick.labelcolor": INK,
+    "lines.linewidth": 2,
+    "lines.markersize": 6,
+    "legend.frameon": False,
+    "legend.fontsize": 11,
+    "legend.handlelength": 2.6,
+    "legend.labelspacing": 0.3,
+    "legend.columnspacing": 1.2,
+}
+_METADATA = ("Creator", "Date", "Format", "Type")
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+class Picture(NamedTuple):
+    svg: Markup
+    file: str  # relative to the page
+
+
+def picture(
+    folder: Path,
+    name: str,
+    draw: Callable[[Figure], object],
+    height: float = HEIGHT,
+    width: float = WIDTH,
+) -> Picture:
+    """Have `draw` fill a new figure, and save it as figures/NAME.svg in the page's folder."""
+    stem, stream = re.sub(r"[^\w-]", "_", name, flags=re.ASCII), io.StringIO()
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()  # a user's matplotlibrc could turn TeX on
+        # The salt keeps the ids of two figures in one page apart, and equal from run to run.
+        matplotlib.rcParams.update(_SETTINGS | {"svg.hashsalt": stem})
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's fonts draw the text
+        figure = Figure(figsize=(width, height), layout="constrained")
+        draw(figure)
+        for text in figure.findobj(Text):
+            text.set_text(_printable(text.get_text()))
+        figure.savefig(stream, format="svg", metadata=dict.fromkeys(_METADATA))
+    svg = stream.getvalue()
+    svg = svg[svg.index("<svg") :]
+    file = f"{FIGURES}/{stem}.svg"
+    write_atomically(folder / file, svg.encode())
+    # matplotlib has escaped all text. Its numbered group ids would repeat within the page.
+    return Picture(Markup(re.sub(r'<g id="[\w.]+"', "<g", svg)), file)
+
+
+def _printable(text: str) -> str:
+    """XML has no way to hold a control character."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+
+
+def label(text: str, width: int = 32) -> str:
+    """A user's text, fit for an axis or a tick: printable, and on at most two lines."""
+    return "\n".join(textwrap.wrap(_printable(text), width, max_lines=2, placeholder="…"))
+
+
+def floats(values: Iterable[float | None]) -> np.ndarray:
+    """A record's numbers, with null as NaN, which is not drawn."""
+    return np.array(list(values), float)
+
+
+def legend(figure: Figure, columns: int = 2) -> None:
+    """Below the axes, where it hides no data. Unlike matplotlib's, it shows `_name` too."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        for line in axes.lines:
+            if not re.fullmatch(r"_child\d+|_nolegend_", name := str(line.get_label())):
+                entries.setdefault(name, line)
+    if entries:
+        blanks = [" "] * len(entries)
+        made = figure.legend(entries.values(), blanks, loc="outside lower center", ncols=columns)
+        for text, name in zip(made.get_texts(), entries, strict=True):
+            text.set_text(label(name, 52 // columns))
+
+
+def band(
+    axes: Axes, x: Sequence[float], points: Sequence[dict[str, Any]], name: str, **look: Any
+) -> None:
+    """A line through `points`, each {mean, low, high}, with their intervals shaded."""
+    mean, low, high = (floats(each.get(key) for each in points) for key in ("mean", "low", "high"))
+    (line,) = axes.plot(x, mean, label=name, markevery=max(len(x) // 8, 1), **look)
+    axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
+
+
+def whisker(axes: Axes, row: float, point: dict[str, Any], **look: Any) -> None:
+    """{mean, low, high} as a marker on a level bar, in a chart with one row for each arm."""
+    mean, low, high = floats(point.get(key) for key in ("mean", "low", "high"))
+    axes.plot([low, high], [row, row], color=look["color"], solid_capstyle="butt")
+    look.update(linestyle="none", markersize=8)
+    axes.plot([mean], [row], **look)
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Rows 0, 1, ... from the top."""
+    axes.set_yticks(range(len(names)), [label(each, 24) for each in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(False, axis="y")
+
+
+def log_scale(axis: Axis) -> None:
+    """Call it once the data is drawn. matplotlib's own log labels are formulas, which are off."""
+    axes = axis.axes
+    if not 0 < axis.get_data_interval()[1] < np.inf:
+        return
+    (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
+    low, high = axis.get_view_interval()
+    if high < 4 * low:
+        axis.set_view_interval(low / 2, high * 2, ignore=True)
+    if high < 50 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    powers = low < 1e-4 or high > 1e6
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, powers)))
+    axis.set_minor_formatter(NullFormatter())
+    axis.set_tick_params(which="minor", length=0)
+
+
+def _tick(value: float, as_power: bool) -> str:
+    if not as_power:
+        return f"{value:,g}"
+    factor, _, power = f"{value:.0e}".partition("e")
+    return f"{'' if factor == '1' else factor + '×'}10{str(int(power)).translate(_SUPERSCRIPTS)}"
