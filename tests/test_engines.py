@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tfbptt.cells import GRU, LSTM, Stack, Stateless, Tanh
@@ -143,7 +143,6 @@ cases = st.builds(
 
 
 @pytest.mark.parametrize(("name", "kind", "closed"), SERVED)
-@settings(max_examples=40)
 @given(case=cases)
 def test_every_engine_gives_the_references_values_and_gradients(name, kind, closed, case):
     check(name, replace(case, kind=kind, closed=closed))
@@ -207,6 +206,24 @@ def test_the_closed_loop_at_weight_one_is_the_forced_pass(name, kind, rule):
     assert_same(outcome(*case.run(engine, stack, t)), forced, 1e-9)
 
 
+ON_ANY_DEVICE = [each for each in SERVED if each.values[0] != "fused"]
+ON_ANY_DEVICE += [pytest.param("loop", kind, True, id=f"loop-{kind.__name__}") for kind in KINDS]
+
+
+@pytest.mark.parametrize(("name", "kind", "closed"), ON_ANY_DEVICE)
+def test_a_gpu_gives_the_cpus_values_and_gradients(gpu, name, kind, closed):
+    case = Case(kind, closed, depth=2, skip=True, dropout=True, forced=True, steps=21)
+    found = replace(case, device="cuda").outcome(ENGINES[name]())
+    assert all(each.is_cuda for each in found.values())
+    assert_same({key: each.cpu() for key, each in found.items()}, case.outcome(Loop()), 1e-9)
+
+
+@pytest.mark.parametrize(("name", "kind", "closed"), ON_ANY_DEVICE)
+def test_no_tensor_is_made_on_the_wrong_device(name, kind, closed):
+    case = Case(kind, closed, steps=3, skip=True, dropout=True, forced=True, device="meta")
+    assert all(each.is_meta for each in case.outcome(ENGINES[name]()).values())
+
+
 class Own(Tanh):
     """A user's cell, whose `step` no kernel knows."""
 
@@ -234,6 +251,10 @@ def test_auto_follows_its_rule(asked, expected):
         ("fused", job(Tanh, dtype=torch.float16), "not in float16.*Use engine=native"),
         ("fused", job(Own), "cell Own.*Use engine=loop"),
         ("native", job(Tanh, True), "cannot feed outputs back.*Use engine=fused"),
+        ("book", job(GRU), "not those of GRU.*Use engine=fused"),
+        ("book", job(Stateless, True), "fed back.*Use engine=fused"),
+        ("parallel", job(LSTM, device="cuda"), "not those of LSTM.*Use engine=native"),
+        ("parallel", job(Tanh, dtype=torch.bfloat16), "mixed precision.*Use engine=native"),
         ("fussed", job(Tanh), "Did you mean fused"),
     ],
 )
