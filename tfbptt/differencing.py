@@ -17,7 +17,7 @@ from tfbptt.errors import UserError
 
 def changes_of(part: Part, lag: int) -> tuple[Part, list[float]]:
     """The part as changes of unit size, and their size [O] before scaling."""
-    step = np.arange(len(part.y)) - np.repeat(part.starts, part.lengths)
+    step = part.steps
     changes = np.where((step >= lag)[:, None], part.y - np.roll(part.y, lag, 0), 0)
     known = part.known & np.roll(part.known, lag) & (step >= lag)
     if not known.any():

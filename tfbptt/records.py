@@ -12,6 +12,7 @@ from tfbptt.errors import UserError
 
 FORMAT = 1
 RESULT = "result.json"
+COMPARISON = "compare.json"
 
 Record = dict[str, Any]
 

@@ -5,3 +5,5 @@ suggested:
   output_lags: 4
   input_lags: 3
   skip: true
+  trials: 4
+  tune: [lr, lags, difference]

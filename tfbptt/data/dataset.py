@@ -80,11 +80,15 @@ class Part:
         """Each series' first row: [N]."""
         return np.cumsum(self.lengths) - self.lengths
 
-    @cached_property
+    @property
+    def steps(self) -> np.ndarray:
+        """Each row's place in its series: [R]."""
+        return np.arange(len(self.known)) - np.repeat(self.starts, self.lengths)
+
+    @property
     def scored(self) -> np.ndarray:
         """[R] bool: known, and past its series' warm-up."""
-        step = np.arange(len(self.known)) - np.repeat(self.starts, self.lengths)
-        return self.known & (step >= self.warmup)
+        return self.known & (self.steps >= self.warmup)
 
 
 class Split(NamedTuple):

@@ -1,0 +1,13 @@
+defaults:
+  - _command
+  - _fit
+  # The options of all three models: each takes those that mean something for it.
+  - model/_shape@model
+  - model/_cell@model
+  - model/_feedback@model
+  - _self_
+
+arms: null  # all that suit the data, or a list such as [hybrid,output_recurrent+never]
+seeds: 3
+trials: ${oc.select:data.suggested.trials,1}
+tune: ${oc.select:data.suggested.tune,[lr]}  # of lr, lags, difference; what you set stays fixed

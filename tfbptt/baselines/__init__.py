@@ -1,0 +1,115 @@
+"""The baselines that stand beside the networks: mean, persistence and linear.
+
+A recipe says in plain values which model to fit; `linear` has several, and validation picks one.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfbptt.baselines.counts import fit_mean, fit_ngram, fit_note_counts, fit_persistence
+from tfbptt.baselines.forms import FORMS, Form
+from tfbptt.baselines.regression import Arx, fit_direct
+from tfbptt.batch import Forecaster
+from tfbptt.data.dataset import Dataset, Part
+from tfbptt.data.season import season_of
+from tfbptt.differencing import Differenced, changes_of
+from tfbptt.records import Record
+
+BASELINES = ("mean", "persistence", "linear")
+
+_MOST_LAGS = 32
+_MOST_REGRESSORS = 512
+_MOST_DIRECT_LAGS = 336
+_MOST_TABLE_CELLS = 2**22
+
+
+@dataclass
+class Baseline:
+    form: Form
+    recipe: Record  # with the lags that the fit chose
+    change_size: list[float] = field(default_factory=list)
+
+    @property
+    def forecaster(self) -> Forecaster:
+        lag = self.recipe.get("difference")
+        return Differenced(self.form, lag, self.change_size) if lag else self.form
+
+    def saved(self) -> dict[str, Any]:
+        return {**vars(self), "form": type(self.form).__name__, "values": vars(self.form)}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> "Baseline":
+        return cls(FORMS[saved["form"]](**saved["values"]), saved["recipe"], saved["change_size"])
+
+
+def recipes(name: str, dataset: Dataset, horizon: int | None) -> list[Record]:
+    """What the baseline of that name may be on this data, the likeliest first."""
+    protocol = dataset.protocol
+    if name != "linear":
+        return [{"form": name}]
+    if protocol.metric == "nll" and protocol.head == "bernoulli":
+        return [{"form": "note_counts"}]
+    if protocol.metric == "nll":
+        fitting = [n for n in (2, 1, 3) if dataset.outputs ** (n + 1) <= _MOST_TABLE_CELLS]
+        return [{"form": "ngram", "output_lags": n} for n in fitting or [0]]
+    if protocol.arx_order:
+        return [_arx(*protocol.arx_order)]
+    if dataset.inputs or protocol.head != "gaussian":
+        most = _most_lags(dataset)
+        # Without feedback, a long window of inputs is not biased by sensor noise.
+        fixed = [(most, most), (0, 2 * most), *((n, n) for n in (2, 1, 4, 8, 16) if n < most)]
+        return [{"form": "arx"}, *(_arx(*each) for each in fixed)]
+    return _forecasting_recipes(dataset, horizon or 1)
+
+
+def _arx(output_lags: int, input_lags: int) -> Record:
+    return {"form": "arx", "output_lags": output_lags, "input_lags": input_lags}
+
+
+def _forecasting_recipes(dataset: Dataset, horizon: int) -> list[Record]:
+    steps, context = int(dataset.train.lengths.max()), dataset.validation.warmup
+    season = season_of(dataset)
+    differences = [season, 1] if 1 < season <= min(context, steps // 3) else [1]
+    found: list[Record] = [{"form": "arx"}]
+    found += [{"form": "arx", "difference": each} for each in differences]
+    lags = dataset.protocol.direct_lags or min(
+        max(2 * horizon, 7 * season), _MOST_DIRECT_LAGS, context, (steps - horizon) // 6
+    )
+    if lags > 0 and lags + horizon < steps:
+        direct = {"form": "direct", "output_lags": lags, "horizon": horizon}
+        found.insert(0 if dataset.protocol.direct_lags else 2, direct)
+    return found + [_arx(n, 0) for n in (32, 2, 8, 1, 4, 16) if n <= _most_lags(dataset)]
+
+
+def _most_lags(dataset: Dataset) -> int:
+    """As many as leave four rows for each weight, and most of the longest series to fit on."""
+    columns = dataset.inputs + dataset.outputs
+    regressors = min(_MOST_REGRESSORS, len(dataset.train.y) // 4)
+    return max(min(_MOST_LAGS, regressors // columns, int(dataset.train.lengths.max()) // 3), 1)
+
+
+def fit_baseline(recipe: Record, dataset: Dataset, part: Part) -> Baseline:
+    size: list[float] = []
+    if lag := recipe.get("difference"):
+        part, size = changes_of(part, lag)
+    form: Form
+    match recipe["form"]:
+        case "arx" if "output_lags" in recipe:
+            order = recipe["output_lags"], recipe["input_lags"]
+            form = Arx(dataset, part, *order).model(*order)
+        case "arx":
+            most = _most_lags(dataset)
+            order = Arx(dataset, part, most, most if dataset.inputs else 0).best_order()
+            form, recipe = Arx(dataset, part, *order).model(*order), recipe | _arx(*order)
+        case "direct":
+            form = fit_direct(part, recipe["output_lags"], recipe["horizon"])
+        case "ngram":
+            form = fit_ngram(dataset, part, recipe["output_lags"])
+        case name:
+            fits = {
+                "mean": fit_mean,
+                "persistence": fit_persistence,
+                "note_counts": fit_note_counts,
+            }
+            form = fits[name](dataset, part)
+    return Baseline(form, recipe, size)

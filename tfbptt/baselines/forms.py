@@ -1,0 +1,122 @@
+"""The three forms that a baseline takes. Each is a Forecaster of plain values and tensors.
+
+Shapes: B batch, T steps, I inputs, O outputs, L lags, H horizon.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tfbptt.batch import Carry, lagged
+from tfbptt.heads import HEADS, RULES
+
+
+def _zeros(*shape: int) -> Tensor:
+    return torch.zeros(shape, dtype=torch.float64)
+
+
+@dataclass
+class Linear:
+    """o(t) = bias + [x(t), ..., x(t - input_lags), y(t-1), ..., y(t - output_lags)] weight."""
+
+    head: str
+    inputs: int
+    input_lags: int
+    output_lags: int
+    weight: Tensor  # [(1 + input_lags) I + output_lags O, O]
+    bias: Tensor  # [O]
+    parameters: int
+
+    def start(self, batch: int) -> Carry:
+        outputs = len(self.bias)
+        return _zeros(batch, self.input_lags, self.inputs), _zeros(batch, self.output_lags, outputs)
+
+    def _driven(self, x: Tensor, past: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The inputs' part of o [B, T, O], the weights that remain for y, and the next past."""
+        earlier, past = lagged(x.double(), past)
+        reads = torch.cat([x, earlier], -1)
+        return (
+            self.bias + reads @ self.weight[: reads.shape[-1]],
+            self.weight[reads.shape[-1] :],
+            past,
+        )
+
+    def forced(self, x: Tensor, y: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        o, feedback, past_x = self._driven(x, carry[0])
+        earlier, past_y = lagged(HEADS[self.head](len(self.bias)).encode(y, o.dtype), carry[1])
+        return o + earlier @ feedback, (past_x, past_y)
+
+    def free(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        o, feedback, past_x = self._driven(x, carry[0])
+        if not self.output_lags:
+            return o, (past_x, carry[1])
+        rule, past = RULES[HEADS[self.head].mode_rule], carry[1].flatten(1)
+        for now in o.unbind(1):
+            past = torch.cat([rule(now.addmm_(past, feedback)), past[:, : -len(self.bias)]], 1)
+        return o, (past_x, past.view_as(carry[1]))
+
+
+@dataclass
+class Direct:
+    """One map for all channels, from the last L values straight to the next H.
+
+    Past the horizon it starts again from its own forecasts. The carry is the past [B, L, O] and
+    what remains of the present forecast [B, up to H, O].
+    """
+
+    outputs: int
+    weight: Tensor  # [L, H], the newest lag first
+    bias: Tensor  # [H]
+    parameters: int
+
+    def start(self, batch: int) -> Carry:
+        return _zeros(batch, len(self.weight), self.outputs), _zeros(batch, 0, self.outputs)
+
+    def forced(self, x: Tensor, y: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        earlier, past = lagged(y.double(), carry[0])
+        o = self.weight[:, 0] @ earlier.unflatten(2, (-1, self.outputs)) + self.bias[0]
+        return o, (past, carry[1][:, :0])
+
+    def free(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        (past, planned), parts, wanted = carry, [], x.shape[1]
+        while wanted:
+            if not planned.shape[1]:
+                planned = self.weight.T @ past + self.bias[:, None]
+            part, planned = planned[:, :wanted], planned[:, wanted:]
+            past = torch.cat([part.flip(1), past], 1)[:, : len(self.weight)]
+            parts.append(part)
+            wanted -= part.shape[1]
+        return torch.cat(parts, 1), (past, planned)
+
+
+@dataclass
+class NGram:
+    """The next symbol's log-probabilities, looked up by the last `context` symbols."""
+
+    context: int
+    table: Tensor  # [O ** context, O]
+    parameters: int
+
+    def start(self, batch: int) -> Carry:
+        return (torch.zeros(batch, self.context, 1, dtype=torch.int64),)
+
+    def rows(self, y: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
+        """Each step's row of the table [B, T], and the next past."""
+        earlier, past = lagged(y.long(), past)
+        return (earlier * self.table.shape[1] ** torch.arange(self.context)).sum(-1), past
+
+    def forced(self, x: Tensor, y: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        rows, past = self.rows(y, carry[0])
+        return self.table[rows], (past,)
+
+    def free(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        outputs, unread = [], torch.zeros(len(x), 1, 1)
+        for _ in range(x.shape[1]):
+            outputs.append(self.forced(x, unread, carry)[0])
+            _, carry = self.forced(x, outputs[-1].argmax(-1, keepdim=True), carry)
+        return torch.cat(outputs, 1), carry
+
+
+Form = Linear | Direct | NGram
+FORMS: dict[str, type[Form]] = {form.__name__: form for form in (Linear, Direct, NGram)}

@@ -1,0 +1,101 @@
+"""Least-squares baselines, fitted in float64 and in chunks, so memory stays flat."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tfbptt.baselines.forms import Direct, Linear
+from tfbptt.data.dataset import Dataset, Part
+
+_CHUNK_VALUES = 2**21
+_MOST_DIRECT_WINDOWS = 200_000
+
+
+def _solve(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """The normal equations' shortest solution: columns may be constant or repeat each other."""
+    return np.linalg.lstsq(gram, moments, rcond=1e-13)[0]
+
+
+def _chunks(rows: np.ndarray, columns: int) -> Iterator[np.ndarray]:
+    size = max(_CHUNK_VALUES // max(columns, 1), 1)
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+class Arx:
+    """The normal equations up to some lags. Every lower order is a part of them."""
+
+    def __init__(self, dataset: Dataset, part: Part, output_lags: int, input_lags: int) -> None:
+        self.head, self.most = dataset.protocol.head, (output_lags, input_lags)
+        x, y = part.x, part.y
+        if self.head == "categorical":
+            y = np.eye(dataset.outputs, dtype=np.float32)[y[:, 0]]
+        self.x_mean = x.mean(0, dtype=np.float64)
+        self.y_mean = y[part.known].mean(0, dtype=np.float64)
+        rows = np.flatnonzero(part.known & (part.steps >= max(self.most)))
+        self.rows = len(rows)
+        columns = len(self._columns(*self.most)) + dataset.outputs
+        self.gram, self.centre = np.zeros((columns, columns)), np.zeros(columns)
+        for chunk in _chunks(rows, columns):
+            blocks = [x[chunk - lag] - self.x_mean for lag in range(input_lags + 1)]
+            blocks += [y[chunk - lag] - self.y_mean for lag in (*range(1, output_lags + 1), 0)]
+            design = np.concatenate(blocks, 1)
+            self.gram += design.T @ design
+            # An intercept, unless a protocol defines the model as having the means removed alone.
+            if not dataset.protocol.arx_order:
+                self.centre += design.sum(0) / self.rows
+        self.gram -= self.rows * np.outer(self.centre, self.centre)
+
+    def _columns(self, output_lags: int, input_lags: int) -> np.ndarray:
+        inputs, outputs = len(self.x_mean), len(self.y_mean)
+        first_y = (self.most[1] + 1) * inputs
+        return np.r_[: (input_lags + 1) * inputs, first_y : first_y + output_lags * outputs]
+
+    def _weight(self, output_lags: int, input_lags: int) -> tuple[np.ndarray, np.ndarray]:
+        """The weights [reads, O] and each output's sum of squared residuals [O]."""
+        columns, outputs = self._columns(output_lags, input_lags), len(self.y_mean)
+        moments = self.gram[columns, -outputs:]
+        weight = _solve(self.gram[np.ix_(columns, columns)], moments)
+        return weight, np.diag(self.gram)[-outputs:] - (weight * moments).sum(0)
+
+    def best_order(self) -> tuple[int, int]:
+        """By the Bayesian information criterion, which asks nothing of the validation part."""
+        rows = max(self.rows, 1)
+
+        def criterion(lags: int) -> float:
+            weight, residual = self._weight(lags, min(lags, self.most[1]))
+            fit = rows * np.log(np.maximum(residual / rows, 1e-12)).sum()
+            return float(fit + weight.size * np.log(rows))
+
+        lags = min(range(1, self.most[0] + 1), key=criterion)
+        return lags, min(lags, self.most[1])
+
+    def model(self, output_lags: int, input_lags: int) -> Linear:
+        weight, _ = self._weight(output_lags, input_lags)
+        means = np.r_[np.tile(self.x_mean, input_lags + 1), np.tile(self.y_mean, output_lags)]
+        means += self.centre[self._columns(output_lags, input_lags)]
+        bias = self.y_mean + self.centre[-len(self.y_mean) :] - means @ weight
+        if self.head == "bernoulli":
+            bias -= 0.5  # a bit is read off the sign
+        tensors = torch.from_numpy(weight), torch.from_numpy(bias)
+        size = weight.size + len(bias)
+        return Linear(self.head, len(self.x_mean), input_lags, output_lags, *tensors, size)
+
+
+def fit_direct(part: Part, lags: int, horizon: int) -> Direct:
+    """From every window of every channel whose horizon was observed in full."""
+    outputs, span = part.y.shape[1], lags + horizon
+    missing = np.r_[0, np.cumsum(~part.known)]
+    ends = np.flatnonzero(part.steps >= span - 1)
+    ends = ends[missing[ends + 1] == missing[ends + 1 - horizon]]
+    if len(ends) * outputs > _MOST_DIRECT_WINDOWS:
+        ends = np.random.default_rng(0).choice(ends, _MOST_DIRECT_WINDOWS // outputs, replace=False)
+    gram, moments = np.zeros((lags + 1, lags + 1)), np.zeros((lags + 1, horizon))
+    for chunk in _chunks(ends, span * outputs):
+        windows = sliding_window_view(part.y, span, 0)[chunk - span + 1].reshape(-1, span)
+        design = np.c_[windows[:, lags - 1 :: -1], np.ones(len(windows))]
+        gram += design.T @ design
+        moments += design.T @ windows[:, lags:]
+    solution = torch.from_numpy(_solve(gram, moments))
+    return Direct(outputs, solution[:-1], solution[-1], solution.numel())

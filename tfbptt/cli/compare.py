@@ -1,0 +1,104 @@
+"""`tfbptt compare`."""
+
+import textwrap
+from dataclasses import fields
+from pathlib import Path
+
+from tfbptt.cli.app import run_command
+from tfbptt.cli.display import console, figure, print_table, run_with_progress, say
+from tfbptt.cli.schema import settings_from, source_from, typed
+from tfbptt.errors import UserError
+from tfbptt.records import COMPARISON, Record
+
+# Setting one of these keys takes its subject out of the tuning.
+_TUNED_AS = {
+    "lr": "lr",
+    "model.output_lags": "lags",
+    "model.input_lags": "lags",
+    "model.difference": "difference",
+}
+
+
+def main(arguments: list[str]) -> int:
+    given = {each.partition("=")[0].lstrip("+") for each in arguments}
+    if given & {"model", "forcing"}:
+        raise UserError(
+            "compare trains every model, with and without forcing. To choose among them, write "
+            "arms=[hybrid,output_recurrent+never]; to train one, use `tfbptt train`."
+        )
+    fixed = set() if "tune" in given else {_TUNED_AS.get(each) for each in given}
+
+    def task(keys: Record, folder: Path) -> int:
+        from tfbptt.compare.plan import Plan  # loads torch, which --help does without
+        from tfbptt.compare.run import compare
+
+        plan = typed(Plan, {each.name: keys.pop(each.name) for each in fields(Plan)})
+        plan.tune = [each for each in plan.tune if each not in fixed]
+        source = source_from(keys.pop("data"))
+        show(compare(source, settings_from(keys), plan, folder, run_with_progress))
+        say(f"Record: {folder / COMPARISON}")
+        return 0
+
+    return run_command("compare", task, arguments)
+
+
+def show(record: Record) -> None:
+    unit = f" ({record['unit']})" if record["unit"] else ""
+    seeds, trials = len(record["seeds"]), record["trials"]
+    spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
+    tuned = f", the best of {trials} trials for each arm" if trials > 1 else ""
+    say(f"\n{record['data']['name']}: {record['metric']}{unit}, {spread}{tuned}\n")
+    rows = [
+        [
+            arm["name"],
+            f"{arm['diverged']} diverged" if arm["diverged"] else figure(arm["validation"]),
+            _interval(arm["forced"]),
+            _interval(arm["free"]),
+        ]
+        for arm in record["arms"]
+    ]
+    if ceiling := record["ceiling"]:
+        rows.append(["best possible", "", figure(ceiling["forced"]), figure(ceiling["free"])])
+    print_table(["arm", "validation", "test, forced", "test, free"], rows)
+    say("")
+    _show_cost(record)
+    width = min(console().width, 100)
+    for note in record["notes"]:
+        say(textwrap.fill(f"note: {note}", width))
+    say("\n" + textwrap.fill(record["recommendation"]["text"], width) + "\n")
+
+
+def _interval(score: Record) -> str:
+    if score["low"] is None or score["low"] == score["high"]:
+        return figure(score["mean"])
+    half = score["high"] - score["mean"]
+    return f"{figure(score['mean'])} ± {figure(float(f'{half:.2g}'))}"
+
+
+def _show_cost(record: Record) -> None:
+    pace = record["pace"] or {"arms": {}}
+    rows = []
+    for arm in record["arms"]:
+        if arm["kind"] == "network":
+            paced = pace["arms"].get(arm["name"], {})
+            rows.append(
+                [
+                    arm["name"],
+                    figure(arm["parameters"]),
+                    figure(arm["span"]),
+                    *(_rounded(arm[key]) for key in ("step_ms", "train_s")),
+                    figure(paced.get("score_in_time")),
+                    _rounded(paced.get("seconds_to_target")),
+                ]
+            )
+    print_table(["network", "params", "span", "step ms", "fit s", "in time", "target s"], rows)
+    say("span: the longest chain of dependent operations; the shorter, the more parallel")
+    if record["pace"]:
+        say(
+            f"in time: validation score within {pace['seconds']:.2f} s; "
+            f"target s: time to reach {figure(pace['target'])}"
+        )
+
+
+def _rounded(seconds: float | None) -> str:
+    return "-" if seconds is None else f"{seconds:.2f}"

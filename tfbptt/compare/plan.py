@@ -1,0 +1,103 @@
+"""What a comparison trains: its arms, and each one's tuning trials."""
+
+import itertools
+from dataclasses import dataclass, field, replace
+
+from tfbptt.data.module import SequenceData
+from tfbptt.data.season import season_of
+from tfbptt.errors import UserError, check_choice, check_range
+from tfbptt.forcing import RULES
+from tfbptt.modules import MODELS
+from tfbptt.records import Record, digest
+from tfbptt.settings import Settings
+from tfbptt.streams import Stream
+from tfbptt.training.build import model_options
+
+_TUNABLE = ("lr", "lags", "difference")
+_VARIANTS = [f"{m}+{f}" for m in ("output_recurrent", "hybrid") for f in ("never", "scheduled")]
+
+
+@dataclass
+class Plan:
+    """The config keys that `tfbptt compare` adds to a fit's."""
+
+    arms: list[str] | None = None  # MODEL or MODEL+FORCING; None is all that suit the data
+    seeds: int = 3
+    trials: int = 1  # settings that each arm tries on validation
+    tune: list[str] = field(default_factory=lambda: ["lr"])
+
+    def __post_init__(self) -> None:
+        check_range("seeds", self.seeds, 1, 1000)
+        check_range("trials", self.trials, 1, 1000)
+        for each in self.tune:
+            check_choice("tune", each, _TUNABLE)
+        if self.arms is not None and not self.arms:
+            raise UserError("arms=[] leaves no network. Name one, as in arms=[hybrid].")
+        for arm in self.arms or ():
+            check_choice("arms", arm, _arms_on_offer())
+
+    def arm_names(self, metric: str) -> list[str]:
+        """Closed-loop training gives up the likelihood, so under NLL it is left out by default."""
+        default = [*MODELS, *(() if metric == "nll" else _VARIANTS)]
+        return list(dict.fromkeys(self.arms or default))
+
+
+def _arms_on_offer() -> list[str]:
+    with_feedback = [name for name in MODELS if "forcing" in model_options(name)]
+    return [*MODELS, *(f"{name}+{rule}" for name in with_feedback for rule in RULES[1:])]
+
+
+def candidates(base: Settings, data: SequenceData, plan: Plan) -> list[Record]:
+    """Each tuning trial's changes to the configured settings, alike for every arm.
+
+    The first changes nothing. The next few are those that most often help, and the rest are
+    drawn from the grid. There are fewer than `plan.trials` if the grid is smaller.
+    """
+    dataset = data.dataset
+    forecasting = not dataset.inputs and dataset.protocol.head == "gaussian"
+    # A lag beyond a window's warm-up would read zeros in place of the past.
+    reach = max(dataset.train.warmup or data.length // 3, 1)
+    season = season_of(dataset) if forecasting else 0
+    season = season if season < reach else 0
+    long, short = min(16, reach), min(2, reach)
+    grid: dict[str, list[float]] = {
+        "lr": [base.lr * factor for factor in (1, 1 / 3, 3, 1 / 10)],
+        "lags": sorted({each for each in (1, 2, 4, 8, 16, 32, season + 1) if each <= reach}),
+        "difference": sorted({0, 1, season}) if forecasting else [],
+    }
+    grid = {key: values for key, values in grid.items() if key in plan.tune and values}
+    likely: list[Record] = [{}]
+    if forecasting and season:
+        likely += [{"difference": season, "lags": short}, {"difference": 1, "lags": season}]
+        likely += [{"lags": season + 1}]
+    elif forecasting:
+        likely += [{"difference": 1}, {"lags": long}]
+    else:
+        likely += [{"lags": long}, {"lags": short, "lr": base.lr * 3}]
+    likely += [{"lr": each} for each in grid.get("lr", [])[1:3]]
+    rest = [dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values())]
+    order = Stream.TUNING.at(0).permutation(len(rest))
+    distinct: dict[str, Record] = {}
+    for change in [*likely, *(rest[each] for each in order)]:
+        change = {key: value for key, value in change.items() if key in grid}
+        settings = _changed(base, change, dataset.inputs)
+        distinct.setdefault(digest([settings.model, settings.lr]), change)
+    return list(distinct.values())[: plan.trials]
+
+
+def _changed(base: Settings, change: Record, inputs: int) -> Settings:
+    model = dict(base.model)
+    if "lags" in change:
+        # Without inputs, the hidden-recurrent model reads y(t-1) as its present input.
+        model |= {"output_lags": change["lags"], "input_lags": change["lags"] - (not inputs)}
+    if "difference" in change:
+        model["difference"] = change["difference"]
+    return replace(base, model=model, lr=change.get("lr", base.lr))
+
+
+def arm_settings(base: Settings, arm: str, change: Record, data: SequenceData) -> Settings:
+    """The settings of one arm's trial, with the model options that mean something for it."""
+    name, _, forcing = arm.partition("+")
+    settings = _changed(base, change, data.dataset.inputs)
+    model = {key: value for key, value in settings.model.items() if key in model_options(name)}
+    return replace(settings, model={"name": name, **model}, forcing={"name": forcing or "always"})
