@@ -3,6 +3,7 @@
 from tfbptt.data.dataset import Protocol
 from tfbptt.data.pianoroll import PianoRoll
 from tfbptt.data.public import JSB, ETTh1, Shakespeare, Silverbox, Tanks
+from tfbptt.data.table import Table
 from tfbptt.data.tasks import Adding, Delay, Lorenz, Parity, Plant, Task
 from tfbptt.data.text import Text
 
@@ -18,6 +19,7 @@ __all__ = [
     "Protocol",
     "Shakespeare",
     "Silverbox",
+    "Table",
     "Tanks",
     "Task",
     "Text",
