@@ -8,6 +8,7 @@ from tfbptt.errors import UserError, suggestion
 COMMANDS = {
     "compare": "the three models and the baselines on one data set",
     "train": "one model; -m sweeps",
+    "inspect": "how a table is read, and what to look out for in it",
 }
 
 _USAGE = """\

@@ -104,6 +104,7 @@ class Table(Source, Reading):
         inputs, chosen = choose_columns(columns, self.inputs, targets)
         times = read_times(columns, {*inputs, *chosen, *listed(group_name(columns))}, order)
         timeline = lay_timeline(columns, times)
+        columns.cells.notes += timeline.warnings
         if not chosen:
             chosen = [_only_target(columns, [*inputs, *(times.names if times else ())])]
         for name in set(chosen) & set(times.names if times else ()):

@@ -1,8 +1,9 @@
 """A table's cells by column, not yet interpreted, with the line that each row came from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from tfbptt.data.reading.names import shown
 from tfbptt.data.reading.spellings import BLANKS
 
 Row = tuple[int, list[str]]  # a line's number and its cells
-_CELLS_PER_CHUNK = 50_000
+_CELLS_PER_BLOCK = 100_000
 
 
 @dataclass
@@ -56,26 +57,61 @@ def flags(array: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False).astype(bool)
 
 
-def gather(
-    rows: Iterator[Row], width: int, origin: str
-) -> tuple[list[pa.ChunkedArray], np.ndarray, np.ndarray, np.ndarray]:
-    """Rows to `width` columns; then each row's line, its cells, and if it has text past `width`."""
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
-    lines, lengths, overflows = [np.zeros(0, int)], [np.zeros(0, int)], [np.zeros(0, bool)]
-    total = 0
-    while chunk := list(islice(rows, max(_CELLS_PER_CHUNK // width, 200))):
-        total += len(chunk)
-        check_size(origin, rows=total, columns=width)
-        lists = pa.array([cells for _, cells in chunk], pa.list_(pa.string()))
-        offsets = lists.offsets.to_numpy()
-        starts, length = offsets[:-1], np.diff(offsets)
-        # One empty cell at the end stands in for all those that short rows lack.
-        flat = pa.concat_arrays([pc.utf8_trim(lists.values, BLANKS), pa.array([""])])
-        for index, column in enumerate(chunks):
-            column.append(flat.take(np.where(index < length, starts + index, len(flat) - 1)))
-        filled = np.concatenate([[0], np.cumsum(flags(pc.not_equal(flat, "")))])
-        overflows.append(filled[offsets[1:]] > filled[starts + np.minimum(length, width)])
-        lines.append(np.array([line for line, _ in chunk]))
-        lengths.append(length)
-    columns = [pa.chunked_array(each, pa.string()) for each in chunks]
-    return columns, np.concatenate(lines), np.concatenate(lengths), np.concatenate(overflows)
+def among(column: pa.ChunkedArray, words: Set[str]) -> np.ndarray:
+    """Which cells are one of these lower-case words, in any letter case."""
+    longest = max((len(word.encode()) for word in words), default=0)
+    found = flags(pc.less_equal(pc.binary_length(column), longest))
+    lower = pc.utf8_lower(column.filter(found))
+    found[found.copy()] = flags(pc.is_in(lower, pa.array(list(words), pa.string())))
+    return found
+
+
+class Block(NamedTuple):
+    """Some rows, by column."""
+
+    columns: list[pa.Array]
+    lines: np.ndarray
+    lengths: np.ndarray  # how many cells each row has
+    overflow: np.ndarray  # whether it has text beyond the columns
+
+
+class Rows:
+    """A file's rows: the first one by one, to find the header, and then the rest in blocks."""
+
+    separator: str | None = None  # None for a workbook, whose cells cannot slip to other columns
+    count = 0  # if it is known beforehand
+
+    def __init__(self, rows: Iterator[Row]) -> None:
+        self.rows = rows
+
+    def blocks(self, width: int) -> Iterator[Block]:
+        while rows := list(islice(self.rows, block_rows(width))):
+            yield to_block(rows, width)
+
+
+def block_rows(width: int) -> int:
+    return max(_CELLS_PER_BLOCK // width, 200)
+
+
+def to_block(rows: list[Row], width: int) -> Block:
+    lists = pa.array([cells for _, cells in rows], pa.list_(pa.string()))
+    offsets = lists.offsets.to_numpy()
+    starts, lengths = offsets[:-1], np.diff(offsets)
+    # One empty cell at the end stands in for all those that short rows lack.
+    flat = pa.concat_arrays([pc.utf8_trim(lists.values, BLANKS), pa.array([""])])
+    columns = [flat.take(np.where(i < lengths, starts + i, len(flat) - 1)) for i in range(width)]
+    filled = np.concatenate([[0], np.cumsum(flags(pc.not_equal(flat, "")))])
+    overflow = filled[offsets[1:]] > filled[starts + np.minimum(lengths, width)]
+    return Block(columns, np.array([line for line, _ in rows], int), lengths, overflow)
+
+
+def gather(blocks: Iterable[Block], origin: str) -> Block:
+    """All blocks as one, with no copy of their text."""
+    kept, rows = [], 0
+    for block in blocks:
+        rows += len(block.lines)
+        check_size(origin, rows=rows, columns=len(block.columns))
+        kept.append(block)
+    columns, *others = zip(*kept, strict=True)
+    chunked = [pa.chunked_array(chunks, pa.string()) for chunks in zip(*columns, strict=True)]
+    return Block(chunked, *map(np.concatenate, others))

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfbptt.data.reading import numerals
-from tfbptt.data.reading.cells import Cells, flags
+from tfbptt.data.reading.cells import Cells, among, flags
+from tfbptt.data.reading.limits import MAX_SERIES
 from tfbptt.data.reading.names import counted, matches, override, shown
 from tfbptt.data.reading.options import Reading, listed
 from tfbptt.data.reading.spellings import FALSE, INFINITE, MISSING, MISSING_TEXT, TRUE, kind_of
@@ -33,6 +34,7 @@ class Columns:
 
     def __post_init__(self) -> None:
         self._codes = {code.strip().lower() for code in listed(self.options.missing)}
+        self._no_values = MISSING | INFINITE | self._codes
         named = listed(self.options.categories)
         self._kinds |= {name: "text" for each in named for name in matches(each, self.cells.names)}
 
@@ -64,17 +66,23 @@ class Columns:
 
     def sample(self, name: str) -> list[str]:
         """Cells from all over a column of text, none of them missing."""
-        rows = np.flatnonzero(~self.absent(name))
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)]
         column = self.cells[name]
-        return [column[int(row)].as_py() for row in rows]
+
+        def spread(rows: np.ndarray) -> list[str]:
+            # A step that is no round number keeps a periodic column from fooling the sample.
+            places = np.arange(_SAMPLE) * 0.6180339887 % 1 * len(rows)
+            picked = rows if len(rows) <= _SAMPLE else rows[np.unique(places.astype(int))]
+            return [column[int(row)].as_py() for row in picked]
+
+        found = [c for c in spread(np.arange(len(column))) if c.lower() not in self._no_values]
+        return found if 2 * len(found) > _SAMPLE else spread(np.flatnonzero(~self.absent(name)))
 
     def absent(self, name: str) -> np.ndarray:
         """Where a column of numbers or times has one of the spellings of "missing"."""
         column = self.cells[name]
         if column.type != pa.string():
             return np.isnan(column.to_numpy())
-        return flags(pc.is_in(pc.utf8_lower(column), pa.array(MISSING | INFINITE | self._codes)))
+        return among(column, self._no_values)
 
     def numbers(self, name: str) -> np.ndarray:
         """float64 with NaN for what is missing. A cell that is neither is refused."""
@@ -89,7 +97,7 @@ class Columns:
         if column.type != pa.string():
             values = column.to_numpy().copy()
         elif self.kind(name) == "boolean":
-            true = flags(pc.is_in(pc.utf8_lower(column), pa.array(TRUE | {"1"})))
+            true = among(column, TRUE | {"1"})
             values = np.where(self.absent(name), np.nan, true)
         else:
             mark, problem = self._decimal(name)
@@ -123,11 +131,8 @@ class Columns:
         values = np.full(len(column), np.nan)
         values[~absent] = numbers
         stray = np.flatnonzero(np.isnan(values) & ~absent)
-        if absent.any():
-            infinite = pc.is_in(
-                pc.utf8_lower(column.filter(absent)), pa.array(INFINITE - self._codes, pa.string())
-            )
-            values[np.flatnonzero(absent)[flags(infinite)]] = np.inf
+        infinite = among(column.filter(absent), INFINITE - self._codes)
+        values[np.flatnonzero(absent)[infinite]] = np.inf
         return values, self._stray_message(name, stray, mark) if len(stray) else None
 
     def _stray_message(self, name: str, rows: np.ndarray, mark: str) -> str:
@@ -206,6 +211,15 @@ class Columns:
             for each in map(label, column.dictionary.to_pylist())
         ]
         return list(found), np.array(numbers, int)[column.indices.to_numpy()]
+
+    def count_labels(self, name: str, only_empty_is_missing: bool) -> tuple[int, int]:
+        """How many labels there are, and how many cells are missing. Quick for free text too."""
+        column = self.cells[name].cast(pa.string())
+        if (distinct := pc.count_distinct(column).as_py()) > MAX_SERIES:
+            absent = among(column, MISSING_TEXT | self._codes)
+            return distinct - len(pc.unique(column.filter(absent))), int(absent.sum())
+        labels, codes = self.labels(name, only_empty_is_missing=only_empty_is_missing)
+        return len(labels), int((codes < 0).sum())
 
     def of_kind(self, *kinds: str) -> list[str]:
         return [n for n in self.cells.names if n not in self.blind and self.kind(n) in kinds]

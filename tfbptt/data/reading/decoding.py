@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from collections import Counter
 from pathlib import Path
 
 from tfbptt.data.reading.limits import MAX_LINE, check_size
@@ -17,8 +16,8 @@ _MARKS = (
 _USUAL = ["cp1251", "cp932", "gb18030", "cp949", "big5", "cp1253", "cp1255", "cp1256", "cp874"]
 
 
-def scan(file: Path, origin: str, given: str | None) -> tuple[str, Counter[str], bool]:
-    """The encoding, the count of each possible separator, and whether the encoding is a guess."""
+def scan(file: Path, origin: str, given: str | None) -> tuple[str, int, bool]:
+    """The encoding, the number of lines, and whether the encoding is a guess."""
     with file.open("rb") as stream:
         start = stream.read(4096)
     stated = given or _evident(start, origin)
@@ -61,8 +60,8 @@ def _guess(block: bytes) -> str:
     return best.encoding if best else "cp1252"
 
 
-def _measure(file: Path, origin: str, encoding: str) -> Counter[str]:
-    counts: Counter[str] = Counter()
+def _measure(file: Path, origin: str, encoding: str) -> int:
+    lines = 0
     with file.open(encoding=encoding) as stream:
         while block := stream.read(MAX_LINE):
             if len(block) == MAX_LINE and "\n" not in block:
@@ -70,6 +69,6 @@ def _measure(file: Path, origin: str, encoding: str) -> Counter[str]:
                     f"{origin} has a line of more than {MAX_LINE:,} characters, which is the "
                     "limit. Save it with one row per step."
                 )
-            counts.update({mark: block.count(mark) for mark in "\n,;\t|" if mark in block})
-            check_size(origin, rows=counts["\n"] - 1)
-    return counts
+            lines += block.count("\n")
+            check_size(origin, rows=lines - 1)
+    return lines

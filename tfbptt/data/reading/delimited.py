@@ -1,29 +1,23 @@
-"""Text tables: finds the separator and splits lines into cells."""
+"""Text tables: CSV, TSV and their kin."""
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
-from tfbptt.data.reading.cells import Cells, Row
+from tfbptt.data.reading.cells import Cells
 from tfbptt.data.reading.decoding import scan
-from tfbptt.data.reading.header import HEAD_ROWS, named_row, trimmed
+from tfbptt.data.reading.header import HEAD_ROWS
 from tfbptt.data.reading.layout import lay_out
-from tfbptt.data.reading.limits import check_size
-from tfbptt.data.reading.names import shown
-from tfbptt.data.reading.options import ONE_COLUMN, SEPARATORS, Reading, Wanted
-from tfbptt.data.reading.spellings import BLANKS, is_value, kind_of
+from tfbptt.data.reading.options import Reading, Wanted
+from tfbptt.data.reading.separators import find_separator
+from tfbptt.data.reading.splitting import TextRows
 from tfbptt.errors import UserError
 
-# A tab or semicolon on every line is rarely anything but the separator; a comma often is.
-_BY_PREFERENCE = "\t;|,"
 _HEAD_CHARACTERS = 2**20
 
 
 def read_delimited(file: Path, origin: str, options: Reading, wanted: Wanted) -> Cells:
-    encoding, counts, guessed = scan(file, origin, options.encoding)
+    encoding, count, guessed = scan(file, origin, options.encoding)
     with file.open(encoding=encoding) as stream:
         head = stream.readlines(_HEAD_CHARACTERS) or [""]
         head[0] = head[0].lstrip("\ufeff")
@@ -36,124 +30,13 @@ def read_delimited(file: Path, origin: str, options: Reading, wanted: Wanted) ->
             head[0] = "\n"
         skipped = max((options.header or 1) - 1, 0)
         mark = options.separator_mark or (declared and declared[1])
-        mark = mark or _separator(head[skipped : skipped + HEAD_ROWS], origin, wanted)
-        check_size(origin, cells=counts[mark] + counts["\n"])
-        spelling = {mark: name for name, mark in SEPARATORS.items()}.get(mark, mark)
-        rows = split(chain(head, stream), mark, origin)
-        cells = lay_out(rows, origin, options, wanted, separator=spelling)
-    cells.dialect |= {"separator": spelling, "encoding": encoding}
+        mark = mark or find_separator(head[skipped : skipped + HEAD_ROWS], origin, wanted)
+        rows = TextRows(chain(head, stream), count, mark, origin)
+        cells = lay_out(rows, origin, options, wanted)
+    cells.dialect |= {"separator": str(rows.separator), "encoding": encoding}
     if guessed:
         cells.notes.append(
             f"The file is not UTF-8 and was read as {encoding}. If names look wrong, set "
             "data.encoding."
         )
     return cells
-
-
-def split(lines: Iterable[str], mark: str, origin: str) -> Iterator[Row]:
-    if mark == ONE_COLUMN:
-        yield from ((line, [text.strip().strip('"')]) for line, text in enumerate(lines, 1))
-        return
-    if mark == " ":
-        lines = (text.replace("\t", " ").strip(" \n") + "\n" for text in lines)
-    # A quote in a comment opens no cell.
-    lines = (text.replace('"', "") if text[:2] == "# " else text for text in lines)
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
-    last, width = 0, 0
-    try:
-        for cells in reader:
-            line, last = last + 1, reader.line_num
-            if last > line and _swallowed_rows(cells, mark, width):
-                raise csv.Error
-            width = len(cells) or width
-            yield line, cells
-    except csv.Error:
-        line = line if last == reader.line_num else last + 1
-        raise UserError(
-            f'{origin}, line {line}: a quote (") opens a cell that runs on over other rows, or a '
-            f"cell has more than {csv.field_size_limit():,} characters. Mend that line."
-        ) from None
-
-
-def _swallowed_rows(cells: list[str], mark: str, width: int) -> bool:
-    """Whether a cell of several lines holds what were meant to be rows."""
-    inner = [text.split(mark) for cell in cells for text in cell.split("\n")[1:4]]
-    return any(len(row) >= max(width, 2) and any(map(is_value, row)) for row in inner)
-
-
-def _separator(lines: list[str], origin: str, wanted: Wanted) -> str:
-    tables = {mark: _try(lines, mark) for mark in (*_BY_PREFERENCE, ONE_COLUMN, " ")}
-    if wanted.blind:  # the header alone must decide
-        found = {mark: named_row(rows, wanted.names) for mark, rows in tables.items()}
-        scores = {
-            mark: (hit[1], mark != " ", hit[0][0], len(hit[0][1]))
-            for mark, hit in found.items()
-            if hit
-        }
-        if scores:
-            best = max(scores, key=lambda mark: scores[mark])
-            return best if scores[best][-1] > 1 else ONE_COLUMN
-    widths = {mark: _usual_width(rows) for mark, rows in tables.items()}
-    splitting = [mark for mark in _BY_PREFERENCE if widths[mark] > 1]
-    for mark in splitting:
-        if _has_header(tables[mark], widths[mark]):
-            return mark
-    whole = tables[ONE_COLUMN]
-    single = sum(is_value(cells[0]) for _, cells in whole[-50:]) > len(whole[-50:]) / 2
-    if single and splitting == [","] and is_value(whole[0][1][0]):
-        raise UserError(
-            f"{origin}, line {whole[0][0]}: '{shown(whole[0][1][0])}' may be one number or "
-            "several. Say which with data.separator=none or data.separator=comma."
-        )
-    if not single and widths[" "] > 1 and splitting in ([], [","]):
-        last = [cell for _, cells in tables[" "][-50:] for cell in cells]
-        values = sum(is_value(cell) and cell[-1] != "," for cell in last)
-        if values > len(last) * (0.9 if splitting else 0.2):
-            return " "
-    if splitting and not (single and splitting == [","]):
-        return splitting[0]
-    # Most rows may be short, or there may be none.
-    sometimes = [mark for mark in _BY_PREFERENCE if _splits_header(tables[mark], single)]
-    return sometimes[0] if sometimes else ONE_COLUMN
-
-
-def _try(lines: list[str], mark: str) -> list[Row]:
-    """The lines that hold anything, split at `mark`, as far as that works."""
-    rows: list[Row] = []
-    try:
-        for line, cells in islice(split(lines, mark, ""), HEAD_ROWS):
-            if "".join(cells).strip(BLANKS):
-                rows.append(trimmed((line, cells)))
-    except UserError:
-        rows += [trimmed((0, text.split(mark))) for text in lines[len(rows) :]]
-    return rows
-
-
-def _usual_width(rows: list[Row]) -> int:
-    data = [cells for _, cells in rows if not cells[0].startswith("#")]
-    counts = Counter(len(cells) for cells in data[len(data) // 2 :] if len(cells) > 1)
-    if counts.total() < len(data) / 4:
-        return 1
-    return max(counts, key=lambda width: (counts[width], width), default=1)
-
-
-def _has_header(rows: list[Row], width: int) -> bool:
-    return any(
-        sum(map(bool, cells)) > 1 and len(cells) >= width - 1 and _names_only(cells)
-        for _, cells in rows[:200]
-    )
-
-
-def _names_only(cells: list[str]) -> bool:
-    # Split at the wrong mark, data can look like words too, but it holds digits.
-    kinds = {kind_of(cell) for cell in cells[:50]}
-    return kinds <= {"word", "missing"} and "word" in kinds and not re.search(r"\d,\d", cells[0])
-
-
-def _splits_header(rows: list[Row], single: bool) -> bool:
-    wide = [cells for _, cells in rows if len(cells) > 1]
-    if not wide or not _names_only(wide[0]):
-        return False
-    return not single or any(
-        not is_value(",".join(cells)) for cells in wide[1:] if is_value(cells[0])
-    )

@@ -59,7 +59,9 @@ def read_for_model(
     columns = Columns(cells, options, hidden, schema.get("decimal"))
     used = {*own_inputs, *own_targets, *listed(group_name(columns))}
     times = read_times(columns, used, schema.get("date_format"))
-    runs = lay_timeline(columns, times, restore=False).runs
+    timeline = lay_timeline(columns, times, restore=False)
+    runs = timeline.runs
+    cells.notes += timeline.warnings
     saved = schema.get("categories", {})
     categories = {
         own: saved[name] for own, name in zip(own_inputs, inputs, strict=True) if name in saved

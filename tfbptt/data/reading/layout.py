@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfbptt.data.reading.cells import Cells, Row, flags, gather
+from tfbptt.data.reading.cells import Cells, Row, Rows, among, flags, gather, to_block
 from tfbptt.data.reading.header import (
     HEAD_ROWS,
     find_header,
@@ -33,12 +33,10 @@ _SUMMARY = re.compile(
 )
 
 
-def lay_out(
-    rows: Iterator[Row], origin: str, options: Reading, wanted: Wanted, separator: str | None = None
-) -> Cells:
-    """`separator` is None for a workbook, whose cells cannot slip into another column."""
+def lay_out(rows: Rows, origin: str, options: Reading, wanted: Wanted) -> Cells:
+    separator = rows.separator
     word = "line" if separator else "row"
-    head = _head(rows, origin, options.header or 0)
+    head = _head(rows.rows, origin, options.header or 0)
     filled = [row for row in head if any(row[1])]
     if not filled:
         raise UserError(f"{origin} is empty. Give a file with data.")
@@ -56,8 +54,9 @@ def lay_out(
         names = ["", *names]
     if not header or not separator:
         names += [""] * (max((len(cells) for _, cells in below), default=1) - len(names))
-    body = chain((row for row in head if row[0] >= start), rows)
-    columns, lines, lengths, overflow = gather(body, len(names), origin)
+    check_size(origin, rows=rows.count - start + 1, columns=len(names))
+    first = to_block([row for row in head if row[0] >= start], len(names))
+    columns, lines, lengths, overflow = gather(chain([first], rows.blocks(len(names))), origin)
     cells = Cells(origin, distinct_names(names), columns, lines, word)
     cells.dialect["header"] = header[0] if header else 0
     if not header:
@@ -172,7 +171,7 @@ def _rows(
             skip(np.flatnonzero(np.logical_and.reduce(repeats)), "as repeated column names")
     if seen[0] == 0:
         marked = flags(pc.match_substring_regex(cells.columns[0], "^(#|//|```)"))
-        marked &= ~flags(pc.is_in(pc.ascii_lower(cells.columns[0]), pa.array(MISSING - {"#"})))
+        marked &= ~among(cells.columns[0], MISSING - {"#"})
         whole = lengths >= len(cells.names)
         skip(np.flatnonzero(marked & (~whole | _noted(cells, valued))), "as comments")
     for index in np.flatnonzero(filled & keep)[:3]:

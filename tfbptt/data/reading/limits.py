@@ -13,11 +13,11 @@ MAX_UNPACKED_BYTES = MAX_FILE_BYTES
 MAX_MAGNITUDE = 1e150  # the square of a larger number overflows
 
 
-def check_size(origin: str, *, rows: int = 0, columns: int = 0, cells: int = 0) -> None:
+def check_size(origin: str, *, rows: int = 0, columns: int = 0) -> None:
     for count, limit, what in (
         (rows, MAX_ROWS, "rows"),
         (columns, MAX_COLUMNS, "columns"),
-        (max(cells, rows * columns), MAX_CELLS, "cells"),
+        (rows * columns, MAX_CELLS, "cells"),
     ):
         if count > limit:
             raise UserError(

@@ -45,6 +45,7 @@ class Timeline:
     times: Times | None = None
     step: str | None = None  # in words
     period: int | None = None  # the natural season, in steps
+    warnings: tuple[str, ...] = ()
 
 
 def group_name(columns: Columns) -> str | None:
@@ -66,36 +67,34 @@ def lay_timeline(columns: Columns, times: Times | None, *, restore: bool = True)
     words = _in_words(step, times.dated)
     multiples = np.maximum(np.round(intervals / step), 1)
     even = np.abs(intervals / step - multiples) < _JITTER
-    notes = columns.cells.notes
     if even.mean() < 0.95:
-        notes.append(
+        uneven = (
             f"The time steps are uneven, from {_in_words(intervals.min(), times.dated)} to "
             f"{_in_words(intervals.max(), times.dated)}. The models take each row as one step; "
             "resample the data if these gaps matter."
         )
-        return Timeline(runs, times)
+        return Timeline(runs, times, warnings=(uneven,))
     period = _period(step) if times.dated else None
-    absent = (multiples - 1).sum()
-    if absent:
-        few = absent <= MAX_RESTORED * len(intervals)
-        row = np.concatenate([run.rows[:-1] for run in runs])[multiples.argmax()]
-        effect = "The rows on both sides count as consecutive."
-        if few and restore:
-            effect = "They are put back as missing values, which are never scored."
-            ends = np.cumsum([len(run.rows) - 1 for run in runs])
-            runs = [
-                Run(run.label, run.rows, np.insert(np.cumsum(own), 0, 0).astype(int))
-                for run, own in zip(runs, np.split(multiples, ends[:-1]), strict=True)
-            ]
-        notes.append(
-            f"{counted(int((multiples > 1).sum()), 'gap')} in time, with "
-            f"{counted(int(absent), 'step')} of {words} absent; the longest follows "
-            f"{times.text(row)} ({columns.cells.line(row)}). {effect}"
-        )
-        if not few and period == 7:
-            weekdays = np.unique(times.values.astype("datetime64[D]").astype(int) % 7)
-            period = len(weekdays)
-    return Timeline(runs, times, words, period)
+    if not (absent := (multiples - 1).sum()):
+        return Timeline(runs, times, words, period)
+    few = absent <= MAX_RESTORED * len(intervals)
+    row = np.concatenate([run.rows[:-1] for run in runs])[multiples.argmax()]
+    effect = "The rows on both sides count as consecutive."
+    if few and restore:
+        effect = "They are put back as missing values, which are never scored."
+        ends = np.cumsum([len(run.rows) - 1 for run in runs])
+        runs = [
+            Run(run.label, run.rows, np.insert(np.cumsum(own), 0, 0).astype(int))
+            for run, own in zip(runs, np.split(multiples, ends[:-1]), strict=True)
+        ]
+    if not few and period == 7:  # a working week
+        period = len(np.unique(times.values.astype("datetime64[D]").astype(int) % 7))
+    gaps = (
+        f"{counted(int((multiples > 1).sum()), 'gap')} in time, with "
+        f"{counted(int(absent), 'step')} of {words} absent; the longest follows "
+        f"{times.text(row)} ({columns.cells.line(row)}). {effect}"
+    )
+    return Timeline(runs, times, words, period, (gaps,))
 
 
 def _series(columns: Columns) -> list[tuple[str | None, np.ndarray]]:

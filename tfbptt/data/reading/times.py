@@ -38,20 +38,24 @@ class Times:
         """In seconds, if dated."""
         return (self.values - _EPOCH) / np.timedelta64(1, "s") if self.dated else self.values
 
-    def text(self, row: int) -> str:
+    def text(self, row: int | np.integer) -> str:
         value = self.values[row]
         return value.item().isoformat() + "+00:00" * self.utc if self.dated else f"{value:.12g}"
 
 
+def time_names(columns: Columns) -> list[str]:
+    """The columns that `data.time` names, as the file spells them."""
+    cells, options = columns.cells, columns.options
+    given = [] if options.timeless else listed(options.time)
+    return [resolve(name, cells.names, "data.time", cells.origin) for name in given]
+
+
 def read_times(columns: Columns, used: set[str], usual_order: str | None = None) -> Times | None:
     """The time that `data.time` names, or else the likeliest among the columns not `used`."""
-    cells, options = columns.cells, columns.options
+    options = columns.options
     if options.timeless:
         return None
-    if options.time is not None:
-        names = [
-            resolve(name, cells.names, "data.time", cells.origin) for name in listed(options.time)
-        ]
+    if names := time_names(columns):
         return _read(columns, names, usual_order)
     outcomes: list[Times | UserError] = []
     for names, sure in _candidates(columns, used):
@@ -82,9 +86,10 @@ def _interleaved(steps: np.ndarray) -> bool:
 def _candidates(columns: Columns, used: set[str]) -> list[tuple[list[str], bool]]:
     """Each with whether it is surely a time. A mere number must also run steadily to count."""
 
-    def free(*kinds: str) -> list[str]:
-        names = [name for name in columns.of_kind(*kinds) if name not in used]
-        names = [name for name in names if columns.absent(name).mean() < 0.5]
+    def free(kind: str) -> list[str]:
+        names = [name for name in columns.of_kind(kind) if name not in used]
+        if kind in ("date", "clock"):
+            names = [name for name in names if columns.absent(name).mean() < 0.5]
         return sorted(names, key=lambda name: not named_like_time(name))
 
     def called(pattern: str, names: list[str]) -> list[str]:
@@ -100,7 +105,7 @@ def _candidates(columns: Columns, used: set[str]) -> list[tuple[list[str], bool]
             found += [([name, hour], False) for hour in called(_CALENDAR[3], numbers)]
         found.append(([name], True))
     if "%" in (columns.options.date_format or ""):
-        found += [([name], True) for name in free("text", "number") if named_like_time(name)]
+        found += [([name], True) for name in free("text") + numbers if named_like_time(name)]
     parts: list[str] = []
     for pattern in _CALENDAR:
         if not (part := called(pattern, numbers + free("text"))):

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tfbptt.data.reading.cells import Cells, Row
+from tfbptt.data.reading.cells import Cells, Row, Rows
 from tfbptt.data.reading.header import named_row
 from tfbptt.data.reading.layout import lay_out
 from tfbptt.data.reading.limits import check_unpacked
@@ -29,7 +29,7 @@ def read_workbook(file: Path, origin: str, options: Reading, wanted: Wanted) -> 
             warnings.simplefilter("ignore")  # of styles and extensions, which do not matter here
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
             sheet, others = _pick(book.worksheets, origin, options.sheet, wanted)
-            cells = lay_out(_rows(sheet), origin, options, wanted)
+            cells = lay_out(Rows(_rows(sheet)), origin, options, wanted)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever zipfile, zlib and XML parsers raise

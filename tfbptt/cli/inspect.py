@@ -1,0 +1,87 @@
+"""`tfbptt inspect`."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfbptt.cli.app import run_command
+from tfbptt.cli.display import print_table, say
+from tfbptt.cli.schema import source_from, typed
+from tfbptt.data.inspection import inspect_table
+from tfbptt.data.reading.names import counted, listing, plain
+from tfbptt.data.table import Table
+from tfbptt.errors import UserError
+from tfbptt.records import Record
+
+_ERRORS_SHOWN = 5
+
+
+@dataclass
+class _Keys:
+    data: dict[str, Any] = field(default_factory=dict)
+    json: bool = False
+
+
+def main(arguments: list[str]) -> int:
+    errors: list[UserError] = []
+
+    # An error that left the task would have its run folder tidied away, and here that is the
+    # user's working folder.
+    def task(keys: Record, _: Path) -> int:
+        try:
+            inspect(keys)
+        except UserError as error:
+            errors.append(error)
+        return 0
+
+    run_command("inspect", task, arguments)
+    if errors:
+        raise UserError("\n".join(map(str, errors)))
+    return 0
+
+
+def inspect(keys: Record) -> None:
+    as_json = typed(_Keys, {**keys, "data": {}}).json
+    table = source_from(keys["data"])
+    if not isinstance(table, Table):
+        raise UserError("inspect reads tables alone. Leave data= out, and give data.path=FILE.")
+    report = inspect_table(table)
+    if as_json:
+        print(json.dumps(report, indent=2, allow_nan=False))
+    else:
+        show(report)
+    if report["errors"]:
+        raise UserError("\n".join(report["errors"][:_ERRORS_SHOWN]))
+
+
+def show(report: Record) -> None:
+    columns, time = report["columns"], report["time"]
+    series = f" in {report['series']:,} series" if report["series"] > 1 else ""
+    size = f"{counted(report['rows'], 'row')}{series}, {counted(len(columns), 'column')}"
+    say(f"{report['file']}: {size}")
+    found = [f"{key}={value}" for key, value in report["dialect"].items() if value is not None]
+    if found:
+        say(plain(f"read with  {', '.join(found)}"))
+    about = [
+        listing(report["time_columns"]) or "none, so the rows keep the file's order",
+        time and f"from {time['first']} to {time['last']}",
+        report["step"] and f"in steps of {report['step']}",
+    ]
+    say(f"time       {', '.join(filter(None, about))}\n")
+    rows = (
+        [
+            plain(name),
+            f"text ({column['categories']:,} values)" if "categories" in column else column["kind"],
+            f"{column['missing']:,}",
+            *(
+                "-" if column.get(key) is None else f"{column[key]:.7g}"
+                for key in ("mean", "min", "max")
+            ),
+        ]
+        for name, column in columns.items()
+    )
+    print_table(["column", "kind", "missing", "mean", "min", "max"], rows, text_columns=2)
+    remarks = [f"{kind}: {text}" for kind in ("note", "warning") for text in report[f"{kind}s"]]
+    if remarks:
+        say("\n" + "\n".join(remarks))

@@ -1,0 +1,166 @@
+"""Says how a table is read, and what to look out for before training on it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfbptt.data.reading import cautions
+from tfbptt.data.reading.columns import Columns
+from tfbptt.data.reading.files import read_cells
+from tfbptt.data.reading.limits import MAX_CATEGORIES
+from tfbptt.data.reading.names import counted, override, shown
+from tfbptt.data.reading.options import Wanted, listed
+from tfbptt.data.reading.timeline import Timeline, group_name, lay_timeline
+from tfbptt.data.reading.times import Times, named_like_time, read_times, time_names
+from tfbptt.data.source import cuts_by_share
+from tfbptt.data.table import MIN_ROWS, Table, choose_columns
+from tfbptt.errors import UserError
+
+FEW_ROWS = 300  # below this, the scores of different models can rarely be told apart
+
+
+def inspect_table(table: Table) -> dict[str, Any]:
+    """A plain JSON record. `errors` lists the cells that keep a column from being read.
+
+    Once targets are named, only the columns in use can have errors; others get warnings.
+    """
+    wanted = Wanted((*listed(table.targets), *listed(table.inputs)))
+    cells = read_cells(table.path, table, wanted)
+    columns = Columns(cells, table)
+    inputs, targets = choose_columns(columns, table.inputs, table.targets)
+    group = group_name(columns)
+    warnings: list[str] = []
+    times, timeline = _timeline(columns, {*inputs, *targets, *listed(group)}, warnings)
+    timing = times.names if times else []
+    warnings += _too_little(len(cells))
+    parts = _train_and_test_rows(timeline, table.split)
+
+    errors: list[str] = []
+    described, values = {}, {}
+    for name in cells.names:
+        described[name], numbers, problem = _describe(columns, name, name == group)
+        role = name not in (*timing, group) and (not targets or name in (*inputs, *targets))
+        if problem:
+            (errors if role and not named_like_time(name) else warnings).append(problem)
+        elif role:
+            warnings += _column_warnings(name, described[name], numbers, parts, len(cells))
+        if numbers is not None and name in (*inputs, *targets):
+            values[name] = numbers[parts[0]]
+    if targets and (given := [name for name in inputs if name in values]):
+        known = [name for name in targets if name in values]
+        x, y = (np.array([values[name] for name in names]).T for names in (given, known))
+        warnings += cautions.leaks(given, x, known, y)
+    span = None
+    if times and times.dated:
+        span = {
+            "first": times.text(times.values.argmin()),
+            "last": times.text(times.values.argmax()),
+        }
+    decimal = {".": "point", ",": "comma", None: None}[columns.file_decimal()]
+    return {
+        "format": 1,
+        "file": cells.origin,
+        "dialect": {
+            **cells.dialect,
+            "decimal": decimal,
+            "date_format": times.order if times else None,
+        },
+        "rows": len(cells),
+        "time": span,
+        "time_columns": timing,
+        "step": timeline.step,
+        "period": timeline.period,
+        "series": len(timeline.runs),
+        "columns": described,
+        "notes": list(cells.notes),
+        "warnings": [*timeline.warnings, *warnings],
+        "errors": errors,
+    }
+
+
+def _timeline(
+    columns: Columns, used: set[str], warnings: list[str]
+) -> tuple[Times | None, Timeline]:
+    """What training would refuse in the time column becomes a warning."""
+    time_names(columns)  # but a column that is not there is a mistake in the command
+    times = None
+    try:
+        times = read_times(columns, used)
+        timeline = lay_timeline(columns, times)
+    except UserError as error:
+        warnings.append(f"Training would stop here. {error}")
+        return times, lay_timeline(columns, None)
+    if times is None and not columns.options.timeless:
+        warnings += [
+            f"{shown(name)} is not read as a time (its first cell is "
+            f"'{columns.cells.text(name, 0)}'), so the rows keep the file's order. If it is one, "
+            f"set {override('data.time', name)} and, if need be, data.date_format."
+            for name in columns.cells.names
+            if named_like_time(name) and name not in used
+        ][:1]
+    return times, timeline
+
+
+def _too_little(rows: int) -> Iterator[str]:
+    if rows < MIN_ROWS:
+        yield f"Too little data: {counted(rows, 'row')}, and training takes at least {MIN_ROWS}."
+    elif rows < FEW_ROWS:
+        yield (
+            f"Little data: with {rows} rows, scores are uncertain and a network will rarely beat "
+            "the linear model."
+        )
+
+
+def _train_and_test_rows(timeline: Timeline, shares: list[float]) -> tuple[np.ndarray, np.ndarray]:
+    cuts = [(run, *cuts_by_share(run.steps, shares)) for run in timeline.runs]
+    return (
+        np.concatenate([run.rows[run.places < first] for run, first, _ in cuts]),
+        np.concatenate([run.rows[run.places >= second] for run, _, second in cuts]),
+    )
+
+
+def _describe(
+    columns: Columns, name: str, is_group: bool
+) -> tuple[dict[str, Any], np.ndarray | None, str | None]:
+    kind = "text" if is_group else columns.kind(name)
+    about: dict[str, Any] = {"kind": kind, "missing": 0, "mean": None}
+    if kind == "text":
+        about["categories"], about["missing"] = columns.count_labels(name, is_group)
+        return about, None, None
+    about["missing"] = int(columns.absent(name).sum())
+    if kind not in ("number", "boolean"):
+        return about, None, None
+    numbers, problem = columns.try_numbers(name)
+    if problem:
+        return about, None, problem
+    known = numbers[~np.isnan(numbers)]
+    about["missing"] = len(numbers) - len(known)
+    if len(known):
+        mean = float((known / len(known)).sum() if abs(known).max() > 1e290 else known.mean())
+        about |= {"mean": mean, "min": float(known.min()), "max": float(known.max())}
+    return about, numbers, None
+
+
+def _column_warnings(
+    name: str,
+    about: dict[str, Any],
+    numbers: np.ndarray | None,
+    parts: tuple[np.ndarray, np.ndarray],
+    rows: int,
+) -> Iterator[str]:
+    if about["missing"] == rows:
+        yield f"{shown(name)} is empty: every value is missing."
+        return
+    if about["missing"] > rows / 2:
+        yield f"{shown(name)} is missing in {about['missing'] / rows:.0%} of the rows."
+    if about.get("categories") == 1 or about.get("min", 0) == about.get("max", 1):
+        yield f"{shown(name)} is constant."
+    elif about.get("categories", 0) > MAX_CATEGORIES:
+        yield (
+            f"{shown(name)} is text with {about['categories']:,} different values; an input may "
+            f"have {MAX_CATEGORIES}."
+        )
+    elif numbers is not None:
+        yield from cautions.missing_code(name, numbers)
+        yield from cautions.outside_range(name, numbers[parts[0]], numbers[parts[1]])
