@@ -9,9 +9,9 @@ from tfbptt.data.reading import cautions
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.files import read_cells
 from tfbptt.data.reading.limits import MAX_CATEGORIES
-from tfbptt.data.reading.names import counted, override, shown
+from tfbptt.data.reading.names import counted, shown
 from tfbptt.data.reading.options import Wanted, listed
-from tfbptt.data.reading.timeline import Timeline, group_name, lay_timeline
+from tfbptt.data.reading.timeline import Timeline, lay_timeline
 from tfbptt.data.reading.times import Times, named_like_time, read_times, time_names
 from tfbptt.data.source import cuts_by_share
 from tfbptt.data.table import MIN_ROWS, Table, choose_columns
@@ -29,10 +29,16 @@ def inspect_table(table: Table) -> dict[str, Any]:
     cells = read_cells(table.path, table, wanted)
     columns = Columns(cells, table)
     inputs, targets = choose_columns(columns, table.inputs, table.targets)
-    group = group_name(columns)
+    group = columns.group()
     warnings: list[str] = []
     times, timeline = _timeline(columns, {*inputs, *targets, *listed(group)}, warnings)
     timing = times.names if times else []
+    span = None
+    if times and times.dated:
+        span = {
+            "first": times.text(times.values.argmin()),
+            "last": times.text(times.values.argmax()),
+        }
     warnings += _too_little(len(cells))
     parts = _train_and_test_rows(timeline, table.split)
 
@@ -40,6 +46,8 @@ def inspect_table(table: Table) -> dict[str, Any]:
     described, values = {}, {}
     for name in cells.names:
         described[name], numbers, problem = _describe(columns, name, name == group)
+        if span and timing == [name] and described[name].get("max", 0) > 9999:  # coded dates
+            described[name] = {"kind": "date", "missing": 0, "mean": None}
         role = name not in (*timing, group) and (not targets or name in (*inputs, *targets))
         if problem:
             (errors if role and not named_like_time(name) else warnings).append(problem)
@@ -51,12 +59,6 @@ def inspect_table(table: Table) -> dict[str, Any]:
         known = [name for name in targets if name in values]
         x, y = (np.array([values[name] for name in names]).T for names in (given, known))
         warnings += cautions.leaks(given, x, known, y)
-    span = None
-    if times and times.dated:
-        span = {
-            "first": times.text(times.values.argmin()),
-            "last": times.text(times.values.argmax()),
-        }
     decimal = {".": "point", ",": "comma", None: None}[columns.file_decimal()]
     return {
         "format": 1,
@@ -91,14 +93,6 @@ def _timeline(
     except UserError as error:
         warnings.append(f"Training would stop here. {error}")
         return times, lay_timeline(columns, None)
-    if times is None and not columns.options.timeless:
-        warnings += [
-            f"{shown(name)} is not read as a time (its first cell is "
-            f"'{columns.cells.text(name, 0)}'), so the rows keep the file's order. If it is one, "
-            f"set {override('data.time', name)} and, if need be, data.date_format."
-            for name in columns.cells.names
-            if named_like_time(name) and name not in used
-        ][:1]
     return times, timeline
 
 

@@ -15,7 +15,7 @@ from tfbptt.data.reading.files import is_path, read_cells
 from tfbptt.data.reading.for_model import ModelRows, encode_inputs, read_for_model
 from tfbptt.data.reading.names import counted, listing, override, resolve, shown
 from tfbptt.data.reading.options import Reading, Wanted, listed
-from tfbptt.data.reading.timeline import Run, Timeline, group_name, lay_timeline
+from tfbptt.data.reading.timeline import Run, Timeline, lay_timeline
 from tfbptt.data.reading.times import read_times
 from tfbptt.data.source import Source, check_shares, cut_in_time, cuts_by_share, existing_file
 from tfbptt.errors import UserError
@@ -90,9 +90,10 @@ class Table(Source, Reading):
             "missing": listed(self.missing),
             "time": times.names if times else None,
             "timeless": self.timeless,
-            "group": group_name(columns),
+            "group": columns.group(),
             "duplicates": self.duplicates,
             "date_format": times.order if times else None,
+            "separator": columns.cells.dialect.get("separator"),
             "decimal": columns.file_decimal(),
             "period": timeline.period,
         }
@@ -102,7 +103,7 @@ class Table(Source, Reading):
         names = (*listed(targets), *listed(self.inputs))
         columns = Columns(read_cells(source, self, Wanted(names), key), self)
         inputs, chosen = choose_columns(columns, self.inputs, targets)
-        times = read_times(columns, {*inputs, *chosen, *listed(group_name(columns))}, order)
+        times = read_times(columns, {*inputs, *chosen, *listed(columns.group())}, order)
         timeline = lay_timeline(columns, times)
         columns.cells.notes += timeline.warnings
         if not chosen:
@@ -197,7 +198,7 @@ def choose_columns(columns: Columns, inputs: Any, targets: Any) -> tuple[list[st
                 f"{shown(name)} holds times, so it can be neither input nor target. To order the "
                 f"rows by it, set {override('data.time', name)}."
             )
-        if name in ys and (kind == "text" or name == group_name(columns)):
+        if name in ys and (kind == "text" or name == columns.group()):
             words = columns.labels(name)[0]
             raise UserError(
                 f"The target {shown(name)} holds text or categories ({listing(words, 3)}), and a "
@@ -209,7 +210,7 @@ def choose_columns(columns: Columns, inputs: Any, targets: Any) -> tuple[list[st
 
 def _only_target(columns: Columns, taken: list[str]) -> str:
     cells = columns.cells
-    numeric = [n for n in columns.of_kind("number") if n not in (*taken, group_name(columns))]
+    numeric = [n for n in columns.of_kind("number") if n not in (*taken, columns.group())]
     if len(numeric) == 1:
         return numeric[0]
     if not numeric:

@@ -21,12 +21,14 @@ def missing_code(name: str, values: np.ndarray) -> Iterator[str]:
         nines = set(digits) == {"9"} and len(digits) > 1
         usual = nines or abs(code) in (32767, 32768, 65535) or abs(code) > 1e30
         rounded = code < 0 and code == round(code, -2)
-        distance = np.abs(others - code).min()
         spread = np.subtract(*np.quantile(others[:: len(others) // _SAMPLE + 1], [0.75, 0.25]))
-        apart = distance > (0.5 if others.min() >= 0 > code else 3) * spread > 0
-        if (apart and (usual or (rounded and count > 1))) or (
-            code == -1 and others.min() >= 0 and count > 1 and distance > 3 * spread > 0
-        ):
+        distance = np.abs(others - code).min() / spread if spread else 0.0
+        only_negative = others.min() >= 0 > code
+        if usual or (rounded and count > 1):
+            suspect = distance > (0.5 if only_negative else 3)
+        else:
+            suspect = code == -1 and only_negative and count > 1 and distance > 3
+        if suspect:
             yield (
                 f"{shown(name)} is {code:.10g} in {count:,} of {len(values):,} rows, far from its "
                 "other values. If that is a code for missing, set "
@@ -57,7 +59,7 @@ def leaks(
     for source, given in zip(inputs, x.T, strict=True):
         for name, target in zip(targets, y.T, strict=False):
             level = _correlation(given, target)
-            if abs(level) > 0.999 and abs(_correlation(np.diff(given), np.diff(target))) > 0.9:
+            if abs(level) > 0.995 and abs(_correlation(np.diff(given), np.diff(target))) > 0.9:
                 yield (
                     f"The input {shown(source)} is nearly a copy of the target {shown(name)} "
                     f"(correlation {level:.4f}). If it is not known beforehand, it leaks the "

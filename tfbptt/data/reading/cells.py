@@ -57,6 +57,10 @@ def flags(array: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False).astype(bool)
 
 
+def filled(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return flags(pc.not_equal(column, ""))
+
+
 def among(column: pa.ChunkedArray, words: Set[str]) -> np.ndarray:
     """Which cells are one of these lower-case words, in any letter case."""
     longest = max((len(word.encode()) for word in words), default=0)
@@ -100,8 +104,8 @@ def to_block(rows: list[Row], width: int) -> Block:
     # One empty cell at the end stands in for all those that short rows lack.
     flat = pa.concat_arrays([pc.utf8_trim(lists.values, BLANKS), pa.array([""])])
     columns = [flat.take(np.where(i < lengths, starts + i, len(flat) - 1)) for i in range(width)]
-    filled = np.concatenate([[0], np.cumsum(flags(pc.not_equal(flat, "")))])
-    overflow = filled[offsets[1:]] > filled[starts + np.minimum(lengths, width)]
+    before = np.concatenate([[0], np.cumsum(filled(flat))])
+    overflow = before[offsets[1:]] > before[starts + np.minimum(lengths, width)]
     return Block(columns, np.array([line for line, _ in rows], int), lengths, overflow)
 
 

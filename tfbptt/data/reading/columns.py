@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tfbptt.data.reading import numerals
 from tfbptt.data.reading.cells import Cells, among, flags
 from tfbptt.data.reading.limits import MAX_SERIES
-from tfbptt.data.reading.names import counted, matches, override, shown
+from tfbptt.data.reading.names import counted, matches, override, resolve, shown
 from tfbptt.data.reading.options import Reading, listed
 from tfbptt.data.reading.spellings import FALSE, INFINITE, MISSING, MISSING_TEXT, TRUE, kind_of
 from tfbptt.errors import UserError
@@ -59,8 +59,9 @@ class Columns:
             if set(words) <= TRUE | FALSE | MISSING | self._codes | {"0", "1"}:
                 return "boolean"
         if 2 * (kinds["date"] + kinds["clock"]) > len(sample):
-            # 10.03.04 is a date or a time of day.
-            return "date" if kinds["date"] else "clock"
+            # 10.03.04 may be either, but a clock's minutes do not stay within 1 to 12.
+            dotted = all(re.fullmatch(r"\d+\.(0[1-9]|1[012])\.\d+", cell) for cell in sample)
+            return "date" if kinds["date"] or dotted else "clock"
         many = 2 * kinds["number"] > len(sample) or distinct["number"] > 2 * distinct["word"]
         return "number" if many else "text"
 
@@ -220,6 +221,11 @@ class Columns:
             return distinct - len(pc.unique(column.filter(absent))), int(absent.sum())
         labels, codes = self.labels(name, only_empty_is_missing=only_empty_is_missing)
         return len(labels), int((codes < 0).sum())
+
+    def group(self) -> str | None:
+        """The column that `data.group` names, as the file spells it."""
+        cells, name = self.cells, self.options.group
+        return None if name is None else resolve(str(name), cells.names, "data.group", cells.origin)
 
     def of_kind(self, *kinds: str) -> list[str]:
         return [n for n in self.cells.names if n not in self.blind and self.kind(n) in kinds]

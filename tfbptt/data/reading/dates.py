@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfbptt.data.reading.cells import flags
-from tfbptt.data.reading.spellings import CLOCK, MONTHS
+from tfbptt.data.reading.spellings import CLOCK, MONTHS, ZONE
 
 NAT = np.datetime64("NaT", "us")
 _ZONES = {"": 0, "z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
 _ZONES |= {"edt": -4, "est": -5, "cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
-_ZONE = r" ?(?:[a-z]{1,4})? ?(?:[-+]\d\d?(?::?\d\d)?)?"
 _CLOCK_PARTS = (
     r"^(?P<h>\d{1,4}?)(?:[:.](?P<m>\d\d)(?:[:.](?P<s>\d\d(?:[.,]\d+)?))?)?"
     r" ?(?:(?P<half>[ap])\.?m\.?)?"
@@ -54,7 +53,7 @@ def split_clock(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     text = pc.utf8_lower(column).combine_chunks()
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.utf8_normalize(text, "NFKC")
-    clock = rf"(?:{CLOCK}|\d{{6}}){_ZONE}"
+    clock = rf"(?:{CLOCK}|\d{{6}}){ZONE}"
     parts = pc.extract_regex(text, rf"^(?P<date>.*?\d日?)(?:[t ,_]+|,? at )(?P<clock>{clock})$")
     timed = flags(parts.is_valid())
     seconds = np.zeros(len(text))

@@ -1,6 +1,7 @@
 """Text tables: CSV, TSV and their kin."""
 
 import re
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -18,8 +19,11 @@ _HEAD_CHARACTERS = 2**20
 
 def read_delimited(file: Path, origin: str, options: Reading, wanted: Wanted) -> Cells:
     encoding, count, guessed = scan(file, origin, options.encoding)
-    with file.open(encoding=encoding) as stream:
-        head = stream.readlines(_HEAD_CHARACTERS) or [""]
+    with file.open(encoding=encoding, newline="") as stream:
+        doubled = "\r\r\n" in stream.read(4096)  # Python's csv module writes these on Windows
+    with file.open(encoding=encoding, newline="\n" if doubled else None) as stream:
+        lines = (text.rstrip("\r\n") + "\n" for text in stream) if doubled else stream
+        head = _head(lines)
         head[0] = head[0].lstrip("\ufeff")
         if re.match(r'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html)', "".join(head[:5]), re.I):
             raise UserError(
@@ -31,7 +35,7 @@ def read_delimited(file: Path, origin: str, options: Reading, wanted: Wanted) ->
         skipped = max((options.header or 1) - 1, 0)
         mark = options.separator_mark or (declared and declared[1])
         mark = mark or find_separator(head[skipped : skipped + HEAD_ROWS], origin, wanted)
-        rows = TextRows(chain(head, stream), count, mark, origin)
+        rows = TextRows(chain(head, lines), count // (1 + doubled), mark, origin)
         cells = lay_out(rows, origin, options, wanted)
     cells.dialect |= {"separator": str(rows.separator), "encoding": encoding}
     if guessed:
@@ -40,3 +44,11 @@ def read_delimited(file: Path, origin: str, options: Reading, wanted: Wanted) ->
             "data.encoding."
         )
     return cells
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    while size < _HEAD_CHARACTERS and (text := next(lines, None)) is not None:
+        head.append(text)
+        size += len(text)
+    return head or [""]

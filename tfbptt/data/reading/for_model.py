@@ -14,7 +14,7 @@ from tfbptt.data.reading.files import read_cells
 from tfbptt.data.reading.names import matches, resolve, shown
 from tfbptt.data.reading.options import Reading, Wanted, listed
 from tfbptt.data.reading.spellings import MISSING_TEXT, spelt
-from tfbptt.data.reading.timeline import Run, group_name, lay_timeline
+from tfbptt.data.reading.timeline import Run, lay_timeline
 from tfbptt.data.reading.times import read_times
 from tfbptt.errors import UserError, check_choice
 
@@ -40,8 +40,9 @@ def read_for_model(
     """
     inputs, targets = list(schema["inputs"]), list(schema["targets"])
     options = _options(schema, reading)
-    known = (*inputs, *targets, *listed(schema.get("time")), *listed(schema.get("group")))
-    wanted = Wanted(known, () if warmup is None else tuple(targets), warmup != 0)
+    keys = (*listed(schema.get("time")), *listed(schema.get("group")))
+    blind = () if warmup is None else tuple(targets)
+    wanted = Wanted((*inputs, *targets, *keys), keys, blind, first_row_known=warmup != 0)
     cells = read_cells(source, options, wanted)
 
     def spelling(names: list[str], role: str) -> list[str]:
@@ -56,8 +57,10 @@ def read_for_model(
         options = replace(options, time=time)
     if options.group is None and group and matches(group, cells.names):
         options = replace(options, group=group)
-    columns = Columns(cells, options, hidden, schema.get("decimal"))
-    used = {*own_inputs, *own_targets, *listed(group_name(columns))}
+    # Where the file does not show its decimal mark, that of a training file like it applies.
+    alike = cells.dialect.get("separator") == schema.get("separator")
+    columns = Columns(cells, options, hidden, schema.get("decimal") if alike else None)
+    used = {*own_inputs, *own_targets, *listed(columns.group())}
     times = read_times(columns, used, schema.get("date_format"))
     timeline = lay_timeline(columns, times, restore=False)
     runs = timeline.runs
@@ -72,7 +75,7 @@ def read_for_model(
     y = np.zeros((0, len(targets)))
     if own_targets:
         start = cells.part(own_targets, np.concatenate([run.rows[:warmup] for run in runs]))
-        usual = columns.file_decimal() or schema.get("decimal")
+        usual = columns.file_decimal() or columns.usual_decimal
         rows = np.arange(len(start))
         (y,) = encode(
             Columns(start, options, usual_decimal=usual), own_targets, {}, [Run(None, rows, rows)]
@@ -106,9 +109,7 @@ def encode_inputs(values: Mapping[str, object], schema: Mapping[str, Any]) -> np
 def _number(name: str, value: object, schema: Mapping[str, Any]) -> float:
     text = spelt(value).strip()
     cells = Cells("The step", [name], [pa.chunked_array([[text]])], np.ones(1, int))
-    columns = Columns(
-        cells, Reading(missing=schema.get("missing")), frozenset(), schema.get("decimal")
-    )
+    columns = Columns(cells, Reading(missing=schema.get("missing")))
     numbers, problem = columns.try_numbers(name)
     if problem:
         raise UserError(f"The input {shown(name)} is '{shown(text)}'. Give a number, or None.")

@@ -34,13 +34,20 @@ def named_row(rows: Sequence[Row], names: Sequence[str]) -> tuple[Row, int] | No
     for row in rows:
         cells = uncommented(row[1])
         count = len(sought.intersection(map(folded, cells)))
-        if count and (
-            best is None or count > best[1] or (count == best[1] and cells != best[0][1])
+        if not count:
+            continue
+        if (
+            best is None
+            or count > best[1]
+            or (count == best[1] and cells != best[0][1] and not any(map(is_value, cells)))
         ):
             best = (row[0], cells), count
-        elif best and any(map(is_value, cells[:_LOOKED_AT])) and best[1] == len(sought):
-            break
     return best
+
+
+def has_number(text: str) -> bool:
+    """Whether a word is likelier a spoilt number, as 'about 1.5' and '<3' are, than a name."""
+    return bool(re.search(r"\d[.,]\d|^[<>~≈]? ?[-+]?\d+\D{0,2}$", text))
 
 
 def value_columns(rows: Sequence[Row]) -> list[int]:
@@ -49,6 +56,8 @@ def value_columns(rows: Sequence[Row]) -> list[int]:
     words: Counter[int] = Counter()
     for _, cells in rows[len(rows) // 3 :][-100:]:
         kinds = [kind_of(cell) for cell in cells[:_LOOKED_AT]]
+        if set(kinds) <= {"word", "missing"}:
+            continue
         values.update(i for i, kind in enumerate(kinds) if kind not in ("word", "missing"))
         words.update(i for i, kind in enumerate(kinds) if kind == "word")
     return sorted(index for index in values if values[index] >= words[index])
@@ -72,19 +81,22 @@ def find_header(rows: Sequence[Row]) -> Row | None:
         cells = row[1]
         kinds = kinds_at(cells, columns)
         numbered = run == 0 and _numbered(cells, rows[index + 1 : index + 2])
-        named = numbered or kinds["word"] or not any(map(is_value, cells[:_LOOKED_AT]))
         # Below a header, a word among values is a stray one, and the rows above it are data.
-        inside = run > 0 and candidates and _filled(candidates[-1]) >= _filled(row)
-        if named and not inside and (numbered or "word" in map(kind_of, cells[:_LOOKED_AT])):
-            if run and not candidates and _filled(rows[index - 1]) >= _filled(row) == 1:
-                continue
+        above = candidates[-1] if candidates else rows[index - 1]
+        stray = run > 0 and _filled(above) >= _filled(row) and (candidates or len(columns) == 1)
+        if (numbered or kinds["word"]) and not stray:
             candidates.append(row)
             run = 0
         elif kinds["value"]:
             run += 1
             if run >= _RUN:
                 break
-    best = max(reversed(candidates), key=lambda row: _merit(row, columns, width), default=None)
+    data = [row for row in rows[-100:] if kinds_at(row[1], columns)["value"]]
+    labels = {(i, cell) for _, cells in data for i, cell in enumerate(cells[:_LOOKED_AT]) if cell}
+    candidates = [row for row in candidates if not data or row[0] < data[-1][0]]
+    best = max(
+        reversed(candidates), key=lambda row: _merit(row, columns, width, labels), default=None
+    )
     if best is None or 2 * _filled(best) < width:
         return None
     return best
@@ -94,14 +106,18 @@ def _filled(row: Row) -> int:
     return sum(map(bool, row[1]))
 
 
-def _merit(row: Row, columns: list[int], width: int) -> tuple[bool, bool, bool, bool, int]:
+def _merit(
+    row: Row, columns: list[int], width: int, labels: set[tuple[int, str]]
+) -> tuple[int, ...]:
+    """How much a row looks like the header. `labels` are cells of the data, by column."""
     cells = row[1]
     kinds = kinds_at(cells, columns)
     under = [cells[index] for index in columns if index < len(cells)]
     units = 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in under if cell) >= len(columns)
     return (
         _filled(row) >= max(width - 1, min(width, 2)) or (not cells[0] and width == 2),
-        kinds["value"] == 0,
+        kinds["value"] == 0 and labels.isdisjoint(enumerate(cells)),
+        not all(map(has_number, under)),
         not re.match(r"#|//|```", cells[0]) or cells[0] == "#",
         not units,
         min(len({cell for cell in cells if cell}) + (not cells[0]), width),

@@ -78,6 +78,7 @@ class Wanted:
     """What the caller knows of the columns beforehand."""
 
     names: tuple[str, ...] = ()  # they help to find the header
+    keys: tuple[str, ...] = ()  # time and group columns, which no row of data leaves empty
     # Columns whose cells must decide nothing: not the dialect, nor which lines are rows.
     blind: tuple[str, ...] = ()
     first_row_known: bool = False  # but the first row of blind columns may be looked at

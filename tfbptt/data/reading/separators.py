@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import islice
 
 from tfbptt.data.reading.cells import Row
-from tfbptt.data.reading.header import HEAD_ROWS, named_row, trimmed
+from tfbptt.data.reading.header import HEAD_ROWS, named_row, trimmed, value_columns
 from tfbptt.data.reading.names import shown
 from tfbptt.data.reading.options import ONE_COLUMN, Wanted
 from tfbptt.data.reading.spellings import BLANKS, is_value, kind_of
@@ -30,15 +30,19 @@ def find_separator(lines: list[str], origin: str, wanted: Wanted) -> str:
             return best if scores[best][-1] > 1 else ONE_COLUMN
     widths = {mark: _usual_width(rows) for mark, rows in tables.items()}
     splitting = [mark for mark in _BY_PREFERENCE if widths[mark] > 1]
-    for mark in splitting:
-        if _has_header(tables[mark], widths[mark]):
-            return mark
+    if headed := [mark for mark in splitting if _has_header(tables[mark], widths[mark])]:
+        return max(headed, key=lambda mark: bool(value_columns(tables[mark])))
     whole = tables[ONE_COLUMN]
     single = sum(is_value(cells[0]) for _, cells in whole[-50:]) > len(whole[-50:]) / 2
     if single and splitting == [","] and is_value(whole[0][1][0]):
         raise UserError(
             f"{origin}, line {whole[0][0]}: '{shown(whole[0][1][0])}' may be one number or "
             "several. Say which with data.separator=none or data.separator=comma."
+        )
+    if single and widths[" "] > 1 and not splitting and _spaced_alike(tables[" "]):
+        raise UserError(
+            f"{origin}, line {whole[-1][0]}: '{shown(whole[-1][1][0])}' may be one number or "
+            "several. Say which with data.separator=none or data.separator=space."
         )
     if not single and widths[" "] > 1 and splitting in ([], [","]):
         last = [cell for _, cells in tables[" "][-50:] for cell in cells]
@@ -70,6 +74,11 @@ def _usual_width(rows: list[Row]) -> int:
     if counts.total() < len(data) / 4:
         return 1
     return max(counts, key=lambda width: (counts[width], width), default=1)
+
+
+def _spaced_alike(rows: list[Row]) -> bool:
+    """Whether every line, the header too, has as many parts, as in 'u y' over '120 345'."""
+    return len({len(cells) for _, cells in rows}) == 1 and all(map(is_value, rows[-1][1]))
 
 
 def _has_header(rows: list[Row], width: int) -> bool:

@@ -44,12 +44,17 @@ MONTHS = {
 }
 
 CURRENCY = "$€£¥₹"
+_DIGITS = (
+    r"\d+(?:[.,]\d*)?|[.,]\d+|\d{1,3}(?:['’ ]\d{3})+(?:[.,]\d*)?"
+    r"|\d{1,3}(?:,\d\d\d?)*,\d{3}(?:\.\d*)?|\d{1,3}(?:\.\d{3})+(?:,\d*)?"
+)
 # A number with whatever people put around it. The group is its unit.
 NUMBER = re.compile(
-    rf"[-+−–(]?(?:[{CURRENCY}] ?)?[-+−(]?(?:\d+(?:[.,'’ ]\d+)*[.,]?|[.,]\d+)(?:[eE][-+−]?\d+)?"
+    rf"[-+−–(]?(?:[{CURRENCY}] ?)?[-+−(]?(?:{_DIGITS})(?:[eE][-+−]?\d+)?"
     rf"[-)]?(?: ?[{CURRENCY}]\)?|( ?[%‰°][CF]?| [^\W\d][\w/]{{0,4}}))?"
 )
 CLOCK = r"\d{1,4}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?|\d\d?\.\d\d\.\d\d|\d\d? ?[ap]m"
+ZONE = r" ?(?:[a-z]{1,4})? ?(?:[-+]\d\d?(?::?\d\d)?)?"
 _CLOCK = re.compile(rf"(?:{CLOCK})(?: ?(?:z|utc|[-+]\d\d:?\d\d))?", re.IGNORECASE)
 _MONTH = "(?:" + "|".join(sorted(MONTHS, key=len, reverse=True)) + r")\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
@@ -58,7 +63,7 @@ _DATE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)|\d{4}年\d\d?月(?:\d\d?日)?"
     rf"|(?:{_DAY}|\d{{4}})[-/ ]?{_MONTH}[-/, ]*\d{{1,4}}|{_MONTH}[-/ ]+{_DAY}[-/, ]+\d{{1,4}}"
     r"|\d{8}(?=[t _]\d)"
-    r")(?:[t ,_]+\d.*)?"
+    rf")(?:(?:[t _]+|, |,? at )(?:{CLOCK}|\d{{6}}){ZONE}|t\d\d)?"
     rf"|\d{{4}}(?:[-/]\d\d?|[- ]?(?:q[1-4]|[mw]\d\d?|{_MONTH}))"
     rf"|(?:\d\d?[-/]|q[1-4][-/ ]?)\d{{4}}|{_MONTH}[-/, ]*(?:\d{{4}}|\d\d)",
     re.IGNORECASE,

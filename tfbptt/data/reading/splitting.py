@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tfbptt.data.reading.cells import Block, Row, Rows, block_rows, flags, to_block
+from tfbptt.data.reading.cells import Block, Row, Rows, block_rows, filled, to_block
 from tfbptt.data.reading.options import ONE_COLUMN, SEPARATORS
 from tfbptt.data.reading.spellings import BLANKS, is_value
 from tfbptt.errors import UserError
@@ -71,7 +71,7 @@ def _regular_block(batch: list[str], mark: str, width: int, before: int) -> Bloc
     columns = [pc.utf8_trim(column.combine_chunks(), BLANKS) for column in table.columns]
     overflow = np.zeros(len(batch), bool)
     for extra in columns[width:]:
-        overflow |= flags(pc.not_equal(extra, ""))
+        overflow |= filled(extra)
     lines = before + 1 + np.arange(len(batch))
     return Block(columns[:width], lines, np.full(len(batch), length), overflow)
 

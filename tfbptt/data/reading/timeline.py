@@ -6,7 +6,7 @@ import numpy as np
 
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.limits import MAX_SERIES
-from tfbptt.data.reading.names import counted, listing, override, resolve, shown
+from tfbptt.data.reading.names import counted, listing, override, shown
 from tfbptt.data.reading.times import Times
 from tfbptt.errors import UserError
 
@@ -46,11 +46,6 @@ class Timeline:
     step: str | None = None  # in words
     period: int | None = None  # the natural season, in steps
     warnings: tuple[str, ...] = ()
-
-
-def group_name(columns: Columns) -> str | None:
-    cells, group = columns.cells, columns.options.group
-    return None if group is None else resolve(str(group), cells.names, "data.group", cells.origin)
 
 
 def lay_timeline(columns: Columns, times: Times | None, *, restore: bool = True) -> Timeline:
@@ -98,7 +93,7 @@ def lay_timeline(columns: Columns, times: Times | None, *, restore: bool = True)
 
 
 def _series(columns: Columns) -> list[tuple[str | None, np.ndarray]]:
-    cells, name = columns.cells, group_name(columns)
+    cells, name = columns.cells, columns.group()
     if name is None:
         return [(None, np.arange(len(cells)))]
     labels, codes = columns.labels(name, only_empty_is_missing=True)
@@ -156,7 +151,7 @@ def _duplicate_message(columns: Columns, times: Times, first: int, second: int) 
         )
     return (
         f"{start} To keep one row of each time set data.duplicates=first or last; to keep all as "
-        "steps, data.duplicates=keep."
+        "steps, data.duplicates=keep; if this is no time to order by, data.time=none."
     )
 
 

@@ -8,17 +8,21 @@ import pyarrow as pa
 
 from tfbptt.data.reading import dates
 from tfbptt.data.reading.columns import Columns
-from tfbptt.data.reading.names import folded, listing, resolve, shown
+from tfbptt.data.reading.names import folded, listing, override, resolve, shown
 from tfbptt.data.reading.options import DATE_ORDERS, listed
 from tfbptt.data.reading.spellings import MONTHS
 from tfbptt.errors import UserError
 
 _DATE_NAME = re.compile(r"date|datum|fecha|day$|month|period$|stamp|^ts$|^ds$|epoch|unix")
+_UNIT = r"(m?s|sec|min|h|utc)?([\[(/].*)?"
+_TIME_WORDS = "ts|ds|time|zeit|temps|tiempo|date|datum|fecha|datetime|timestamp|unixtime|epoch"
+_PLAIN_TIME = re.compile(rf"(t|{_TIME_WORDS}){_UNIT}")
 _TIME_NAME = re.compile(
-    r"(t|ts|ds|time|zeit|temps|tiempo|date|datum|fecha|datetime|timestamp|unixtime|epoch|elapsed"
-    r"|year|jahr|month|week|day|hour|step|sample|seconds)(m?s|sec|min|h|utc)?([\[(/].*)?"
+    rf"({_TIME_WORDS}|elapsed|year|jahr|month|week|day|hour|step|sample|seconds){_UNIT}"
 )
 _CALENDAR = ("year|yr|jahr", "month|mo|monat", "day|dy|tag", "hour|hr|stunde", "minute", "second")
+# Under a name that may also mean seconds, only the years 1990 to 2040 count as dates.
+_SERIALS = (("dat|stamp|month", 10_000, 80_000), ("^(time|zeit)$", 32_874, 51_136))
 _NO_TIME = "If the rows are in order as they stand, set data.time=none."
 _EPOCH = np.datetime64("1970-01-01", "us")
 
@@ -57,30 +61,63 @@ def read_times(columns: Columns, used: set[str], usual_order: str | None = None)
         return None
     if names := time_names(columns):
         return _read(columns, names, usual_order)
-    outcomes: list[Times | UserError] = []
+    errors: dict[str, UserError] = {}
+    unordered = []
     for names, sure in _candidates(columns, used):
         try:
             times = _read(columns, names, usual_order)
         except UserError as error:
-            outcomes += [error] * sure
+            if sure:
+                errors.setdefault(names[0], error)
             continue
-        steps = np.diff(times.as_numbers())
-        steady = max((steps > 0).sum(), (steps < 0).sum()) >= 0.9 * len(steps)
-        if steady and not any(isinstance(each, UserError) for each in outcomes):
+        steps = _steps(columns, times)
+        # An hour of the day also rises in most steps, but it is no time to sort by.
+        plain = sure or bool(_PLAIN_TIME.fullmatch(folded(names[0])))
+        one_way = max((steps > 0).sum(), (steps < 0).sum())
+        if errors and (names[0] in errors or not sure):
+            continue
+        if one_way >= (0.9 if plain else 1) * len(steps):
             return times
-        if (sure and steps.any()) or (options.group and _interleaved(steps)):
-            outcomes.append(times)
-    if outcomes and isinstance(outcomes[0], UserError):
-        raise outcomes[0]
-    return next((each for each in outcomes if isinstance(each, Times)), None)
+        if steps.any() and not errors and (sure or (plain and _on_a_grid(times))):
+            unordered.append(times)
+    if errors and not unordered:
+        raise next(iter(errors.values()))
+    if not unordered:
+        columns.cells.notes += _not_a_time(columns, used)[:1]
+    return next(iter(unordered), None)
 
 
 def named_like_time(name: str) -> bool:
-    return len(name) > 1 and bool(_TIME_NAME.fullmatch(folded(name)))
+    if re.fullmatch(r"t( ?[\[(].*)?", name):  # a capital T is a temperature
+        return True
+    return bool(_TIME_NAME.fullmatch(folded(name)))
 
 
-def _interleaved(steps: np.ndarray) -> bool:
-    return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
+def _steps(columns: Columns, times: Times) -> np.ndarray:
+    """From each row's time to that of the next row of its series."""
+    numbers, group = times.as_numbers(), columns.group()
+    if group is None:
+        return np.diff(numbers)
+    codes = columns.labels(group, only_empty_is_missing=True)[1]
+    order = np.argsort(codes, kind="stable")
+    return np.diff(numbers[order])[np.diff(codes[order]) == 0]
+
+
+def _on_a_grid(times: Times) -> bool:
+    """Whether shuffled or stacked rows hold evenly spaced times, each about equally often."""
+    moments, counts = np.unique(times.as_numbers(), return_counts=True)
+    steps = np.diff(moments)
+    even = np.isclose(steps, np.median(steps), rtol=0.01).mean() >= 0.9
+    return bool(even and len(moments) > 3 and (counts == np.median(counts)).mean() >= 0.9)
+
+
+def _not_a_time(columns: Columns, used: set[str]) -> list[str]:
+    return [
+        f"{shown(name)} is not read as the time, so the rows keep the file's order. If it is the "
+        f"time, set {override('data.time', name)}."
+        for name in columns.cells.names
+        if named_like_time(name) and name not in used and name not in columns.blind
+    ]
 
 
 def _candidates(columns: Columns, used: set[str]) -> list[tuple[list[str], bool]]:
@@ -112,12 +149,7 @@ def _candidates(columns: Columns, used: set[str]) -> list[tuple[list[str], bool]
             break
         parts += part
     found += [(parts, False)] * (len(parts) > 1)
-    # A capital T is a temperature.
-    timely = [
-        name
-        for name in numbers
-        if name == "t" or named_like_time(name) or re.match(r"t ?[\[(]", name)
-    ]
+    timely = [name for name in numbers if named_like_time(name)]
     found += [([name, clock], False) for name in timely for clock in clocks]
     return found + [([name], False) for name in timely + clocks]
 
@@ -133,8 +165,6 @@ def _read(columns: Columns, names: list[str], usual_order: str | None) -> Times:
     patterned = "%" in (columns.options.date_format or "")
     kind = "date" if patterned else columns.kind(first)
     order, utc = None, False
-    if kind == "clock" and re.search("dat|day", folded(first)) and "." in cells.text(first, 0):
-        kind = "date"
     if kind == "number" and len(names) > 1 and columns.numbers(first).max() < 10_000:
         values = _calendar(columns, names)
     else:
@@ -199,7 +229,7 @@ def _numeric(name: str, values: np.ndarray) -> np.ndarray:
         read = dates.from_parts(values // 10_000, values // 100 % 100, values % 100)
     elif _DATE_NAME.search(name) and low > 1e5 and high < 3e5:
         read = dates.from_parts(values // 100, values % 100, ones)
-    elif re.search("dat|stamp|month", name) and low > 10_000 and high < 80_000:
+    elif any(re.search(word, name) and a < low and high < b for word, a, b in _SERIALS):
         # A spreadsheet's serial numbers, whose fractions are rounded.
         read = dates.after(np.datetime64("1899-12-30", "us"), np.round(values * 86_400, 2))
     return values if read is None or np.isnat(read).any() else read
