@@ -7,8 +7,9 @@ if TYPE_CHECKING:
     from tfbptt.data.module import SequenceData
     from tfbptt.errors import UserError
     from tfbptt.modules import HiddenRecurrent, Hybrid, OutputRecurrent
+    from tfbptt.predictor import load
 
-__all__ = ["HiddenRecurrent", "Hybrid", "OutputRecurrent", "SequenceData", "UserError"]
+__all__ = ["HiddenRecurrent", "Hybrid", "OutputRecurrent", "SequenceData", "UserError", "load"]
 
 # Imported on first use: torch takes seconds, and `tfbptt --help` needs none of it.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "OutputRecurrent": "modules",
     "SequenceData": "data.module",
     "UserError": "errors",
+    "load": "predictor",
 }
 
 

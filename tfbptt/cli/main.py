@@ -7,6 +7,7 @@ from tfbptt.errors import UserError, suggestion
 
 COMMANDS = {
     "compare": "the three models and the baselines on one data set",
+    "predict": "runs a trained model on a file, or continues a text",
     "train": "one model; -m sweeps",
     "inspect": "how a table is read, and what to look out for in it",
 }

@@ -1,0 +1,28 @@
+defaults:
+  - _command
+  - _self_
+
+run: null  # the folder of a run or of a comparison
+arm: null  # of a comparison; null is the recommended one
+out: null  # the file to write; null is predictions.csv under runs/, and for a text none
+
+warmup: null  # targets are read from this many rows alone; null is as in training
+steps: null  # in place of a warm-up: forecast this far past the file's end, or continue a text
+
+prompt: null
+temperature: 1.0
+seed: 0
+
+# The file is read as in training, except where one of these is set.
+data:
+  path: null
+  time: null
+  group: null
+  missing: null
+  duplicates: null
+  date_format: null
+  separator: null
+  decimal: null
+  encoding: null
+  header: null
+  sheet: null

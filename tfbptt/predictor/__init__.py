@@ -1,0 +1,6 @@
+"""A saved model, ready to use in the user's own units."""
+
+from tfbptt.predictor.loading import load
+from tfbptt.predictor.predictor import Predictor
+
+__all__ = ["Predictor", "load"]

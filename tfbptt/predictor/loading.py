@@ -1,0 +1,80 @@
+"""From a run's or a comparison's folder to a predictor. Nothing in the files is executed."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from tfbptt.baselines import Baseline
+from tfbptt.batch import Forecaster
+from tfbptt.cells import CELLS, Cell
+from tfbptt.checkpoints import BEST, load_checkpoint
+from tfbptt.errors import UserError, check_choice
+from tfbptt.modules import MODELS
+from tfbptt.predictor.predictor import Predictor
+from tfbptt.records import COMPARISON, RESULT, read_record
+
+_DAMAGE = (KeyError, IndexError, TypeError, AttributeError, RuntimeError)
+
+
+def load(
+    run_dir: str | os.PathLike[str], arm: str | None = None, cell: type[Cell] | None = None
+) -> Predictor:
+    """The model of a run, or of a comparison its recommended arm, or the `arm` named.
+
+    Only built-in classes are built. For a run with a cell of your own, pass its class as `cell`.
+    """
+    folder = Path(run_dir).expanduser()
+    if folder.name in (BEST, RESULT, COMPARISON):
+        folder = folder.parent
+    try:
+        if (folder / COMPARISON).is_file():
+            folder = _arm_folder(folder, arm)
+        elif not (folder / BEST).is_file():
+            raise UserError(
+                f"{folder} holds no trained model. Give the folder that `tfbptt train` or "
+                f"`tfbptt compare` printed: it has {BEST} or {COMPARISON}."
+            )
+        elif arm is not None:
+            raise UserError(f"{folder} is a single run, which has no arms. Leave out arm={arm}.")
+        if (folder / RESULT).is_file() and read_record(folder / RESULT)["status"] == "diverged":
+            raise UserError(f"The run in {folder} diverged. Use another, or train with a lower lr.")
+        saved = load_checkpoint(folder / BEST)
+        predictor = Predictor(saved["model"], _forecaster(saved, cell), saved["data"])
+    except UserError:
+        raise
+    except (*_DAMAGE, ValueError) as error:
+        raise UserError(
+            f"The model in {folder} is damaged ({type(error).__name__}). Restore the folder, or "
+            "train again."
+        ) from None
+    return predictor
+
+
+def _arm_folder(folder: Path, arm: str | None) -> Path:
+    """The arm's run with the best validation score."""
+    record = read_record(folder / COMPARISON)
+    runs = {each["name"]: each["best_run"] for each in record["arms"]}
+    name = arm or record["recommendation"]["arm"]
+    if name is None:
+        raise UserError(f"Every arm in {folder} diverged, so there is no model to load.")
+    check_choice("arm", name, runs)
+    if Path(runs[name]).is_absolute() or ".." in Path(runs[name]).parts:
+        raise UserError(f"{folder / COMPARISON} points outside its folder. Restore it.")
+    return folder / str(runs[name])
+
+
+def _forecaster(saved: dict[str, Any], cell: type[Cell] | None) -> Forecaster:
+    if "baseline" in saved:
+        return Baseline.restore(saved["baseline"]).forecaster
+    # Engines agree, so the one that trained the model need not be the one that runs it.
+    options = saved["hyper_parameters"] | {"engine": "auto"}
+    if options.get("cell", "tanh") not in CELLS:
+        if cell is None:
+            raise UserError(
+                f"This model has a cell of its own, {options['cell']}, and loading imports "
+                "nothing. In Python, pass the class: tfbptt.load(run_dir, cell=TheCell)."
+            )
+        options["cell"] = cell
+    module = MODELS[saved["model"]](**options)
+    module.load_state_dict(saved["state_dict"])
+    return module.eval().forecaster

@@ -1,0 +1,233 @@
+"""Simulating, stepping and forecasting with a trained model.
+
+Shapes: T steps, I inputs, O outputs. A table is a file's path or a DataFrame.
+"""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from tfbptt.batch import Forecaster
+from tfbptt.data.dataset import Scaler
+from tfbptt.data.table import ModelRows, encode_inputs, read_for_model
+from tfbptt.data.text import UNKNOWN, encode
+from tfbptt.errors import UserError, check_range
+from tfbptt.heads import HEADS, RULES
+from tfbptt.records import Record
+from tfbptt.scoring import RUNAWAY
+from tfbptt.streams import Stream
+
+MAX_STEPS = 1_000_000
+_CHUNK = 4096
+
+
+class _Run:
+    """One series in progress: the model's carry, and the last values that fill a gap."""
+
+    def __init__(self, model: Forecaster, x_scaler: Scaler, y_scaler: Scaler) -> None:
+        self.model, self.carry = model, model.start(1)
+        self._scalers = {"x": x_scaler, "y": y_scaler}
+        self._last = {name: scaler.mean for name, scaler in self._scalers.items()}
+
+    def _scaled(self, name: str, values: np.ndarray) -> Tensor:
+        scaler = self._scalers[name]
+        scaled = scaler.scale(np.concatenate([self._last[name][None], values]))
+        self._last[name] = scaler.unscale(scaled[-1])
+        return torch.from_numpy(scaled[1:])[None]
+
+    @torch.no_grad()
+    def advance(self, x: np.ndarray, y: np.ndarray | None = None) -> Tensor:
+        """The outputs o [T, O] for x [T, I]: forced by y [T, O], or without it free."""
+        outputs = []
+        for start in range(0, len(x), _CHUNK):
+            inputs = self._scaled("x", x[start : start + _CHUNK])
+            if y is None:
+                o, self.carry = self.model.free(inputs, self.carry)
+            else:
+                truth = self._scaled("y", y[start : start + _CHUNK])
+                o, self.carry = self.model.forced(inputs, truth, self.carry)
+            outputs.append(o[0])
+        return torch.cat(outputs) if outputs else torch.empty(0, len(self._last["y"]))
+
+
+class Predictor:
+    """What `tfbptt.load` returns. `inputs` and `targets` are the columns that it was trained on.
+
+    `warmup` is the number of rows that training took to settle the state.
+    """
+
+    def __init__(self, name: str, model: Forecaster, facts: Record) -> None:
+        self.name = name
+        self._model, self._schema = model, facts["schema"]
+        self.kind: str = self._schema["kind"]  # table, text or pianoroll
+        self.inputs: list[str] = list(self._schema["inputs"])
+        self.targets: list[str] = list(self._schema["targets"])
+        self.warmup = int(facts["warmup"])
+        self._head_name = facts["head"]
+        self._head = HEADS[facts["head"]](facts["outputs"])
+        self._x_scaler, self._y_scaler = (
+            Scaler(*(np.array(facts["scalers"][side][key], float) for key in ("mean", "std")))
+            for side in "xy"
+        )
+        self.reset()
+
+    def __repr__(self) -> str:
+        return f"Predictor({self.name}, inputs={self.inputs}, targets={self.targets})"
+
+    def simulate(self, table: Any, warmup: int | None = None, **reading: Any) -> pd.DataFrame:
+        """A free run over the rows after the warm-up, of each series if there are several.
+
+        Targets are read from the first `warmup` rows alone. The result has a column for each
+        target, then the time and the group where the table has them.
+        """
+        warmup = self.warmup if warmup is None else warmup
+        check_range("warmup", warmup, 0, 10**9)
+        series = self._read(table, warmup, reading)
+        if (longest := max(len(each.x) for each in series)) <= warmup:
+            raise UserError(
+                f"warmup={warmup} leaves none of the {longest:,} rows to predict. Lower it"
+                + ("." if self.inputs else ", or forecast past the end with steps=N.")
+            )
+        frames = []
+        for rows in series:
+            run = self._warmed(rows)
+            time = None if rows.time is None else rows.time[warmup:]
+            frames.append(self._frame(run.advance(rows.x[warmup:]), time, rows.group))
+        return _joined(frames, rows.notes)
+
+    def forecast(self, table: Any, steps: int, **reading: Any) -> pd.DataFrame:
+        """The `steps` after the table's end, with all of it as the known past."""
+        check_range("steps", steps, 1, MAX_STEPS)
+        if self.inputs:
+            raise UserError(
+                f"This model needs its inputs ({', '.join(self.inputs)}) at every step. Add the "
+                "future inputs as rows with empty targets, and set warmup to the rows before them."
+            )
+        frames = []
+        for rows in self._read(table, None, reading):
+            o = self._warmed(rows).advance(np.empty((steps, 0)))
+            frames.append(self._frame(o, _continued(rows.time, steps), rows.group))
+        return _joined(frames, rows.notes)
+
+    def reset(self, history: Any = None, **reading: Any) -> None:
+        """Start `step` anew: from rest, or after a table of known inputs and targets."""
+        self._run = self._new_run()
+        if history is not None:
+            series = self._read(history, None, reading)
+            if len(series) > 1:
+                raise UserError(f"The history has {len(series)} series. Give one.")
+            self._run = self._warmed(series[0])
+
+    def step(
+        self,
+        inputs: Mapping[str, object] | None = None,
+        observed: Mapping[str, object] | None = None,
+    ) -> dict[str, float]:
+        """The next targets. The model goes on from `observed` ones if given, else from its own.
+
+        The prediction itself never reads `observed`.
+        """
+        self._require_table()
+        x = encode_inputs({} if inputs is None else inputs, self._schema)[None]
+        y = None
+        if observed is not None:
+            y = encode_inputs(observed, self._schema | {"inputs": self.targets})[None]
+        values = self._values(self._run.advance(x, y))[0]
+        return dict(zip(self.targets, values.tolist(), strict=True))
+
+    def continue_text(
+        self, prompt: str, steps: int = 200, temperature: float = 1.0, seed: int = 0
+    ) -> str:
+        """The `steps` characters after the prompt. Temperature 0 takes the likeliest each time."""
+        if self.kind != "text":
+            raise UserError("This model was not trained on text. Give it a table with data.path.")
+        check_range("steps", steps, 1, MAX_STEPS)
+        check_range("temperature", temperature, 0, 100)
+        check_range("seed", seed, 0, 2**63)
+        alphabet = self._schema["alphabet"]
+        if UNKNOWN not in alphabet and (strange := set(prompt) - set(alphabet)):
+            raise UserError(
+                f"The model has never seen {min(strange)!r}. Take it out of the prompt."
+            )
+        run, random, blank = self._new_run(), Stream.SAMPLING.at(seed), np.empty((1, 0))
+        run.advance(*encode(prompt, alphabet))
+        text = []
+        for _ in range(steps):
+            # Each drawn character becomes context, which serves a model without feedback too.
+            before = run.carry
+            logits = run.advance(blank, np.zeros((1, 1)))[0].double().numpy()
+            if UNKNOWN in alphabet:
+                logits[alphabet.index(UNKNOWN)] = -np.inf
+            symbol = int((logits + temperature * random.gumbel(size=len(logits))).argmax())
+            run.carry = before
+            run.advance(blank, np.array([[symbol]], float))
+            text.append(alphabet[symbol])
+        return "".join(text)
+
+    def _require_table(self) -> None:
+        if self.kind == "text":
+            raise UserError("This model continues a text. Give it one with prompt=TEXT.")
+
+    def _read(self, table: Any, warmup: int | None, reading: Record) -> list[ModelRows]:
+        self._require_table()
+        return read_for_model(table, self._schema, warmup, **reading)
+
+    def _new_run(self) -> _Run:
+        return _Run(self._model, self._x_scaler, self._y_scaler)
+
+    def _warmed(self, rows: ModelRows) -> _Run:
+        run = self._new_run()
+        run.advance(rows.x[: len(rows.y)], rows.y)
+        return run
+
+    def _values(self, o: Tensor) -> np.ndarray:
+        """From outputs [T, O] to targets in the user's units."""
+        if not bool((o.abs() < RUNAWAY).all()):
+            raise UserError(
+                "The free run overflowed on this data. Check that it is in the training data's "
+                "units, or use a model that was trained in closed loop (forcing=never)."
+            )
+        if self._head_name == "categorical" and len(o):
+            return o.argmax(-1, keepdim=True).numpy()
+        return self._y_scaler.unscale(RULES[self._head.mean_rule](o).numpy())
+
+    def _frame(self, o: Tensor, time: np.ndarray | None, group: str | None) -> pd.DataFrame:
+        frame = pd.DataFrame(self._values(o), columns=self.targets)
+        for key, value in (("time", time), ("group", group)):
+            if value is not None:
+                name = self._schema.get(key) or key
+                name = name if isinstance(name, str) else " ".join(name)
+                frame.insert(frame.shape[1], name, value, allow_duplicates=True)
+        return frame
+
+
+def _joined(frames: list[pd.DataFrame], notes: tuple[str, ...]) -> pd.DataFrame:
+    """With what the reader noted of the table in `attrs["notes"]`."""
+    joined = pd.concat(frames, ignore_index=True)
+    joined.attrs["notes"] = list(notes)
+    return joined
+
+
+def _continued(time: np.ndarray | None, steps: int) -> np.ndarray | None:
+    """The next times, if the last ones keep a calendar's step or a constant one."""
+    if time is None or len(time) < 3:
+        return None
+    recent = time[-12:]
+    if time.dtype.kind != "M":
+        gaps = np.diff(recent)
+        return (
+            time[-1] + gaps[-1] * np.arange(1, steps + 1) if np.allclose(gaps, gaps[-1]) else None
+        )
+    with warnings.catch_warnings(action="ignore"):  # of a coming type, which serves as well
+        frequency = pd.infer_freq(pd.DatetimeIndex(recent))
+    if frequency is None:
+        return None
+    try:
+        return pd.date_range(time[-1], periods=steps + 1, freq=frequency)[1:].to_numpy()
+    except (OverflowError, ValueError):  # past the calendar's end
+        return None
