@@ -10,4 +10,4 @@ defaults:
 arms: null  # all that suit the data, or a list such as [hybrid,output_recurrent+never]
 seeds: 3
 trials: ${oc.select:data.suggested.trials,1}
-tune: ${oc.select:data.suggested.tune,[lr]}  # of lr, lags, difference; what you set stays fixed
+tune: [lr, lags, difference]  # what the trials vary, unless you set it

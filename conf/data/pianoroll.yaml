@@ -3,5 +3,4 @@ defaults: [/source/PianoRoll@_here_, _self_]
 suggested:
   steps: 1500
   width: 128
-  dropout: 0.2
-  lr: 0.003
+  dropout: 0.1

@@ -6,4 +6,3 @@ suggested:
   input_lags: 3
   skip: true
   trials: 4
-  tune: [lr, lags, difference]

@@ -28,14 +28,15 @@ _CONFIGS = "tfbptt.conf"
 def run_command(command: str, task: Task, arguments: list[str]) -> int:
     """With the config `conf/COMMAND.yaml`. A sweep's exit code is its worst job's."""
     codes = [0]
+    refusals: list[UserError] = []
 
     def job(config: DictConfig) -> None:
         folder = Path(HydraConfig.get().runtime.output_dir)
         try:
             codes.append(task(resolved(config), folder))
-        except UserError:
+        except UserError as error:
             _remove_if_unused(folder)
-            raise
+            refusals.append(error)  # raised past Hydra, which would add a message of its own
 
     register_sources()
     overrides = for_hydra(arguments)
@@ -52,6 +53,8 @@ def run_command(command: str, task: Task, arguments: list[str]) -> int:
             f"Cannot use {error.filename}: {error.strerror}. Check the path, its permissions and "
             "the free space."
         ) from None
+    if refusals:
+        raise refusals[0]
     return max(codes)
 
 

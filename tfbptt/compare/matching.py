@@ -33,7 +33,7 @@ def match_parameters(
 ) -> list[Settings]:
     """Each at the width that gives about the reference's parameter count.
 
-    Widths are whole numbers, so the count moves by up to a fifth, if only then all of them match.
+    Widths are whole numbers, so the count moves to the nearest at which all of them match.
     """
     counters: dict[str, Count] = {}
 
@@ -52,7 +52,7 @@ def match_parameters(
 
     counts = [counter(each) for each in trials]
     size = counter(reference)(reference.model["width"])
-    targets = [size * (1 + percent / 100) for percent in sorted(range(-20, 21), key=abs)]
+    targets = [size * (1 + percent / 100) for percent in sorted(range(-20, 61), key=abs)]
     target = next((each for each in targets if spread(each) <= MATCHED_WITHIN), None)
     target = target or min(targets, key=spread)
     return [

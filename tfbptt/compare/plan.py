@@ -24,7 +24,7 @@ class Plan:
     arms: list[str] | None = None  # MODEL or MODEL+FORCING; None is all that suit the data
     seeds: int = 3
     trials: int = 1  # settings that each arm tries on validation
-    tune: list[str] = field(default_factory=lambda: ["lr"])
+    tune: list[str] = field(default_factory=lambda: list(_TUNABLE))
 
     def __post_init__(self) -> None:
         check_range("seeds", self.seeds, 1, 1000)

@@ -163,9 +163,7 @@ class SequenceModule(pl.LightningModule):
         `step` picks the random draws; `progress`, 0 to 1, is where the forcing schedule stands.
         """
         x, y, mask = batch
-        # Padding is zeroed, not just left out of the sum: 0 × NaN would reach the gradient.
         alive = mask.flip(1).cumsum(1).flip(1) > 0
-        x, y = (torch.where(alive[..., None], each, 0) for each in (x, y))
         if self.options["difference"]:
             x, y, mask = as_changes(
                 Batch(x, y, mask), self.options["difference"], self._change_size
@@ -174,8 +172,10 @@ class SequenceModule(pl.LightningModule):
         network = self.network
 
         def window_loss(steps: slice, carry: Carry) -> tuple[Tensor, Carry]:
-            o, carry = network.forced(x[:, steps], y[:, steps], carry, draws.during(steps))
-            return torch.where(mask[:, steps], network.head.loss(o, y[:, steps]), 0).sum(), carry
+            # Padding is zeroed, not just left out of the sum: 0 × NaN would reach the gradient.
+            inputs, truth = (torch.where(alive[:, steps, None], v[:, steps], 0) for v in (x, y))
+            o, carry = network.forced(inputs, truth, carry, draws.during(steps))
+            return torch.where(mask[:, steps], network.head.loss(o, truth), 0).sum(), carry
 
         start, parameters = network.start(len(x)), list(network.parameters())
         return self.backprop.loss(window_loss, x.shape[1], start, parameters) / self._count(mask)

@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tfbptt import SequenceData
+from tfbptt.baselines import fit_baseline
+from tfbptt.data import Delay, Lorenz, Plant, Table
+from tfbptt.data.module import whole_series
+from tfbptt.data.season import season_of
+from tfbptt.evaluation import validate
+
+ARX = {"form": "arx", "output_lags": 1, "input_lags": 0}
+
+
+@pytest.mark.parametrize(("noise", "pole"), [("process", 0.9), ("sensor", 0.756)])
+def test_a_one_step_fit_finds_the_pole_that_theory_gives(noise, pole):
+    dataset = Plant(noise=noise, length=4096).build()
+    assert fit_baseline(ARX, dataset, dataset.train).form.weight[1, 0] == pytest.approx(
+        pole, abs=0.005
+    )
+
+
+def test_the_order_is_found_on_the_training_part():
+    dataset = Plant(noise="process").build()
+    assert fit_baseline({"form": "arx"}, dataset, dataset.train).recipe["output_lags"] == 1
+    data = SequenceData(Delay(delay=3))
+    baseline = fit_baseline({"form": "arx"}, data.dataset, data.dataset.train)
+    assert baseline.recipe["input_lags"] == 3
+    assert validate(baseline.forecaster, data).free == 1
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {"form": "persistence"},
+        {"form": "arx"},
+        {"form": "arx", "difference": 3},
+        {"form": "direct", "output_lags": 9, "horizon": 5},
+    ],
+    ids=str,
+)
+def test_a_baseline_keeps_the_forecasters_contract(recipe):
+    dataset = Lorenz(rows=1000).build()
+    model = fit_baseline(recipe, dataset, dataset.train).forecaster
+    [(_, (x, y, _))] = whole_series(dataset.test)
+    forced, _ = model.forced(x, y, model.start(1))
+    _, carry = model.forced(x[:, :100], y[:, :100], model.start(1))
+    whole, steps = model.free(x[:, :12], carry)[0], []
+    assert_close(whole[:, 0], forced[:, 100])
+    for _ in range(12):
+        o, carry = model.free(x[:, :1], carry)
+        steps.append(o)
+    assert_close(torch.cat(steps, 1), whole)
+
+
+@pytest.mark.parametrize(
+    "recipe", [ARX, {"form": "direct", "output_lags": 2, "horizon": 3}], ids=str
+)
+def test_a_missing_target_is_not_fitted(recipe):
+    dataset = Lorenz(rows=1000).build()
+    known, y = dataset.train.known.copy(), dataset.train.y.copy()
+    known[-1], y[-1] = False, 1e3
+    clean, garbage = (replace(dataset.train, known=known, y=each) for each in (dataset.train.y, y))
+    assert_close(*(fit_baseline(recipe, dataset, each).form.weight for each in (clean, garbage)))
+
+
+@pytest.mark.parametrize(("size", "season"), [(5, 14), (0, 0)])
+def test_a_season_is_found_without_a_calendar(size, season):
+    steps = np.arange(2000)
+    walk = np.random.default_rng(0).normal(size=2000).cumsum()
+    table = pd.DataFrame({"y": walk + size * np.sin(2 * np.pi * steps / 14)})
+    assert season_of(Table(path=table).build()) == season
