@@ -1,6 +1,7 @@
 """Compiled CPU kernels: a whole pass, readout and feedback included, is one call each way."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -47,9 +48,10 @@ def _constant(name: str, tensor: Tensor | None, dtype: torch.dtype, *shape: int)
     """A tensor that takes no gradient, promoted and broadcast as the reference would."""
     if tensor is None:
         return None
-    if tensor.shape != shape or tensor.dtype != dtype:
-        tensor = tensor.to(dtype).expand(shape)
-    return _checked(name, tensor, dtype, *shape)
+    if tensor.shape != shape:
+        with suppress(RuntimeError):  # the check below says what is wrong
+            tensor = tensor.expand(shape)
+    return _checked(name, tensor.to(dtype), dtype, *shape)
 
 
 def _parameters(

@@ -18,6 +18,7 @@ from tfbptt.engines.fused.plan import VECTOR_BYTES, Problem, plan_for
 from tfbptt.errors import UserError
 
 Tensors = Sequence[Tensor | None]
+_HUGE_BYTES = 2**22
 _scratch = threading.local()
 
 
@@ -35,6 +36,15 @@ def _workspace(size: int) -> int:
         _scratch.address = -(-_scratch.memory.ctypes.data // VECTOR_BYTES) * VECTOR_BYTES
         _scratch.size = size
     return _scratch.address
+
+
+def _new_tape(size: int, like: Tensor) -> Tensor:
+    """numpy asks for huge pages, and torch does not: on fresh memory that saves most faults."""
+    if size * like.itemsize < _HUGE_BYTES:
+        return like.new_empty(size)
+    memory = np.empty(size * like.itemsize + VECTOR_BYTES, np.uint8)
+    start = -memory.ctypes.data % VECTOR_BYTES
+    return torch.from_numpy(memory[start : start + size * like.itemsize]).view(like.dtype)
 
 
 def _launch(
@@ -82,7 +92,7 @@ def forward(
 class Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, of: Problem, fixed: Tensors, x: Tensor, *rest: Tensor | None) -> Any:
-        tape = x.new_empty(plan_for(of)[0].tape_size)
+        tape = _new_tape(plan_for(of)[0].tape_size, x)
         ctx.of = of
         ctx.shapes = [None if each is None else each.shape for each in (x, *rest[:2])]
         ctx.set_materialize_grads(False)

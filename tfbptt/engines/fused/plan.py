@@ -22,7 +22,7 @@ STATES = (0, 1, 1, 2)
 _NARROW = 4  # up to this many columns, dot products beat a padded vector
 _TILE_ROWS = 96
 _CHUNK_RECORDS = 128
-_SHARE_COST = 400_000  # multiply-adds, about 10 µs: less than this is not worth a thread
+_SHARE_COST = 2_000_000  # multiply-adds, about 50 µs: less than this is not worth a thread
 _GATE_COST = 16  # an activation, in multiply-adds
 
 Pointer = Annotated[Any, "to numbers"]  # in Python an address, and 0 for an absent tensor
