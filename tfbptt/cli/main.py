@@ -10,6 +10,7 @@ COMMANDS = {
     "predict": "runs a trained model on a file, or continues a text",
     "train": "one model; -m sweeps",
     "inspect": "how a table is read, and what to look out for in it",
+    "bench": "times the engines beside their peers",
 }
 
 _USAGE = """\

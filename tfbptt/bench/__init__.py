@@ -1,0 +1,52 @@
+"""Times the engines beside their peers, and judges the speed targets."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from tfbptt.bench.tables import TABLES, Bench, rows_of
+from tfbptt.bench.targets import judge
+from tfbptt.machine import hardware, pick_device, software
+from tfbptt.records import Record, write_record
+
+__all__ = ["BENCH", "Bench", "run_bench"]
+
+BENCH = "bench.json"
+
+
+@contextmanager
+def _one_thread_in_true_float32() -> Iterator[None]:
+    """TF32, cuDNN's default, would fail the check against the reference."""
+    threads, tf32 = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
+    torch.set_num_threads(1)
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.allow_tf32 = tf32
+
+
+def run_bench(bench: Bench, folder: Path, on_table: Callable[[str], None] = print) -> Record:
+    """Writes the record to the folder, and returns it."""
+    device, tables = pick_device(bench.device.name), {}
+    with _one_thread_in_true_float32():
+        machine = hardware(device)
+        for name in TABLES:
+            if not bench.only or name in bench.only:
+                on_table(name)
+                tables[name] = [row() for row in rows_of(name, bench, device)]
+    record = {
+        "config": asdict(bench),
+        "hardware": machine,
+        **software(),
+        "peers": {name: version(name) for name in ("jax", "tsfast") if sys.modules.get(name)},
+        "tables": tables,
+        "targets": judge(tables),
+    }
+    return write_record(folder / BENCH, record)

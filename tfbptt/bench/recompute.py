@@ -1,0 +1,75 @@
+"""`backprop=recompute` beside `full`: time, bytes saved for backward, and the process's peak."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from tfbptt.batch import Batch
+from tfbptt.bench.race import Contender, Entry, race
+from tfbptt.bench.workloads import READS, Shape
+from tfbptt.modules import HiddenRecurrent
+from tfbptt.probes.memory import saved_bytes
+from tfbptt.records import Record
+
+_WAYS = ("full", "recompute")
+_STATUS = Path("/proc/self/status")
+
+
+def _pass(
+    shape: Shape, device: torch.device, way: str, engine: str, dtype: torch.dtype = torch.float32
+) -> tuple[Callable[[], list[Tensor]], list[Tensor]]:
+    """What gives a batch's loss and its gradients; and the batch and the parameters."""
+    module = HiddenRecurrent(
+        inputs=READS, outputs=1, width=shape.width, backprop=way, engine=engine
+    )
+    parameters = list(module.to(device, dtype).parameters())
+    torch.manual_seed(0)
+    x, y = (torch.randn(shape.batch, shape.steps, each).to(dtype) for each in (READS, 1))
+    batch = Batch(x, y, torch.ones(shape.batch, shape.steps, dtype=torch.bool)).to(device)
+
+    def run() -> list[Tensor]:
+        loss = module.loss(batch)
+        return [loss.detach(), *torch.autograd.grad(loss, parameters)]
+
+    return run, [*batch, *parameters]
+
+
+def print_peak(way: str, device: str, *shape: int) -> None:
+    """Runs one pass, and prints the most bytes that this process has held on the device."""
+    torch.set_num_threads(1)
+    _pass(Shape(*shape), torch.device(device), way, "auto")[0]()
+    if device == "cuda":
+        print(torch.cuda.max_memory_allocated())
+    else:  # not getrusage, whose peak a new process inherits from its parent
+        print(1024 * int(re.findall(r"VmHWM:\s*(\d+)", _STATUS.read_text())[0]))
+
+
+def _peak_bytes(shape: Shape, device: torch.device, way: str) -> int | None:
+    """Of a process that does nothing else; None on a system that does not tell."""
+    if device.type == "cpu" and not _STATUS.exists():
+        return None
+    code = f"from {__name__} import print_peak; print_peak{(way, device.type, *shape)}"
+    done = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, check=True)
+    return int(done.stdout)
+
+
+def race_recompute(shape: Shape, rounds: int, device: torch.device) -> Record:
+    expected = _pass(shape, device, "full", "loop", torch.float64)[0]()
+    passes = {way: _pass(shape, device, way, "auto") for way in _WAYS}
+    entries: dict[str, Entry] = {
+        way: partial(Contender, run, expected) for way, (run, _) in passes.items()
+    }
+    native = _pass(shape, device, "full", "native")[0]
+    entries["full, native"] = partial(Contender, native, expected, judged=False)
+    return {
+        "shape": shape._asdict(),
+        **race(entries, rounds, device),
+        "saved_bytes": {way: saved_bytes(*each) for way, each in passes.items()},
+        "peak_bytes": {way: _peak_bytes(shape, device, way) for way in _WAYS},
+    }
