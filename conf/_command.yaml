@@ -11,7 +11,11 @@ hydra:
   run:
     dir: runs/${hydra.job.name}/${now:%Y-%m-%d_%H-%M-%S_%f}
   sweep:
-    dir: runs/${hydra.job.name}/${now:%Y-%m-%d_%H-%M-%S_%f}
+    dir: ${hydra.run.dir}
+    subdir: ""  # named after the swept values
+  callbacks:
+    sweeps:
+      _target_: tfbptt.cli.grid.TakeOver
   help:
     template: |
       usage: tfbptt ${hydra.job.name} [KEY=VALUE ...] [-m]

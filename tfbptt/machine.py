@@ -6,18 +6,30 @@ import subprocess
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-
-import torch
+from typing import TYPE_CHECKING
 
 from tfbptt.errors import UserError
 from tfbptt.records import Record
 
+if TYPE_CHECKING:  # launchers ask for the cores, and must start without torch
+    import torch
+
+# Set to 1 where other jobs run beside this one. The launchers set it for their jobs.
+SHARED = "TFBPTT_SHARED_MACHINE"
 _PACKAGES = ("tfbptt", "torch", "pytorch-lightning", "numpy", "numba")
 
 
-def pick_device(name: str) -> torch.device:
+def pick_device(name: str, count: int = 1, precision: str = "float32") -> "torch.device":
     """For auto, cpu or gpu. Asking for a GPU that is not there is an error, never a CPU run."""
+    import torch
+
     if name != "cpu" and torch.cuda.is_available():
+        if (visible := torch.cuda.device_count()) < count:
+            raise UserError(f"device.count={count}, but {visible} GPUs are visible. Lower it.")
+        if precision == "bfloat16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+            raise UserError(
+                f"{torch.cuda.get_device_name()} has no bfloat16. Use device.precision=float32."
+            )
         return torch.device("cuda")
     if name == "gpu":
         cause = "no CUDA GPU is visible" if torch.version.cuda else "this torch has no CUDA support"
@@ -43,8 +55,12 @@ def _processor() -> str:
     return platform.processor() or platform.machine()
 
 
-def hardware(device: torch.device, precision: str = "float32") -> Record:
+def hardware(
+    device: "torch.device", precision: str = "float32", processes: int = 1, nodes: int = 1
+) -> Record:
     """Timings are pooled only where all of this is equal."""
+    import torch
+
     gpu = device.type == "cuda"
     if gpu and precision == "float32" and torch.backends.cudnn.allow_tf32:
         precision = "float32, TF32 in cuDNN"
@@ -54,6 +70,9 @@ def hardware(device: torch.device, precision: str = "float32") -> Record:
         "cores": cores(),
         "threads": torch.get_num_threads(),
         "precision": precision,
+        "processes": processes,
+        "nodes": nodes,
+        "shared": os.environ.get(SHARED) == "1",
     }
 
 

@@ -1,6 +1,8 @@
 """All that decides a fit besides its data, as plain values. It needs no torch."""
 
 from dataclasses import asdict, dataclass, field, fields
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from tfbptt.data.source import Source
@@ -8,13 +10,29 @@ from tfbptt.errors import check_choice, check_range
 from tfbptt.records import Record, digest, plain, sha256
 from tfbptt.targets import path_of
 
+_LARGE_FILE = 2**24
+
 
 @dataclass
 class Device:
     name: str = "auto"
+    count: int = 1  # processes on each node, one to a GPU. DDP shares each batch out among them
+    nodes: int = 1
+    precision: str = "float32"  # of training; bfloat16 is mixed, and scoring stays in float32
 
     def __post_init__(self) -> None:
         check_choice("device", self.name, ("auto", "cpu", "gpu"))
+        check_range("device.count", self.count, 1, 64)
+        check_range("device.nodes", self.nodes, 1, 1024)
+        check_choice("device.precision", self.precision, ("float32", "bfloat16"))
+
+    @property
+    def processes(self) -> int:
+        return self.count * self.nodes
+
+    @property
+    def mixed(self) -> bool:
+        return self.precision != "float32"
 
 
 @dataclass
@@ -57,10 +75,23 @@ def data_config(source: Source) -> Record:
     return {"_target_": path_of(type(source)), **keys}
 
 
+def _checksum(file: Path) -> str:
+    """A large file is read once for a whole sweep, unless it changes."""
+    facts = file.stat()
+    if facts.st_size < _LARGE_FILE:
+        return sha256(file)
+    return _remembered_checksum(file.resolve(), facts.st_size, facts.st_ctime_ns)
+
+
+@cache
+def _remembered_checksum(file: Path, *_version: int) -> str:
+    return sha256(file)
+
+
 def describe(source: Source, settings: Settings) -> Record:
     """A fit's resolved config, its data's checksum, and the identity that follows from both."""
     data = data_config(source)
-    files = [sha256(each) for each in source.files()]
+    files = [_checksum(each) for each in source.files()]
     # Where a file lies is no part of the data: its checksum is.
     content = {key: value for key, value in data.items() if not (files and key.endswith("path"))}
     checksum = digest([content, files])

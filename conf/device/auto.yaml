@@ -1,1 +1,2 @@
+defaults: [_self_, _processes]
 name: auto

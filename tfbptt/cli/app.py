@@ -3,47 +3,66 @@
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import env_override
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from tfbptt.cli.arguments import for_hydra
+from tfbptt.cli.display import note
+from tfbptt.cli.grid import Point, SweepAsked, enter, grid
 from tfbptt.cli.schema import register_sources, resolved
 from tfbptt.errors import UserError, suggestion
-from tfbptt.records import Record, flatten
+from tfbptt.plans import run_name
+from tfbptt.records import Record, digest, flatten, write_atomically
+from tfbptt.training.stopping import Interrupted
 
 # A command's work: from its resolved keys and its folder to its exit code.
 Task = Callable[[Record, Path], int]
+# The same for all the points of `-m` together.
+Sweep = Callable[[Path, list[Point]], int]
 
 _CONFIGS = "tfbptt.conf"
 
 
-def run_command(command: str, task: Task, arguments: list[str]) -> int:
-    """With the config `conf/COMMAND.yaml`. A sweep's exit code is its worst job's."""
+def run_command(command: str, task: Task, arguments: list[str], sweep: Sweep | None = None) -> int:
+    """With the config `conf/COMMAND.yaml`. Without a `sweep`, `-m` runs the task point by point."""
     codes = [0]
     refusals: list[UserError] = []
 
     def job(config: DictConfig) -> None:
         folder = Path(HydraConfig.get().runtime.output_dir)
         try:
-            codes.append(task(resolved(config), folder))
+            with _resumable_in(folder):
+                codes.append(task(resolved(config), folder))
         except UserError as error:
             _remove_if_unused(folder)
             refusals.append(error)  # raised past Hydra, which would add a message of its own
+
+    def run() -> None:
+        try:
+            hydra.main(f"pkg://{_CONFIGS}", command, version_base="1.3")(job)()
+            return
+        except SweepAsked as error:
+            asked = error
+        folder, points = grid(asked)
+        with _resumable_in(folder), env_override(asked.config.hydra.job.env_set):
+            codes.append(sweep(folder, points) if sweep else _in_turn(task, asked, folder, points))
 
     register_sources()
     overrides = for_hydra(arguments)
     sys.argv = [f"tfbptt {command}", *overrides]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, in place of printing and exiting
     try:
-        hydra.main(f"pkg://{_CONFIGS}", command, version_base="1.3")(job)()
+        run()
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(_explain(error, command, overrides)) from None
     except OSError as error:
@@ -55,6 +74,36 @@ def run_command(command: str, task: Task, arguments: list[str]) -> int:
         ) from None
     if refusals:
         raise refusals[0]
+    return max(codes)
+
+
+@contextmanager
+def _resumable_in(folder: Path) -> Iterator[None]:
+    """An interruption names the command's folder, not that of the trial that it met."""
+    try:
+        yield
+    except Interrupted as stop:
+        raise Interrupted(stop.signal_number, folder, stop.advice) from None
+    except KeyboardInterrupt:
+        raise Interrupted(2, folder) from None
+
+
+def _in_turn(task: Task, asked: SweepAsked, root: Path, points: list[Point]) -> int:
+    """One point's failure stops no other. The exit code is the worst."""
+    codes = []
+    for point in points:
+        folder = root / (point.subfolder or run_name(point.swept, digest(point.keys)))
+        enter(asked.config, folder)
+        try:
+            codes.append(task(point.keys, folder))
+        except Exception as error:
+            note(f"error in {folder}: {error}")
+            with suppress(UserError):
+                write_atomically(folder / "error.txt", traceback.format_exc().encode())
+            codes.append(2 if isinstance(error, UserError) else 1)
+        else:
+            (folder / "error.txt").unlink(missing_ok=True)
+    note(f"{codes.count(0)} of {len(points)} ended well, in {root}")
     return max(codes)
 
 

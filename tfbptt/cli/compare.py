@@ -5,7 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 
 from tfbptt.cli.app import run_command
-from tfbptt.cli.display import console, figure, print_table, run_with_progress, say
+from tfbptt.cli.display import console, figure, print_table, say
+from tfbptt.cli.launch import run_as_configured
 from tfbptt.cli.schema import settings_from, source_from, typed
 from tfbptt.errors import UserError
 from tfbptt.records import COMPARISON, Record
@@ -35,7 +36,7 @@ def main(arguments: list[str]) -> int:
         plan = typed(Plan, {each.name: keys.pop(each.name) for each in fields(Plan)})
         plan.tune = [each for each in plan.tune if each not in fixed]
         source = source_from(keys.pop("data"))
-        show(compare(source, settings_from(keys), plan, folder, run_with_progress))
+        show(compare(source, settings_from(keys), plan, folder, run_as_configured))
         say(f"Record: {folder / COMPARISON}")
         return 0
 

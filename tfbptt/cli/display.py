@@ -1,8 +1,8 @@
 """What the commands share on the terminal: progress on stderr, results on stdout."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from rich import box
 from rich.console import Console
@@ -27,6 +27,10 @@ def say(text: str) -> None:
     print(printable(text), flush=True)
 
 
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1
 ) -> None:
@@ -47,9 +51,10 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def run_with_progress(title: str, trials: Sequence[Trial]) -> list[Record]:
-    """A Runner: one trial after another under a bar, or in a log with a line now and then."""
-    total, screen = sum(each.steps for each in trials), console(stderr=True)
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives the call that shows how much is done: as a bar, or in a log as a line now and then."""
+    screen = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     # Drawn between steps and never from a thread, which would disturb the steps' timing.
     bar = Progress(
@@ -60,18 +65,28 @@ def run_with_progress(title: str, trials: Sequence[Trial]) -> list[Record]:
         disable=not screen.is_terminal,
     )
     marks = 200 if screen.is_terminal else _PIPED_PROGRESS_LINES
-    task, before, shown = bar.add_task(title, total=total), 0, 0
+    task, shown = bar.add_task(title, total=total), 0
+
+    def show(done: int) -> None:
+        nonlocal shown
+        if (mark := done * marks // total) > shown:
+            shown = mark
+            bar.update(task, completed=done, refresh=True)
+            if bar.disable:
+                screen.print(f"{title}: {done / total:.0%}")
+
+    with bar if screen.is_terminal else nullcontext():
+        yield show
+
+
+def run_with_progress(title: str, trials: Sequence[Trial]) -> list[Record]:
+    """A Runner: one trial after another, under one bar."""
+    records, before = [], 0
 
     def on_step(step: int) -> None:
-        nonlocal shown
-        if (mark := (before + step) * marks // total) > shown:
-            shown = mark
-            bar.update(task, completed=before + step, refresh=True)
-            if bar.disable:
-                screen.print(f"{title}: {(before + step) / total:.0%}")
+        show(before + step)
 
-    records = []
-    with bar if screen.is_terminal else nullcontext():
+    with progress(title, sum(each.steps for each in trials)) as show:
         for trial in trials:
             records.append(trial(on_step))
             on_step(trial.steps)

@@ -84,7 +84,7 @@ def typed(schema: type[Schema], values: Any, prefix: str = "") -> Schema:
     OmegaConf.set_readonly(node, False)
     for key, value in values.items():
         try:
-            node = OmegaConf.merge(node, {key: _escaped(value)})
+            node.merge_with({key: _escaped(value)})
         except (OmegaConfBaseException, TypeError) as error:
             where = getattr(error, "full_key", None) or key
             raise UserError(

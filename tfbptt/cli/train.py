@@ -1,24 +1,37 @@
 """`tfbptt train`."""
 
+from functools import partial
 from pathlib import Path
 
 from tfbptt.cli.app import run_command
 from tfbptt.cli.display import figure, run_with_progress, say
+from tfbptt.cli.launch import configured_launcher, run_as_configured
 from tfbptt.cli.schema import settings_from, source_from
+from tfbptt.cli.sweep import DIVERGED, sweep_fits
+from tfbptt.launchers import Launcher
 from tfbptt.records import RESULT, Record
+from tfbptt.training.places import place_in
 from tfbptt.trials import Fit
-
-DIVERGED = 3
 
 
 def main(arguments: list[str]) -> int:
-    return run_command("train", train, arguments)
+    return run_command("train", train, arguments, partial(sweep_fits, fit_of))
+
+
+def fit_of(keys: Record, folder: Path) -> Fit:
+    settings = {key: value for key, value in keys.items() if key != "data"}
+    return Fit(folder, source_from(keys["data"]), settings_from(settings))
 
 
 def train(keys: Record, folder: Path) -> int:
-    source = source_from(keys.pop("data"))
-    settings = settings_from(keys)
-    [record] = run_with_progress(settings.model["name"], [Fit(folder, source, settings)])
+    fit = fit_of(keys, folder)
+    title = fit.settings.model["name"]
+    if type(configured_launcher()) is not Launcher:
+        [record] = run_as_configured(title, [fit])
+    elif place_in(fit.settings.device).leads:
+        [record] = run_with_progress(title, [fit])
+    else:  # one of the other processes of a DDP run
+        return DIVERGED if fit()["status"] == "diverged" else 0
     say(summary(record))
     say(f"Record: {folder / RESULT}")
     return DIVERGED if record["status"] == "diverged" else 0

@@ -193,11 +193,12 @@ class SequenceModule(pl.LightningModule):
         options, network = self.options, self.network
         (rows, steps), like = alive.shape, network.stack.V
         weight = noise = keep = None
-        # Each process has rows of its own, so it needs draws of its own.
-        turn = step * self.trainer.world_size + self.global_rank if self._trainer else step
+        # Every process draws for the whole batch and takes its rows, as one process would have.
+        processes = self.trainer.world_size if self._trainer else 1
+        drawn, mine = rows * processes, slice(self.global_rank, None, processes)
 
         def tensor(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(values).to(like)
+            return torch.from_numpy(values[mine]).to(like)
 
         if self.closed_loop or network.reads_context:
             # The last step of the context is read by the first step of the span: still forced.
@@ -208,17 +209,17 @@ class SequenceModule(pl.LightningModule):
             in_context = (torch.arange(steps, device=like.device) < context).expand(rows, steps)
             weight = in_context.to(like)
             if self.closed_loop:
-                coins = Stream.FORCING.at(options["seed"], turn)
-                weight = weight.maximum(tensor(self.forcing.weights(rows, steps, progress, coins)))
+                coins = Stream.FORCING.at(options["seed"], step)
+                weight = weight.maximum(tensor(self.forcing.weights(drawn, steps, progress, coins)))
         if self.closed_loop and network.samples:
-            shape = (rows, steps, network.head.outputs)
+            shape = (drawn, steps, network.head.outputs)
             noise = network.head.noise(
-                tensor(Stream.SAMPLING.at(options["seed"], turn).random(shape))
+                tensor(Stream.SAMPLING.at(options["seed"], step).random(shape))
             )
         if self.training and (rate := options["dropout"]):
-            shape = (rows, options["depth"], options["width"])
+            shape = (drawn, options["depth"], options["width"])
             keep = tensor(
-                (Stream.DROPOUT.at(options["seed"], turn).random(shape) >= rate) / (1 - rate)
+                (Stream.DROPOUT.at(options["seed"], step).random(shape) >= rate) / (1 - rate)
             )
         return Draws(weight, noise, keep)
 

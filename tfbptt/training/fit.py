@@ -3,22 +3,26 @@
 import signal
 import traceback
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from tfbptt.checkpoints import LAST
 from tfbptt.data.module import SequenceData
+from tfbptt.errors import UserError
 from tfbptt.evaluation import accuracy_record, unscored
-from tfbptt.machine import hardware, pick_device, software
+from tfbptt.machine import hardware, software
+from tfbptt.modules.base import SequenceModule
 from tfbptt.records import RESULT, Record, write_record
 from tfbptt.settings import Settings
 from tfbptt.training.board import Board
 from tfbptt.training.build import build_module
 from tfbptt.training.cost import measure_cost
+from tfbptt.training.keeper import Keeper, saved_attempt
 from tfbptt.training.stopping import Interrupted, SignalReceived, noting_signals
 from tfbptt.training.supervisor import Diverged, Supervisor
+from tfbptt.training.team import Team
 from tfbptt.training.trainer import train
 
 
@@ -28,44 +32,43 @@ def fit(
     folder: Path,
     description: Record,
     on_step: Callable[[int], None],
+    team: Team,
 ) -> Record:
     """Train or resume, score the best weights on the test part, and write the record."""
-    torch.set_num_threads(settings.threads)
-    device = pick_device(settings.device.name)
-    module = build_module(settings, data).to(device)
-    module.configure_optimizers()  # bad options are refused before anything is written
-    network = module.network
-    engine = network.engine(module.closed_loop)
-    engine.prepare(network.job(module.closed_loop))
-    # This pass also warms the engine up, outside the timing.
-    cost = measure_cost(module, data.batch(0).to(device))
-    supervisor = Supervisor(module, data, settings, folder, on_step)
+    module, facts = _prepare(data, settings, team)
+    saved = saved_attempt(folder, description["identity"])
+    keeper = Keeper(module, data, settings, team, saved, folder, description["identity"], on_step)
+    with _autocast(team):
+        engine = module.network.engine(module.closed_loop)
     record = {
         "status": "running",
         "model": settings.model["name"],
         "engine": engine.name,
         "seed": settings.seed,
         "parameters": sum(each.numel() for each in module.parameters()),
-        "resumed_from_step": supervisor.fit.step,
+        "resumed_from_step": keeper.fit.step,
         "accuracy": unscored(data),
-        **cost,
-        "hardware": hardware(device),
+        **facts,
+        "hardware": keeper.fit.begin_attempt(
+            hardware(team.device, settings.device.precision, team.size, settings.device.nodes)
+        ),
         **software(),
         **description,
         "notes": data.dataset.notes,
     }
 
-    def write(status: str, error: str | None = None) -> Record:
-        state = supervisor.fit.as_record() | {"engine_facts": engine.facts()}
-        return write_record(folder / RESULT, record | state | {"status": status, "error": error})
+    def write(status: str, error: str | None = None, **more: str) -> Record:
+        state = keeper.progress().as_record() | {"engine_facts": engine.facts()}
+        outcome = {"status": status, "error": error, **more}
+        return write_record(folder / RESULT, record | state | outcome)
 
-    write("running")
-    supervisor.board = Board(folder, description["config"], supervisor.fit.curve)
-    with closing(supervisor.board):
+    with noting_signals():
+        write("running")
         try:
-            with noting_signals() as supervisor.signals:
-                train(supervisor, device)
-            record["accuracy"], ran_away = _score_best(supervisor, device)
+            keeper.board = Board(folder, description["config"], keeper.fit.curve)
+            team.share({"identity": description["identity"], "saved": saved})
+            _train_in_step(keeper)
+            record["accuracy"], ran_away = _score_best(keeper)
             if ran_away:
                 raise Diverged(
                     "The free run overflowed. Lower lr, or train in closed loop with forcing=never."
@@ -75,23 +78,59 @@ def fit(
             status, error = "diverged", str(cause)
         except (SignalReceived, KeyboardInterrupt):
             write("interrupted")
-            raise Interrupted((*supervisor.signals, signal.SIGINT)[0], folder) from None
-        except Exception:
-            write("failed", traceback.format_exc())
+            raise Interrupted(keeper.signal or signal.SIGINT, folder) from None
+        except Exception as cause:
+            with suppress(UserError):  # the first error is the one to report
+                write("failed", str(cause), traceback=traceback.format_exc())
             raise
-        supervisor.board.add_result(record | supervisor.fit.as_record())
-    result = write(status, error)
-    (folder / LAST).unlink(missing_ok=True)
+        keeper.board.add_result(record | keeper.fit.as_record())
+        result = write(status, error)
+        (folder / LAST).unlink(missing_ok=True)
     return result
 
 
-def _score_best(supervisor: Supervisor, device: torch.device) -> tuple[Record, bool]:
+def follow(data: SequenceData, settings: Settings, team: Team, saved: Record | None) -> None:
+    """Another process's part in a fit: it trains on its rows, and writes nothing."""
+    module, _ = _prepare(data, settings, team)
+    with suppress(Diverged, SignalReceived):
+        _train_in_step(Supervisor(module, data, settings, team, saved))
+
+
+def _autocast(team: Team) -> torch.autocast:
+    # A cached cast would carry no gradient if it was first made outside the graph.
+    return torch.autocast(team.device.type, torch.bfloat16, team.wanted.mixed, cache_enabled=False)
+
+
+def _prepare(data: SequenceData, settings: Settings, team: Team) -> tuple[SequenceModule, Record]:
+    """The module and the cost of a pass. Bad options are refused before anything is written."""
+    torch.set_num_threads(settings.threads)
+    module = build_module(settings, data).to(team.device)
+    module.configure_optimizers()
+    network = module.network
+    with _autocast(team):
+        network.engine(module.closed_loop).prepare(network.job(module.closed_loop))
+        # This pass also warms the engine up, outside the timing.
+        return module, measure_cost(module, data.batch(0).to(team.device))
+
+
+def _train_in_step(supervisor: Supervisor) -> None:
+    """All processes see a divergence or a signal together. Any other error parts them."""
+    supervisor.team.in_step = False
+    try:
+        train(supervisor)
+    except (Diverged, SignalReceived):
+        supervisor.team.in_step = True
+        raise
+    supervisor.team.in_step = True
+
+
+def _score_best(keeper: Keeper) -> tuple[Record, bool]:
     """The accuracy of the weights that validation chose, and whether their free run overflows."""
-    state, module = supervisor.fit, supervisor.module
+    state, module = keeper.fit, keeper.module
     assert state.best_weights and state.best_validation
     module.load_state_dict(state.best_weights)
-    supervisor.save_best()
-    accuracy, ran_away = accuracy_record(module.to(device).forecaster, supervisor.data)
+    keeper.save_best()
+    accuracy, ran_away = accuracy_record(module.to(keeper.team.device).forecaster, keeper.data)
     if state.best_validation["score"] is None:
         return accuracy | {"free": None}, True
     return accuracy, ran_away

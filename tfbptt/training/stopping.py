@@ -1,10 +1,18 @@
 """Stopping on a signal, at the end of a batch: a handler only takes note, and never saves."""
 
+import os
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Wrappers such as `timeout` deliver one Ctrl-C twice; a person's second one comes later.
+_SECOND_PRESS_S = 1.0
+
+received: list[int] = []  # the signals that this process has noted
 
 
 class SignalReceived(BaseException):
@@ -12,29 +20,63 @@ class SignalReceived(BaseException):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal ended the run, after it was saved."""
+    """A signal ended the work, after it was saved. `folder` is the one to resume in."""
 
-    def __init__(self, signal_number: int, folder: Path) -> None:
-        super().__init__(signal_number, folder)
-        self.signal_number, self.folder = signal_number, folder
+    def __init__(self, signal_number: int, folder: Path | None = None, advice: str = "") -> None:
+        super().__init__(signal_number, folder, advice)
+        self.signal_number, self.folder, self.advice = signal_number, folder, advice
 
     def __str__(self) -> str:
-        return f"Interrupted, and saved in {self.folder}."
+        resume = f"To go on, repeat the command with hydra.run.dir={self.folder}"
+        return " ".join(filter(None, ["Interrupted.", self.advice, resume if self.folder else ""]))
+
+
+class _Note:
+    def __init__(self, react: Callable[[], None] | None) -> None:
+        self.react, self.first_at = react, 0.0
+
+    def __call__(self, number: int, _frame: object) -> None:
+        if not received:
+            self.first_at = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self.first_at > _SECOND_PRESS_S:
+            os._exit(128 + number)  # every write is atomic, so the last checkpoint stands
+        received.append(number)
+        if self.react:
+            self.react()
+
+
+def note_signals(*others: int, react: Callable[[], None] | None = None) -> None:
+    """From now on, SIGINT, SIGTERM and `others` only add to `received` and call `react`."""
+    handler = _Note(react)
+    for each in (*STOP_SIGNALS, *others):
+        signal.signal(each, handler)
 
 
 @contextmanager
-def noting_signals() -> Iterator[list[int]]:
-    """Gives the list of SIGINTs and SIGTERMs received so far."""
-    received: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield received
+def noting_signals(react: Callable[[], None] | None = None) -> Iterator[None]:
+    """A signal that the block did not act on raises `Interrupted` at its end, so none is lost."""
+    before = {each: signal.getsignal(each) for each in STOP_SIGNALS}
+    noted_already = isinstance(before[signal.SIGTERM], _Note)
+    if noted_already or threading.current_thread() is not threading.main_thread():
+        yield
         return
-    before = {
-        each: signal.signal(each, lambda number, _: received.append(number))
-        for each in (signal.SIGINT, signal.SIGTERM)
-    }
+    note_signals(react=react)
     try:
-        yield received
+        yield
+        if received:
+            raise Interrupted(received[0])
     finally:
         for each, handler in before.items():
             signal.signal(each, handler)
+        received.clear()
+
+
+def end_with(parent: int) -> None:
+    """End this process when its parent is killed, or it would hold a folder or a GPU for good."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -4,16 +4,15 @@ import logging
 import warnings
 
 import pytorch_lightning as pl
-import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from tfbptt.data.module import TrainingBatches
 from tfbptt.training.supervisor import Supervisor
 
 
-def train(supervisor: Supervisor, device: torch.device) -> None:
+def train(supervisor: Supervisor) -> None:
     """Run the steps that remain."""
-    done = supervisor.fit.step
+    done, team = supervisor.fit.step, supervisor.team
     remaining = supervisor.settings.steps - done
     if not remaining:
         return
@@ -23,16 +22,23 @@ def train(supervisor: Supervisor, device: torch.device) -> None:
         # Lightning's hints are about choices that are made here on purpose.
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         trainer = pl.Trainer(
-            accelerator=device.type,
-            devices=1,
+            accelerator=team.device.type,
+            strategy="ddp" if team.size > 1 else "auto",
+            devices=team.wanted.count,
+            num_nodes=team.wanted.nodes,
+            precision="bf16-mixed" if team.wanted.mixed else "32-true",
             max_steps=remaining,
             callbacks=[supervisor],
             plugins=[LightningEnvironment()],
+            use_distributed_sampler=False,
             limit_val_batches=0,
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
         )
+        # Lightning's SIGTERM handler exits with 0 and saves nothing. Under DDP it also starts a
+        # broadcast from inside the handler, which the other processes do not expect.
+        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         supervisor.data.trainer = trainer
         trainer.fit(supervisor.module, TrainingBatches(supervisor.data, remaining, done))

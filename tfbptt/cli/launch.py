@@ -1,0 +1,84 @@
+"""From `hydra/launcher=...` to running trials: one way for sweeps, `compare` and `claims`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hydra.core.hydra_config import HydraConfig
+
+from tfbptt.cli.display import note, progress, run_with_progress
+from tfbptt.cli.schema import resolved
+from tfbptt.errors import UserError
+from tfbptt.launchers import Launcher
+from tfbptt.launchers.pool import Pool
+from tfbptt.records import RESULT, Record
+from tfbptt.trials import ENDED, Trial
+
+
+def configured_launcher() -> Launcher:
+    """The plugins' keys are read here and their libraries called directly.
+
+    The plugins' own launchers can only repeat a whole command, stop reporting at the first job
+    that is killed, and cannot leave a finished run out.
+    """
+    options = resolved(HydraConfig.get().launcher)
+    kind = options.pop("_target_").rpartition(".")[2]
+    if kind == "BasicLauncher":
+        return Launcher()
+    if kind == "JoblibLauncher":
+        if refused := [key for key in ("timeout", "require") if options[key] is not None]:
+            raise UserError(f"hydra.launcher.{refused[0]} is not supported. Set n_jobs alone.")
+        return Pool(options["n_jobs"])
+    if kind in ("SlurmLauncher", "LocalLauncher"):
+        from tfbptt.launchers.queues import Local, Slurm
+
+        return Slurm(options) if kind == "SlurmLauncher" else Local(options)
+    raise UserError(
+        f"The launcher {kind} is not supported. Use hydra/launcher=joblib, slurm or slurm_gpu."
+    )
+
+
+def launch(launcher: Launcher, title: str, trials: Sequence[Trial]) -> list[Record]:
+    """Each trial's record, in order, whether it ended or failed. What has ended is not sent."""
+    records = {each.folder: record for each in trials if (record := ended(each))}
+    waiting = list({each.folder: each for each in trials if each.folder not in records}.values())
+    if waiting:
+        done = 0
+
+        def on_step(step: int) -> None:
+            show(done + step)
+
+        with progress(title, sum(each.steps for each in waiting)) as show:
+            for trial, record in launcher.run(waiting, on_step, note):
+                records[trial.folder] = record
+                if record["status"] not in ENDED:
+                    note(f"{trial.folder.name}: {record['status']}")
+                done += trial.steps
+                show(done)
+    return [records[each.folder] for each in trials]
+
+
+def ended(trial: Trial) -> Record | None:
+    with suppress(UserError):  # the attempt will say what is wrong with its folder
+        return trial.result()
+    return None
+
+
+def run_as_configured(title: str, trials: Sequence[Trial]) -> list[Record]:
+    """A Runner. An experiment needs all its trials, so a failure ends it once the others have."""
+    launcher = configured_launcher()
+    launcher.check(trials)
+    if type(launcher) is Launcher:
+        return run_with_progress(title, trials)
+    for trial in trials:
+        trial.result()  # a folder of another experiment is refused before any job starts
+    records = launch(launcher, title, trials)
+    if lost := [
+        pair for pair in zip(trials, records, strict=True) if pair[1]["status"] not in ENDED
+    ]:
+        trial, record = lost[0]
+        raise UserError(
+            f"{len(lost)} of {len(trials)} trials did not end. The first is {record['status']}, "
+            f"in {trial.folder / RESULT}. {record.get('error') or ''}\nTo run only what is "
+            f"missing, repeat the command with hydra.run.dir={HydraConfig.get().runtime.output_dir}"
+        )
+    return records
