@@ -8,8 +8,17 @@ if TYPE_CHECKING:
     from tfbptt.errors import UserError
     from tfbptt.modules import HiddenRecurrent, Hybrid, OutputRecurrent
     from tfbptt.predictor import load
+    from tfbptt.report.runs.tidy import results
 
-__all__ = ["HiddenRecurrent", "Hybrid", "OutputRecurrent", "SequenceData", "UserError", "load"]
+__all__ = [
+    "HiddenRecurrent",
+    "Hybrid",
+    "OutputRecurrent",
+    "SequenceData",
+    "UserError",
+    "load",
+    "results",
+]
 
 # Imported on first use: torch takes seconds, and `tfbptt --help` needs none of it.
 _HOMES = {
@@ -19,6 +28,7 @@ _HOMES = {
     "SequenceData": "data.module",
     "UserError": "errors",
     "load": "predictor",
+    "results": "report.runs.tidy",
 }
 
 

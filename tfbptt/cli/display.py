@@ -38,7 +38,7 @@ def print_table(
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for place, title in enumerate(header):
         table.add_column(
-            title, justify="left" if place < text_columns else "right", overflow="fold"
+            printable(title), justify="left" if place < text_columns else "right", overflow="fold"
         )
     for row in rows:
         table.add_row(*map(printable, row))

@@ -9,6 +9,7 @@ COMMANDS = {
     "compare": "the three models and the baselines on one data set",
     "predict": "runs a trained model on a file, or continues a text",
     "train": "one model; -m sweeps",
+    "report": "a table over seeds from finished runs: HTML, CSV and LaTeX",
     "inspect": "how a table is read, and what to look out for in it",
     "bench": "times the engines beside their peers",
 }

@@ -1,0 +1,64 @@
+"""`tfbptt report`."""
+
+import os
+from pathlib import Path
+
+from tfbptt.cli.app import run_command
+from tfbptt.cli.display import print_table, say
+from tfbptt.errors import UserError
+from tfbptt.records import Record
+
+_MOST_LINES = 40
+
+
+def main(arguments: list[str]) -> int:
+    def is_folder(argument: str) -> bool:
+        return os.path.isdir(argument) or not (argument.startswith("-") or "=" in argument)
+
+    def task(keys: Record, folder: Path) -> int:
+        if keys:
+            raise UserError(
+                f"{next(iter(keys))} is no key: report takes folders and hydra.run.dir."
+            )
+        if not (folders := list(filter(is_folder, arguments))):
+            raise UserError("No folder is given. Write `tfbptt report DIR...`.")
+        return report(folders, folder)
+
+    return run_command("report", task, [each for each in arguments if not is_folder(each)])
+
+
+def report(folders: list[str], out: Path) -> int:
+    # These load pandas and matplotlib, which --help does without.
+    from tfbptt.report.runs import collect, groups, tables, write
+
+    found = collect.collect(folders)
+    sections = groups.sections(found.runs)
+    page = write.write_report(out, found, sections)
+    for section in sections:
+        table = tables.table(section)
+        say(f"\n{section.title}. {tables.caption(section)}\n")
+        # A terminal has no room for all columns; the page has them.
+        kept = [n for n, name in enumerate(table.header) if name not in ("parameters", "fit s")]
+        header, *rows = (
+            [row[n] for n in kept] for row in [table.header, *table.rows[:_MOST_LINES]]
+        )
+        print_table(header, rows, table.text_columns)
+        _say_rest(len(table.rows))
+        for letter, name in table.hardware.items():
+            say(f"{letter}: {name}")
+    say("")
+    problems = [f"{r.status}: {r.folder} {r.error}".strip() for r in write.unfinished(found)]
+    for lines in (problems, [f"skipped: {each}" for each in found.damaged]):
+        for line in lines[:_MOST_LINES]:
+            say(line)
+        _say_rest(len(lines))
+    for note in write.notes(found):
+        say(f"note: {note}")
+    say(write.headline(found))
+    say(f"Report: {page}, with {write.CSV}, {write.LATEX} and figures/ beside it")
+    return 0
+
+
+def _say_rest(count: int) -> None:
+    if count > _MOST_LINES:
+        say(f"... and {count - _MOST_LINES:,} more, on the page")

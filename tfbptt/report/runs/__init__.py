@@ -1,0 +1,1 @@
+"""`tfbptt report`: from run folders to a table over seeds, as a page, CSV, LaTeX or DataFrame."""

@@ -1,0 +1,56 @@
+"""The report's table in long form: one row for each group and measure."""
+
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+from tfbptt.report.runs.collect import SCORES, STATUSES, collect
+from tfbptt.report.runs.groups import Section, sections
+
+_UNITS = {"step_ms": "ms", "train_s": "s", "saved_bytes": "bytes"}
+
+
+def results(*folders: str | Path) -> pd.DataFrame:
+    """The table of `tfbptt report FOLDER...`, as in its report.csv.
+
+    A row holds a measure's `mean` over `n` finished seeds, with the 95% interval `low` to `high`.
+    A timing has one row for each `hardware` and engine (`timed_engine`). A damaged
+    record is skipped with a warning.
+    """
+    found = collect(folders or ["runs"])
+    for message in found.damaged:
+        warnings.warn(message, stacklevel=2)
+    return tidy(sections(found.runs))
+
+
+def tidy(parts: list[Section]) -> pd.DataFrame:
+    factors = list(dict.fromkeys(key for section in parts for key in section.factors))
+    counts = ["n", "mean", "low", "high", *STATUSES]
+    rows = []
+    for section in parts:
+        for group in section.groups:
+            head = [section.title, group.runs[0].data[1], *map(group.config.get, factors)]
+            for (hardware, engine), measures in [
+                ((None, None), group.measures),
+                *group.timings.items(),
+            ]:
+                for name, (n, point) in measures.items():
+                    scale = (section.metric, section.unit)
+                    metric, unit = scale if name in SCORES else (None, _UNITS.get(name))
+                    what = [name, metric, unit or None, hardware, engine or None]
+                    statuses = (group.statuses[each] for each in STATUSES)
+                    rows.append([*head, *what, n, *point.values(), *statuses])
+    columns = [
+        "data",
+        "checksum",
+        *factors,
+        "measure",
+        "metric",
+        "unit",
+        "hardware",
+        "timed_engine",
+        *counts,
+    ]
+    frame = pd.DataFrame(rows, columns=columns)
+    return frame.astype(dict.fromkeys(("mean", "low", "high"), float))
