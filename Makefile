@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: run test test-all lint install
 
 run: $(VENV)/.installed  ## the main job, on built-in data
-	$(BIN)/tfbptt compare
+	$(BIN)/tfbptt claims
 
 test: $(VENV)/.installed-dev  ## the quick tests
 	$(BIN)/pytest -n 2 -m "not slow"

@@ -13,6 +13,7 @@ from tfbptt.errors import UserError
 FORMAT = 1
 RESULT = "result.json"
 COMPARISON = "compare.json"
+CLAIMS = "claims.json"
 
 Record = dict[str, Any]
 

@@ -25,3 +25,10 @@ def interval(values: Sequence[float], confidence: float = CONFIDENCE) -> Interva
     error = np.std(values, ddof=1) / np.sqrt(len(values))
     half = float(stdtrit(len(values) - 1, (1 + confidence) / 2) * error)
     return Interval(mean=mean, low=mean - half, high=mean + half)
+
+
+def log_slope(x: Sequence[float], y: Sequence[float]) -> float:
+    """The power p in y ≈ k xᵖ, by least squares on logarithms: 0 is flat and 1 is linear."""
+    across, up = np.log(np.asarray(x, float)), np.log(np.asarray(y, float))
+    across -= across.mean()
+    return float(across @ (up - up[0]) / (across @ across))

@@ -6,6 +6,7 @@ from importlib import import_module
 from tfbptt.errors import UserError, suggestion
 
 COMMANDS = {
+    "claims": "tests the ten claims of Deep Learning, section 10.2, on this machine",
     "compare": "the three models and the baselines on one data set",
     "predict": "runs a trained model on a file, or continues a text",
     "train": "one model; -m sweeps",
@@ -22,6 +23,7 @@ usage: tfbptt COMMAND [KEY=VALUE ...]
 {commands}
 
 examples:
+  tfbptt claims
   tfbptt compare data=delay
   tfbptt compare data=table data.path=plant.csv data.inputs=[valve] data.targets=[level]
   tfbptt train -m model=output_recurrent,hidden_recurrent,hybrid seed=0,1

@@ -123,7 +123,8 @@ def band(
 ) -> None:
     """A line through `points`, each {mean, low, high}, with their intervals shaded."""
     mean, low, high = (floats(each.get(key) for each in points) for key in ("mean", "low", "high"))
-    (line,) = axes.plot(x, mean, label=name, markevery=max(len(x) // 8, 1), **look)
+    look.setdefault("markevery", max(len(x) // 8, 1))
+    (line,) = axes.plot(x, mean, label=name, **look)
     axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
 
 

@@ -1,0 +1,3 @@
+_target_: tfbptt.claims.backprop.Backprop
+width: 5
+length: 12

@@ -1,0 +1,4 @@
+_target_: tfbptt.claims.expressiveness.Expressiveness
+width: 32
+delay: 4
+length: 24

@@ -1,0 +1,2 @@
+_target_: tfbptt.claims.linear_memory.LinearMemory
+width: 32

@@ -1,0 +1,2 @@
+_target_: tfbptt.claims.sequential.Sequential
+width: 16

@@ -1,0 +1,92 @@
+"""What a claim says of its measurements. The page is drawn from this, in claims.json."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tfbptt.stats import Interval, interval
+
+
+@dataclass
+class Series:
+    """A line through `points` at `x`; or, in a panel of rows, one point and its seeds' values."""
+
+    name: str
+    model: str  # gives the colour; "" is the grey of a control or a reference
+    points: Sequence[Interval]
+    x: Sequence[float] = ()
+    variant: int = 0  # gives the dashes
+    joined: bool = True
+    marked: bool = True
+
+
+@dataclass
+class Panel:
+    """With no `y`, each series is a row and `x` names the figure."""
+
+    x: str
+    y: str | None
+    series: Sequence[Series]
+    title: str = ""
+    log_x: bool = False
+    log_y: bool = False
+    marks: dict[str, float] = field(default_factory=dict)  # reference values, drawn as rules
+
+
+@dataclass
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+@dataclass
+class Account:
+    """Its sentences state what was measured, and must stay true whatever the verdict."""
+
+    figure: str  # the deciding one, in a line
+    ran: str
+    control: str
+    panels: Sequence[Panel]
+    caption: str
+    counter_example: str | None = None  # shown only where the judge finds that it holds
+    notes: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+
+
+def over(values: Sequence[float | None]) -> Interval:
+    """The interval over seeds or rounds; there is none if one of them diverged."""
+    known = [each for each in values if each is not None]
+    return interval(known if len(known) == len(values) else [])
+
+
+def counted(values: Sequence[float | None]) -> list[Interval]:
+    """Figures that have no interval."""
+    return [Interval(mean=each, low=None, high=None) for each in values]
+
+
+def show(value: float | None, form: str = ".3g") -> str:
+    return "no value" if value is None else format(value, form)
+
+
+def mean(values: Sequence[float | None], form: str = ".2f") -> str:
+    return show(over(values)["mean"], form)
+
+
+def spread(values: Sequence[float | None], form: str = ".2f") -> str:
+    """The mean and its interval."""
+    found = over(values)
+    if found["low"] is None or found["low"] == found["high"]:
+        return show(found["mean"], form)
+    return f"{found['mean']:{form}} ({found['low']:{form}} to {found['high']:{form}})"
+
+
+def error(value: float | None) -> str:
+    """A relative error: rounding needs one digit, and a real error reads best as a share."""
+    if value is not None and value >= 0.01:
+        return f"{value:.0%}"
+    return show(value, ".0e" if value else ".0f")
+
+
+def times(factor: float | None) -> str:
+    return show(factor, ",.0f" if factor and factor >= 10 else ".2g") + "×"

@@ -1,0 +1,47 @@
+"""What a claim is. Its dataclass fields are its keys, whose values lie in conf/claim/."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tfbptt.claims.account import Account
+from tfbptt.claims.plan import Setup
+from tfbptt.claims.verdicts import Check, Judgement, decide
+from tfbptt.records import Record
+from tfbptt.trials import Trial
+
+Trials = dict[str, Trial | list[Trial]]
+
+
+@dataclass(kw_only=True)
+class Claim(ABC):
+    title: ClassVar[str]
+    says: ClassVar[str]
+
+    @abstractmethod
+    def trials(self, setup: Setup) -> Trials:
+        """By name: a measurement, or a fit for each seed."""
+
+    def cases(self, records: Record) -> tuple[Record, Record]:
+        """From the trials' records, by name: the evidence, and the control in the same shape."""
+        [record] = records.values()
+        return record["evidence"], record["control"]
+
+    @staticmethod
+    @abstractmethod
+    def checks(case: Record) -> Sequence[Check]:
+        """The figures of one case against the margins. It cannot tell evidence from control."""
+
+    @abstractmethod
+    def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
+        """The words and the figure for the report."""
+
+    @classmethod
+    def judge(cls, case: Record) -> Judgement:
+        return decide(cls.checks(case))
+
+
+def scores(fits: Sequence[Record], kind: str) -> list[float | None]:
+    """Each seed's `forced` or `free` score on the test part; None for a run that diverged."""
+    return [each["accuracy"][kind] if each["status"] == "finished" else None for each in fits]

@@ -1,0 +1,199 @@
+"""With output recurrence alone, teacher forcing makes the steps independent."""
+
+import statistics
+from dataclasses import dataclass
+
+import torch
+
+from tfbptt.claims.account import Account, Panel, Series, Table, error, over, spread, times
+from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.plan import MAX_COUNTED_LENGTH, Setup
+from tfbptt.claims.sharding import TwoProcesses, pieces, two_processes
+from tfbptt.claims.specimens import (
+    batch_of,
+    costs,
+    exact_model,
+    first,
+    gradient_of,
+    matched_width,
+    model_for,
+    one_pass,
+)
+from tfbptt.claims.verdicts import FLAT, ROUNDING, Check, exact, ratios
+from tfbptt.errors import check_range
+from tfbptt.machine import cores
+from tfbptt.modules import MODELS
+from tfbptt.probes.gradient import relative_error
+from tfbptt.probes.timing import time_in_turns
+from tfbptt.records import Record
+from tfbptt.stats import log_slope
+from tfbptt.streams import Stream
+
+_FORCED, _HIDDEN = "output_recurrent", "hidden_recurrent"
+_ROUNDS, _SHARDED_LENGTH = 5, 32_768
+# Each timed arm's name, model, forcing and engine.
+_ARMS = {
+    "forced": ("teacher forcing", _FORCED, "always", "auto"),
+    "same_tuned": ("same net, tuned BPTT", _FORCED, "never", "auto"),
+    "hidden_tuned": ("hidden net, tuned BPTT", _HIDDEN, None, "auto"),
+    "same_loop": ("same net, Python loop", _FORCED, "never", "loop"),
+    "hidden_loop": ("hidden net, Python loop", _HIDDEN, None, "loop"),
+}
+
+
+@dataclass(kw_only=True)
+class Decoupling(Claim):
+    title = "Teacher forcing decouples the steps"
+    says = (
+        "If the only recurrence runs through the output, the training set supplies what each "
+        "step needs from the one before. Steps can then be trained in any order, or all at once."
+    )
+
+    width: int
+    timed_length: int
+
+    def __post_init__(self) -> None:
+        check_range("decoupling.width", self.width, 4, 64)
+        check_range("decoupling.timed_length", self.timed_length, 2, MAX_COUNTED_LENGTH)
+
+    def trials(self, setup: Setup) -> Trials:
+        return {
+            "shards": setup.measurement(self.shard, timed=True),
+            "speed": setup.measurement(self.time, timed=True),
+        }
+
+    def shard(self, setup: Setup) -> Record:
+        """On the CPU, whatever the run's device: two processes would share one GPU."""
+        with two_processes() as pair:
+            models = {name: self._cut(setup, name, pair) for name in MODELS}
+            batch = batch_of(setup, 1, _SHARDED_LENGTH).to("cpu")
+            module = model_for(batch, _FORCED, width=matched_width(self.width), seed=setup.seed)
+            pair.share(module, batch)
+            calls = {"one": one_pass(module, batch), "two": pair.gradient}
+            seconds, disturbed = time_in_turns(calls, batch.x.device, 2 * _ROUNDS, min(cores(), 2))
+        sharded = {
+            "process_ids": pair.process_ids,
+            "cores": cores(),
+            "speed_up": ratios(seconds["one"], seconds["two"]),
+            "disturbed": disturbed,
+        }
+        return {"models": models, "sharded": sharded, "disturbed": disturbed}
+
+    def _cut(self, setup: Setup, name: str, pair: TwoProcesses) -> Record:
+        lengths = setup.lengths
+        longest = batch_of(setup, 4, lengths[-1]).to("cpu")
+        batch = first(longest, lengths[0])
+        module = exact_model(batch, name, width=self.width, seed=setup.seed)
+        truth = gradient_of(module, batch)
+        order = torch.from_numpy(Stream.BATCHES.at(setup.seed).permutation(lengths[0]))
+        pair.share(module, batch)
+        return {
+            "span_slope": log_slope(lengths, costs(module, longest, lengths)["span"]),
+            "shuffled_error": relative_error(gradient_of(module, pieces(batch, order, 1)), truth),
+            "sharded_error": relative_error(pair.gradient(), truth),
+        }
+
+    def time(self, setup: Setup) -> Record:
+        batch = batch_of(setup, 1, self.timed_length)
+        calls, arms = {}, {}
+        for key, (_, name, forcing, engine) in _ARMS.items():
+            options: Record = {"width": self.width}
+            if forcing:
+                options = {"width": matched_width(self.width), "forcing": forcing}
+            module = model_for(batch, name, seed=setup.seed, engine=engine, **options)
+            calls[key] = one_pass(module, batch)
+            arms[key] = {
+                "engine": module.network.engine(module.closed_loop).name,
+                "parameters": sum(each.numel() for each in module.parameters()),
+            }
+        seconds, disturbed = time_in_turns(calls, batch.x.device, _ROUNDS)
+        for key, arm in arms.items():
+            arm["ms"] = [1000 * each for each in seconds[key]]
+            arm["speed_up"] = ratios(seconds[key], seconds["forced"])
+        return {"arms": arms, "disturbed": disturbed}
+
+    def cases(self, records: Record) -> tuple[Record, Record]:
+        others = dict(records["shards"]["models"])
+        evidence = {
+            "models": {_FORCED: others.pop(_FORCED)},
+            "sharded": records["shards"]["sharded"],
+            "timed": {key: records["speed"][key] for key in ("arms", "disturbed")},
+        }
+        return evidence, {"models": others}
+
+    @staticmethod
+    def checks(case: Record) -> list[Check]:
+        """Of several models, the one that comes closest to passing is taken."""
+        figures = (
+            ("slope of span", "span_slope", FLAT),
+            ("gradient error, steps shuffled", "shuffled_error", ROUNDING),
+            ("gradient error, two processes", "sharded_error", ROUNDING),
+        )
+        return [
+            exact(name, min(each[key] for each in case["models"].values()), at_most=most)
+            for name, key, most in figures
+        ]
+
+    def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
+        arms, disturbed = evidence["timed"]["arms"], evidence["timed"]["disturbed"]
+        tuned, loop = (
+            times(statistics.fmean(arms[key]["speed_up"])) for key in ("same_tuned", "same_loop")
+        )
+        series = [
+            Series(name, model, [over(arms[key]["ms"])], variant=int(engine == "loop"))
+            for key, (name, model, _, engine) in _ARMS.items()
+        ]
+        wrong = " and ".join(
+            f"{error(each['shuffled_error'])} for {name}"
+            for name, each in control["models"].items()
+        )
+        speed = f"speed {tuned} tuned BPTT's, {loop} a Python loop's"
+        mismatch = error(evidence["models"][_FORCED]["sharded_error"])
+        return Account(
+            figure=f"sharded, off by {mismatch}; {'timing disturbed' if disturbed else speed}",
+            ran=(
+                f"The gradient over {setup.lengths[0]} steps was computed whole, then with the "
+                "steps shuffled, then with each half of time in a process of its own. A piece was "
+                "given the true output before it, and no hidden state."
+            ),
+            control=f"The same cuts on the other two models. Shuffling errs by {wrong}.",
+            panels=[Panel("ms for one gradient", None, series, log_x=True)],
+            caption=(
+                f"One sequence of {self.timed_length:,} steps, one thread, intervals over rounds. "
+                "“Same net” is the output-recurrent net trained on its own outputs, by BPTT."
+            ),
+            notes=[
+                f"These times are not to be trusted: {disturbed}."
+                if disturbed
+                else f"Teacher forcing ran at {loop} the speed of the same net in a Python loop, "
+                f"and at {tuned} that of its tuned BPTT. The second figure is the algorithm's; "
+                "what lies between the two is the interpreter's."
+            ],
+            tables=[_speed_table(evidence)],
+        )
+
+
+def _speed_table(evidence: Record) -> Table:
+    sharded = evidence["sharded"]
+    note = (
+        f"With time sharded over two processes, teacher forcing on {_SHARDED_LENGTH:,} steps ran "
+        f"at {spread(sharded['speed_up'])} times its speed in one (cores: {sharded['cores']})."
+    )
+    if sharded["disturbed"]:
+        note += f" Do not trust that figure: {sharded['disturbed']}."
+    rows = [
+        [
+            _ARMS[key][0],
+            arm["engine"],
+            f"{arm['parameters']:,}",
+            spread(arm["ms"], ".3g"),
+            spread(arm["speed_up"], ".3g"),
+        ]
+        for key, arm in evidence["timed"]["arms"].items()
+    ]
+    return Table(
+        "Speed on this machine",
+        ["training", "engine", "parameters", "ms", "teacher forcing's speed-up"],
+        rows,
+        note + " No verdict rests on these times.",
+    )

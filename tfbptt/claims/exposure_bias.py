@@ -1,0 +1,155 @@
+"""A teacher-forced net can suffer when it runs on its own outputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfbptt.claims.account import Account, Panel, Series, Table, mean, over, spread
+from tfbptt.claims.base import Claim, Trials, scores
+from tfbptt.claims.plan import Setup, dataset_of
+from tfbptt.claims.specimens import MAX_WIDTH
+from tfbptt.claims.verdicts import Check, estimated, ratios
+from tfbptt.data.tasks import Plant
+from tfbptt.errors import check_range
+from tfbptt.records import Record
+
+LEARNT = 0.85  # the most error that counts as learning, as a share of the training mean's
+WORSE = 1.15  # the ratio of two errors from which one counts as worse
+_MODEL = "output_recurrent"
+_NOISES = {"evidence": "sensor", "control": "process"}
+_TRAININGS = {"always": "teacher-forced", "never": "closed loop"}
+
+
+def oracle(task: Plant) -> Record:
+    """What needs no network: the mean's error, and the pole that a linear one-step fit finds."""
+    dataset = dataset_of(task)
+    x, y = (each.reshape(-1, task.length) for each in (dataset.train.x, dataset.train.y))
+    regressors = np.stack([y[:, :-1].ravel(), x[:, 1:].ravel()], 1).astype(float)
+    fitted = np.linalg.lstsq(regressors, y[:, 1:].ravel())[0][0]
+    # Noise in the regressor y(t-1) shrinks its coefficient by the signal's share of the variance.
+    signal = np.cumsum(task.pole ** (2.0 * np.arange(task.length - 1))).mean()
+    noise = task.noise_std**2 if task.noise == "sensor" else 0
+    return {
+        "mean_error": np.sqrt(np.mean(dataset.test.y**2)) * dataset.error_scale[0],
+        "floor": (dataset.protocol.ceiling or {})["free"],
+        "pole": {
+            "true": task.pole,
+            "fitted": fitted,
+            "theory": task.pole * signal / (signal + noise),
+        },
+    }
+
+
+@dataclass(kw_only=True)
+class ExposureBias(Claim):
+    title = "Teacher forcing can hurt the free run"
+    says = (
+        "In training the net is fed true outputs, and in use it is fed its own. The two can "
+        "differ, so a teacher-forced net may do badly once it runs by itself."
+    )
+
+    width: int
+    noise_std: float
+    lr: float
+
+    def __post_init__(self) -> None:
+        check_range("exposure_bias.width", self.width, 1, MAX_WIDTH)
+        check_range("exposure_bias.noise_std", self.noise_std, 0, 100)
+        check_range("exposure_bias.lr", self.lr, 0)
+
+    def _task(self, setup: Setup, key: str) -> Plant:
+        return Plant(noise=_NOISES[key], noise_std=self.noise_std, seed=setup.seed)
+
+    def trials(self, setup: Setup) -> Trials:
+        fits: Trials = {
+            f"{key} {forcing}": setup.fits(
+                self._task(setup, key), _MODEL, self.width, forcing={"name": forcing}, lr=self.lr
+            )
+            for key in _NOISES
+            for forcing in _TRAININGS
+        }
+        return fits | {"oracle": setup.measurement(self.measure)}
+
+    def measure(self, setup: Setup) -> Record:
+        return {key: oracle(self._task(setup, key)) for key in _NOISES}
+
+    def cases(self, records: Record) -> tuple[Record, Record]:
+        def arm(fits: list[Record]) -> Record:
+            curves = [each["accuracy"].get("by_horizon") for each in fits]
+            whole = all(curves)
+            return {kind: scores(fits, kind) for kind in ("forced", "free")} | {
+                "ahead": curves[0]["steps"] if whole else [],
+                "by_horizon": [each["free"] for each in curves] if whole else [],
+            }
+
+        evidence, control = (
+            records["oracle"][key] | {each: arm(records[f"{key} {each}"]) for each in _TRAININGS}
+            for key in _NOISES
+        )
+        return evidence, control
+
+    @staticmethod
+    def checks(case: Record) -> list[Check]:
+        forced, closed = case["always"], case["never"]
+        of_mean = [case["mean_error"]] * len(closed["free"])
+        # Each net must have learnt what it was trained for; a net that is merely bad shows nothing.
+        learnt = (
+            ("teacher-forced: one-step error over the mean's", forced["forced"]),
+            ("closed loop: free error over the mean's", closed["free"]),
+        )
+        return [
+            *(estimated(a, ratios(b, of_mean), at_most=LEARNT, role="premise") for a, b in learnt),
+            estimated(
+                "free error, teacher-forced over closed loop",
+                ratios(forced["free"], closed["free"]),
+                at_least=WORSE,
+            ),
+        ]
+
+    def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
+        def panel(title: str, case: Record) -> Panel:
+            series = []
+            for variant, (key, name) in enumerate(_TRAININGS.items()):
+                points = [over(each) for each in zip(*case[key]["by_horizon"], strict=True)]
+                series.append(
+                    Series(name, _MODEL, points, case[key]["ahead"], 2 * variant, marked=False)
+                )
+            return Panel("steps ahead", "free RMSE", series, title)
+
+        def free(case: Record) -> str:
+            return f"{mean(case['always']['free'])} teacher-forced, {mean(case['never']['free'])}"
+
+        cases, pole = {"Sensor noise": evidence, "Process noise": control}, evidence["pole"]
+        rows = [
+            [
+                f"{noise.lower()}, {name}",
+                *(spread(case[key][kind]) for kind in ("forced", "free")),
+                f"{case['floor']:.2f}",
+            ]
+            for noise, case in cases.items()
+            for key, name in _TRAININGS.items()
+        ]
+        return Account(
+            figure=f"free RMSE {free(evidence)} in closed loop",
+            ran=(
+                f"One output-recurrent net of width {self.width} learnt the plant s(t) = "
+                f"{pole['true']:g} s(t−1) + x(t) through a noisy sensor, for {setup.steps:,} "
+                "batches: once fed the true outputs, and once fed its own. Both then ran free on "
+                "the test part."
+            ),
+            control=(
+                "The same with the noise inside the process, where the true output is the true "
+                f"state: free RMSE is {free(control)} in closed loop."
+            ),
+            panels=[panel(title, case) for title, case in cases.items()],
+            caption="The free run's error as it goes on, with intervals over seeds.",
+            notes=[
+                "A noisy y(t−1) teaches a one-step fit to lean on it too little. A linear fit "
+                f"finds the pole {pole['fitted']:.3f} where the plant has {pole['true']:g}, and "
+                f"theory predicts {pole['theory']:.3f}. With process noise it finds "
+                f"{control['pole']['fitted']:.3f}."
+            ],
+            tables=[
+                Table("Test RMSE", ["noise and training", "forced", "free", "best free"], rows)
+            ],
+        )

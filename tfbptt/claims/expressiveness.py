@@ -1,0 +1,210 @@
+"""A net whose only recurrence runs through its output is the less powerful one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tfbptt.batch import lagged
+from tfbptt.claims.account import Account, Panel, Series, Table, mean, over, show, spread
+from tfbptt.claims.base import Claim, Trials, scores
+from tfbptt.claims.plan import Setup, dataset_of
+from tfbptt.claims.specimens import batch_of, exact_model, matched_width
+from tfbptt.claims.verdicts import ROUNDING, Check, differences, estimated, exact
+from tfbptt.data.module import whole_series
+from tfbptt.data.tasks import Delay, Parity, Task
+from tfbptt.errors import check_range
+from tfbptt.modules import HiddenRecurrent
+from tfbptt.probes.gradient import relative_error
+from tfbptt.records import Record
+from tfbptt.scoring import score
+
+SOLVED = 0.9  # the accuracy from which a task counts as learnt
+GAP = 0.2
+_FORCED, _HIDDEN = "output_recurrent", "hidden_recurrent"
+
+
+def ceiling(task: Task) -> float:
+    """The test accuracy of the best table from (x(t), y(t-1)) to y(t). No such net can beat it."""
+    counts = np.zeros((2, 2, 2))
+    for _, (x, y, mask) in whole_series(dataset_of(task).test):
+        before = lagged(y, torch.zeros_like(y[:, :1]))[0]
+        np.add.at(counts, tuple(each[mask].long().numpy() for each in (x > 0, before, y)), 1)
+    return float(counts.max(2).sum() / counts.sum())
+
+
+@torch.no_grad()
+def folding_error(setup: Setup, width: int) -> float:
+    """Between a free-running output-recurrent net and the hidden one with W = R V and b + R c."""
+    batch = batch_of(setup, 8, 64)
+    looped, folded = (
+        exact_model(batch, name, width=width, seed=setup.seed).network
+        for name in (_FORCED, _HIDDEN)
+    )
+    source, target = looped.stack, folded.stack
+    source.c += 0.5  # it starts at 0, which would leave R c untested
+    U, R = source.layers[0].U.chunk(2, 1)
+    weights = {"U": U, "W": R @ source.V, "b": source.layers[0].b + R @ source.c}
+    target.layers[0].load_state_dict(weights)
+    target.V.copy_(source.V)
+    target.c.copy_(source.c)
+    # The states match: h(0) = 0 in one, and o(0) = c + V h(0) in the other.
+    state, past_x, past_y = looped.start(len(batch.x))
+    truth = looped.free(batch.x, (state, past_x, past_y + source.c))[0]
+    return relative_error(folded.free(batch.x, folded.start(len(batch.x)))[0], truth)
+
+
+@torch.no_grad()
+def parity_by_hand(task: Parity) -> float | None:
+    """The accuracy of two hidden units that are set, not trained, to OR and AND."""
+    network = HiddenRecurrent(inputs=1, outputs=1, head="bernoulli", width=2).network
+    layer: Any = network.stack.layers[0]
+    # Of the input and the parity so far. With true as 1 and false as -1, parity is OR - AND - 1.
+    parity, gain = torch.tensor([1.0, -1.0]), 10
+    layer.U.fill_(gain)
+    layer.W.copy_(gain * parity)
+    layer.b.copy_(gain * torch.tensor([0.0, -2.0]))
+    network.stack.V.copy_(parity)
+    network.stack.c.fill_(-1)
+    dataset = dataset_of(task)
+    return score(network, dataset, dataset.test, None).free
+
+
+def _by_seed(arms: list[Record], pick: Any) -> list[float | None]:
+    columns = zip(*(each["forced"] for each in arms), strict=True)
+    return [None if None in each else pick(each) for each in columns]
+
+
+@dataclass(kw_only=True)
+class Expressiveness(Claim):
+    title = "Output recurrence alone is less powerful"
+    says = (
+        "The output is trained to match the target, so it carries little else about the past. A "
+        "net that passes on only its output cannot do all that a hidden state can."
+    )
+
+    width: int
+    delay: int
+    length: int
+
+    def __post_init__(self) -> None:
+        check_range("expressiveness.width", self.width, 1, 128)
+        check_range("expressiveness.length", self.length, 8, 1024)
+        check_range("expressiveness.delay", self.delay, 1, self.length - 1)
+
+    def _tasks(self, setup: Setup) -> tuple[Delay, Parity]:
+        shared = {"length": self.length, "seed": setup.seed}
+        return Delay(delay=self.delay, **shared), Parity(**shared)
+
+    def trials(self, setup: Setup) -> Trials:
+        delay, parity = self._tasks(setup)
+        arms = [(_FORCED, matched_width(self.width)), (_HIDDEN, self.width), ("hybrid", self.width)]
+        runs: list[tuple[str, Task, str, int]] = [("evidence", delay, _FORCED, self.width)]
+        runs += [("evidence", delay, *arm) for arm in arms]
+        runs += [("control", parity, *arm) for arm in arms]
+        fits: Trials = {
+            f"{key} {model} {width}": setup.fits(task, model, width)
+            for key, task, model, width in runs
+        }
+        return fits | {"exact": setup.measurement(self.measure)}
+
+    def measure(self, setup: Setup) -> Record:
+        delay, parity = self._tasks(setup)
+        shared = {"folding_error": folding_error(setup, self.width)}
+        return {
+            "evidence": shared | {"ceiling": ceiling(delay)},
+            "control": shared | {"ceiling": ceiling(parity), "by_hand": parity_by_hand(parity)},
+        }
+
+    def cases(self, records: Record) -> tuple[Record, Record]:
+        def case(key: str) -> Record:
+            arms = [
+                {
+                    **fits[0]["config"]["model"],
+                    "parameters": fits[0]["parameters"],
+                    **{kind: scores(fits, kind) for kind in ("forced", "free")},
+                }
+                for name, fits in records.items()
+                if name.startswith(key)
+            ]
+            return {**records["exact"][key], "arms": arms}
+
+        return case("evidence"), case("control")
+
+    @staticmethod
+    def checks(case: Record) -> list[Check]:
+        """The output-recurrent net is taken at its best width, and with the true past outputs."""
+        own = _by_seed([each for each in case["arms"] if each["name"] == _FORCED], max)
+        others = _by_seed([each for each in case["arms"] if each["name"] != _FORCED], max)
+        return [
+            estimated("accuracy with a hidden state", others, at_least=SOLVED, role="premise"),
+            estimated("its lead over output recurrence", differences(others, own), at_least=GAP),
+            exact(
+                "output recurrence's excess over its ceiling",
+                None if None in own else max(each or 0 for each in own) - case["ceiling"],
+                at_most=ROUNDING,
+            ),
+            exact("error of its hidden-recurrent copy", case["folding_error"], at_most=ROUNDING),
+        ]
+
+    def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
+        def panel(title: str, case: Record) -> Panel:
+            series = [
+                Series(f"{each['name']} {each['width']}", each["name"], [over(each["forced"])])
+                for each in case["arms"]
+            ]
+            return Panel("accuracy", None, series, title, marks={"ceiling": case["ceiling"]})
+
+        def accuracy(case: Record, model: str) -> list[float | None]:
+            return _by_seed([each for each in case["arms"] if each["name"] == model], max)
+
+        learnt = sum((each or 0) >= SOLVED for each in accuracy(control, _HIDDEN))
+        parity = (
+            "With weights set by hand, a hidden-recurrent net's accuracy on parity is "
+            f"{show(control['by_hand'], '.2f')}. BPTT taught it parity on {learnt} of "
+            f"{setup.seeds} seeds."
+        )
+        if learnt < setup.seeds and (control["by_hand"] or 0) >= SOLVED:
+            parity += " To represent a task is not to learn it."
+        tasks = {f"delay {self.delay}": evidence, "parity": control}
+        rows = [
+            [
+                f"{task}, {each['name']}",
+                *(f"{each[key]:,}" for key in ("width", "parameters")),
+                *(spread(each[key]) for key in ("forced", "free")),
+            ]
+            for task, case in tasks.items()
+            for each in case["arms"]
+        ]
+        return Account(
+            figure=(
+                f"accuracy on delay {self.delay}: {mean(accuracy(evidence, _FORCED))}, against "
+                f"{mean(accuracy(evidence, _HIDDEN))} with a hidden state"
+            ),
+            ran=(
+                f"All three models were trained for {setup.steps:,} batches to repeat a bit from "
+                f"{self.delay} steps before; the output-recurrent net both at the others' width "
+                "and at their parameter count. At any width it sees only x(t) and y(t−1), and the "
+                f"best table on those two scores {evidence['ceiling']:.2f}: its ceiling."
+            ),
+            control=(
+                "Parity, where the last output is all the state that is needed: the ceiling is "
+                f"{control['ceiling']:.2f}, and the output-recurrent net scores "
+                f"{mean(accuracy(control, _FORCED))}."
+            ),
+            panels=[panel(task.capitalize(), case) for task, case in tasks.items()],
+            caption=(
+                "Test accuracy with the true past outputs, by model and width, with intervals "
+                "over seeds. The ceiling binds the output-recurrent net alone."
+            ),
+            notes=[
+                "The other direction is exact. A free-running output-recurrent net with a "
+                "Gaussian head was copied into a hidden-recurrent one, with W = R V and the bias "
+                f"b + R c: their outputs differ by {show(evidence['folding_error'], '.0e')}.",
+                parity,
+            ],
+            tables=[
+                Table("Test accuracy", ["task", "width", "parameters", "forced", "free"], rows)
+            ],
+        )

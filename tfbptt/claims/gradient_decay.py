@@ -1,0 +1,146 @@
+"""A gradient that goes back k steps is multiplied k times, so it vanishes or explodes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tfbptt.batch import Batch
+from tfbptt.claims.account import Account, Panel, Series, mean, over
+from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.plan import Setup
+from tfbptt.claims.specimens import MAX_WIDTH, batch_of, exact_model
+from tfbptt.claims.verdicts import ROUNDING, Check, estimated, exact, worst
+from tfbptt.errors import check_range
+from tfbptt.network import Network
+from tfbptt.probes.gradient import relative_error
+from tfbptt.records import Record
+from tfbptt.stats import Interval
+
+# The factor by which one step back changes the gradient's norm.
+VANISHES, EXPLODES = 0.95, 1.05
+_MODEL = "hidden_recurrent"
+_SETTLING = 16  # steps from rest, before those that are measured
+_NEAR_LINEAR = 1e-3  # the drive's scale in the control
+
+
+def by_lag(network: Network, batch: Batch, lags: int) -> tuple[Tensor, Tensor]:
+    """∇h(τ-k) o(τ) for k = 0..lags, by autograd and by the Jacobians: [lags + 1, B, H] each."""
+    layer: Any = network.stack.layers[0]
+    state, states = network.start(len(batch.x))[0][:, 0].unbind(1), []
+    for drive in layer.drive(batch.x.double()).unbind(1):
+        h, state = layer.step(drive, state)
+        states.append(h)
+    newest_first = states[::-1][: lags + 1]
+    o = network.stack.readout(states[-1], batch.x[:, -1])
+    product = [network.stack.V.detach().expand_as(states[-1])]
+    for h in newest_first[:-1]:
+        product.append((((1 - h**2) * product[-1]) @ layer.W).detach())
+    return torch.stack(torch.autograd.grad(o.sum(), newest_first)), torch.stack(product)
+
+
+@dataclass(kw_only=True)
+class GradientDecay(Claim):
+    title = "Gradients vanish or explode"
+    says = (
+        "Each step back multiplies the gradient by Wᵀ diag(1 − h²). After many steps the product "
+        "is tiny or huge, which makes long dependencies hard to learn."
+    )
+
+    width: int
+    lags: int
+    small: float
+    between: float
+    large: float
+
+    def __post_init__(self) -> None:
+        check_range("gradient_decay.width", self.width, 2, MAX_WIDTH)
+        check_range("gradient_decay.lags", self.lags, 1, 100)
+        for key in ("small", "between", "large"):
+            check_range(f"gradient_decay.{key}", getattr(self, key), 0.1, 10)
+
+    def trials(self, setup: Setup) -> Trials:
+        return {"gradients": setup.measurement(self.measure)}
+
+    def measure(self, setup: Setup) -> Record:
+        radii = {"small": self.small, "between": self.between, "large": self.large}
+        flat = self._curves(setup, None)
+        return {
+            "evidence": {key: self._curves(setup, radius) for key, radius in radii.items()},
+            "control": {"small": flat, "large": flat},
+        }
+
+    def _curves(self, setup: Setup, radius: float | None) -> Record:
+        """For a random W of that spectral radius; with None, for an orthogonal W."""
+        errors, curves = [], []
+        for seed in setup.each_seed:
+            batch = batch_of(setup, 32, _SETTLING + self.lags, seed)
+            network = exact_model(batch, _MODEL, width=self.width, seed=seed).network
+            layer: Any = network.stack.layers[0]
+            with torch.no_grad():
+                if radius is None:
+                    layer.W.copy_(torch.linalg.qr(layer.W).Q)
+                    layer.U *= _NEAR_LINEAR
+                    layer.b *= _NEAR_LINEAR
+                else:
+                    layer.W *= radius / torch.linalg.eigvals(layer.W).abs().max()
+            found, product = by_lag(network, batch, self.lags)
+            errors.append(max(map(relative_error, product, found)))
+            decades = found.norm(dim=2).log10().mean(1)
+            curves.append(decades - decades[0])
+        by_seed = torch.stack(curves, 1)
+        return {"errors": errors, "decades": by_seed, "factor": 10 ** (by_seed[-1] / self.lags)}
+
+    @staticmethod
+    def checks(case: Record) -> list[Check]:
+        errors = [error for each in case.values() for error in each["errors"]]
+        return [
+            estimated("factor per step, small W", case["small"]["factor"], at_most=VANISHES),
+            estimated("factor per step, large W", case["large"]["factor"], at_least=EXPLODES),
+            exact("error of the Jacobian product", worst(errors), at_most=ROUNDING),
+        ]
+
+    def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
+        def curve(name: str, model: str, case: Record, variant: int) -> Series:
+            points = [_from_decades(over(each)) for each in case["decades"]]
+            return Series(name, model, points, list(range(self.lags + 1)), variant, marked=False)
+
+        series = [
+            curve(f"radius {self.large:g}", _MODEL, evidence["large"], 0),
+            curve("orthogonal W", "", control["small"], 0),
+            curve(f"radius {self.between:g}", _MODEL, evidence["between"], 2),
+            curve(f"radius {self.small:g}", _MODEL, evidence["small"], 1),
+        ]
+        between = evidence["between"]["factor"]
+        note = f"At radius {self.between:g} the factor per step is {mean(between)}."
+        if self.between > 1 and estimated("", between, at_most=1).outcome == "holds":
+            note += (
+                " So a radius above 1 is no guarantee of growth: tanh saturates, and diag(1 − h²) "
+                "takes away more than W adds."
+            )
+        return Account(
+            figure=(
+                f"×{mean(evidence['small']['factor'])} a step at radius {self.small:g}, "
+                f"×{mean(evidence['large']['factor'])} at radius {self.large:g}"
+            ),
+            ran=(
+                f"A random W of width {self.width} was scaled to three spectral radii. The "
+                f"gradient of the last output was followed back for {self.lags} steps, by autograd "
+                "and by multiplying the Jacobians out."
+            ),
+            control=(
+                "An orthogonal W, with inputs so small that tanh is nearly linear: the factor "
+                f"per step is {mean(control['small']['factor'], '.3f')}."
+            ),
+            panels=[Panel("steps back", "gradient norm, from 1", series, log_y=True)],
+            caption="Geometric means over sequences, with intervals over seeds.",
+            notes=[note],
+        )
+
+
+def _from_decades(point: Interval) -> Interval:
+    mean, low, high = (
+        None if each is None else 10**each for each in (point["mean"], point["low"], point["high"])
+    )
+    return Interval(mean=mean, low=low, high=high)

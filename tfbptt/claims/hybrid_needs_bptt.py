@@ -1,0 +1,118 @@
+"""Once the hidden layer depends on its past, teacher forcing does not replace BPTT."""
+
+from dataclasses import dataclass
+
+from tfbptt.claims.account import Account, Panel, Series, error, mean, over
+from tfbptt.claims.base import Claim, Trials, scores
+from tfbptt.claims.plan import Setup
+from tfbptt.claims.specimens import CUT, MAX_WIDTH, batch_of, exact_model, gradient_of
+from tfbptt.claims.verdicts import Check, differences, estimated, exact
+from tfbptt.data.tasks import Delay, Parity
+from tfbptt.errors import check_range
+from tfbptt.probes.gradient import relative_error
+from tfbptt.records import Record
+
+SOLVED, LOSS, WRONG = 0.9, 0.15, 0.01
+_MODELS = {"evidence": "hybrid", "control": "output_recurrent"}
+_WAYS = {"full": {"name": "full"}, "cut": CUT}
+
+
+@dataclass(kw_only=True)
+class HybridNeedsBptt(Claim):
+    title = "A hybrid needs BPTT as well"
+    says = (
+        "A net with both kinds of recurrence can be teacher-forced, but its hidden state still "
+        "depends on earlier steps. The gradient must go back through them."
+    )
+
+    width: int
+    delay: int
+    length: int
+
+    def __post_init__(self) -> None:
+        check_range("hybrid_needs_bptt.width", self.width, 1, MAX_WIDTH)
+        check_range("hybrid_needs_bptt.length", self.length, 8, 1024)
+        check_range("hybrid_needs_bptt.delay", self.delay, 1, self.length - 1)
+
+    def trials(self, setup: Setup) -> Trials:
+        # Each model has a task that it can learn, or the cut would have nothing to spoil.
+        tasks = {
+            "evidence": Delay(length=self.length, delay=self.delay),
+            "control": Parity(length=self.length),
+        }
+        fits: Trials = {
+            f"{key} {way}": setup.fits(task, _MODELS[key], self.width, backprop=backprop)
+            for key, task in tasks.items()
+            for way, backprop in _WAYS.items()
+        }
+        return fits | {"gradients": setup.measurement(self.measure)}
+
+    def measure(self, setup: Setup) -> Record:
+        errors: Record = {key: [] for key in _MODELS}
+        for seed in setup.each_seed:
+            batch = batch_of(setup, 8, self.length, seed)
+            for key, name in _MODELS.items():
+                full, cut = (
+                    gradient_of(
+                        exact_model(batch, name, width=self.width, seed=seed, backprop=each), batch
+                    )
+                    for each in _WAYS.values()
+                )
+                errors[key].append(relative_error(cut, full))
+        return errors
+
+    def cases(self, records: Record) -> tuple[Record, Record]:
+        evidence, control = (
+            {way: scores(records[f"{key} {way}"], "forced") for way in _WAYS}
+            | {"free": {way: scores(records[f"{key} {way}"], "free") for way in _WAYS}}
+            | {"errors": records["gradients"][key]}
+            for key in _MODELS
+        )
+        return evidence, control
+
+    @staticmethod
+    def checks(case: Record) -> list[Check]:
+        return [
+            estimated("accuracy with BPTT", case["full"], at_least=SOLVED, role="premise"),
+            estimated(
+                "accuracy lost to the cut", differences(case["full"], case["cut"]), at_least=LOSS
+            ),
+            exact("gradient error from the cut", min(case["errors"]), at_least=WRONG),
+        ]
+
+    def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
+        def panel(title: str, model: str, case: Record) -> Panel:
+            series = [
+                Series("with BPTT", model, [over(case["full"])]),
+                Series("with the cut", model, [over(case["cut"])], variant=1),
+            ]
+            return Panel("accuracy", None, series, title, marks={"chance": 0.5})
+
+        return Account(
+            figure=(
+                f"accuracy on delay {self.delay}: {mean(evidence['cut'])} with the cut, "
+                f"{mean(evidence['full'])} with BPTT"
+            ),
+            ran=(
+                f"A teacher-forced hybrid of width {self.width} was trained for {setup.steps:,} "
+                f"batches to repeat a bit from {self.delay} steps before: once with BPTT, and once "
+                "with a cut after every step, which the state crosses and the gradient does not. "
+                "Both had the same first weights, batches and learning rate. At the first weights, "
+                f"the cut makes the gradient err by {error(min(evidence['errors']))} or more."
+            ),
+            control=(
+                "The same cut on the output-recurrent net, with parity as a task that it can "
+                f"learn: the gradient differs by {error(max(control['errors']))}, and accuracy is "
+                f"{mean(control['cut'])} with the cut and {mean(control['full'])} without."
+            ),
+            panels=[
+                panel(f"Hybrid on delay {self.delay}", "hybrid", evidence),
+                panel("Output-recurrent on parity", "output_recurrent", control),
+            ],
+            caption="Test accuracy with the true past outputs, with intervals over seeds.",
+            notes=[
+                "The verdict rests on forced accuracy, so that exposure bias stays out of it. "
+                f"Running free, the hybrid scores {mean(evidence['free']['cut'])} with the cut "
+                f"and {mean(evidence['free']['full'])} with BPTT."
+            ],
+        )

@@ -1,0 +1,147 @@
+"""BPTT takes time in proportion to the sequence's length."""
+
+from dataclasses import dataclass
+
+from tfbptt.claims.account import Account, Panel, Series, counted, mean, over
+from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.plan import Setup, check_lengths
+from tfbptt.claims.specimens import MAX_WIDTH, batch_of, costs, first, model_for, one_pass
+from tfbptt.claims.verdicts import LEAST_LINEAR, MOST_LINEAR, Check, estimated, exact
+from tfbptt.errors import check_range
+from tfbptt.probes.timing import time_in_turns
+from tfbptt.records import Record
+from tfbptt.stats import log_slope
+
+# Wider than for a count: a fixed cost per call bends the line down, and full caches bend it up.
+LEAST_TIME_SLOPE, MOST_TIME_SLOPE = 0.7, 1.3
+_MODEL = "hidden_recurrent"
+_ROWS, _ROUNDS = 16, 9
+
+
+def _time_slopes(case: Record) -> list[float]:
+    """One for each round."""
+    return [log_slope(case["timed_lengths"], each) for each in zip(*case["ms"], strict=True)]
+
+
+@dataclass(kw_only=True)
+class LinearTime(Claim):
+    title = "BPTT takes O(τ) time"
+    says = (
+        "One gradient needs a pass forward through all τ steps and a pass back, so its cost "
+        "grows in proportion to τ."
+    )
+
+    width: int
+    timed_lengths: list[int]
+
+    def __post_init__(self) -> None:
+        check_range("linear_time.width", self.width, 1, MAX_WIDTH)
+        check_lengths("linear_time.timed_lengths", self.timed_lengths, 2**22 // self.width)
+
+    def trials(self, setup: Setup) -> Trials:
+        return {
+            "work": setup.measurement(self.count),
+            "time": setup.measurement(self.time, timed=True),
+        }
+
+    def count(self, setup: Setup) -> Record:
+        lengths = setup.lengths
+        batch = batch_of(setup, 1, lengths[-1])
+        bptt, forced = (
+            model_for(batch, name, width=self.width, seed=setup.seed)
+            for name in (_MODEL, "output_recurrent")
+        )
+        return {
+            "evidence": {
+                "lengths": lengths,
+                "work": costs(bptt, batch, lengths)["work"],
+                "forced_work": costs(forced, batch, lengths)["work"],
+            },
+            "control": {
+                "lengths": lengths,
+                "work": costs(bptt, batch, [lengths[0]] * len(lengths))["work"],
+            },
+        }
+
+    def time(self, setup: Setup) -> Record:
+        lengths = self.timed_lengths
+        batch = batch_of(setup, _ROWS, lengths[-1])
+        module = model_for(batch, _MODEL, width=self.width, seed=setup.seed)
+        calls = {
+            f"{key} {length}": one_pass(module, first(batch, steps))
+            for length in lengths
+            for key, steps in (("evidence", length), ("control", lengths[0]))
+        }
+        seconds, disturbed = time_in_turns(calls, batch.x.device, _ROUNDS)
+        return {"disturbed": disturbed} | {
+            key: {
+                "timed_lengths": lengths,
+                "ms": [[1000 * each for each in seconds[f"{key} {length}"]] for length in lengths],
+                "engine": module.network.engine(False).name,
+                "disturbed": disturbed,
+            }
+            for key in ("evidence", "control")
+        }
+
+    def cases(self, records: Record) -> tuple[Record, Record]:
+        work, time = records["work"], records["time"]
+        return work["evidence"] | time["evidence"], work["control"] | time["control"]
+
+    @staticmethod
+    def checks(case: Record) -> list[Check]:
+        return [
+            exact(
+                "slope of counted work",
+                log_slope(case["lengths"], case["work"]),
+                at_least=LEAST_LINEAR,
+                at_most=MOST_LINEAR,
+            ),
+            estimated(
+                "slope of time",
+                _time_slopes(case),
+                doubt=case["disturbed"],
+                at_least=LEAST_TIME_SLOPE,
+                at_most=MOST_TIME_SLOPE,
+                role="witness",
+            ),
+        ]
+
+    def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
+        lengths, timed = evidence["lengths"], evidence["timed_lengths"]
+        time = [
+            Series("BPTT", _MODEL, [over(each) for each in evidence["ms"]], timed),
+            Series("a fixed window", "", [over(each) for each in control["ms"]], timed, 1),
+        ]
+        work = [
+            Series("BPTT", _MODEL, counted(evidence["work"]), lengths),
+            Series("a fixed window", "", counted(control["work"]), lengths, 1),
+            Series(
+                "teacher forcing", "output_recurrent", counted(evidence["forced_work"]), lengths
+            ),
+        ]
+        forced = log_slope(lengths, evidence["forced_work"])
+        note = f"Teacher forcing's work has the slope {forced:.2f}."
+        if forced >= LEAST_LINEAR:
+            note += " It too visits every step: what it removes is the order, not the work."
+        return Account(
+            figure=(
+                f"slope against τ: time {mean(_time_slopes(evidence))}, "
+                f"work {log_slope(lengths, evidence['work']):.2f}"
+            ),
+            ran=(
+                f"One forward and backward pass at width {self.width} was timed from τ = "
+                f"{timed[0]:,} to {timed[-1]:,} (engine {evidence['engine']}, batch {_ROWS}, one "
+                f"thread, {_ROUNDS} rounds). Its floating-point operations were counted from τ = "
+                f"{lengths[0]:,} to {lengths[-1]:,}. On log-log axes, a slope of 1 is linear."
+            ),
+            control=(
+                "A pass that reads a fixed window, however long the sequence: its time has the "
+                f"slope {mean(_time_slopes(control), 'z.2f')}."
+            ),
+            panels=[
+                Panel("length τ", "ms", time, "Time", log_x=True, log_y=True),
+                Panel("length τ", "operations", work, "Work", log_x=True, log_y=True),
+            ],
+            caption="Times have intervals over rounds. Counts are exact.",
+            notes=[note],
+        )

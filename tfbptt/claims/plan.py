@@ -1,0 +1,100 @@
+"""What all claims of one run share, and the two kinds of trial that they are made of."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tfbptt.data.dataset import Dataset
+from tfbptt.data.tasks import Task
+from tfbptt.errors import UserError, check_range
+from tfbptt.machine import hardware, pick_device, software
+from tfbptt.records import RESULT, Record, digest, write_record
+from tfbptt.settings import Device, Settings
+from tfbptt.targets import locate, path_of
+from tfbptt.trials import Fit, OnStep, Trial
+
+MAX_SEEDS = 1000
+# Counting follows every operation of a Python loop, which takes about a second per 1,000 steps.
+MAX_COUNTED_LENGTH = 16_384
+_TRIALS = Path("trials")
+
+
+def check_lengths(key: str, lengths: Sequence[int], most: int) -> None:
+    for length in lengths:
+        check_range(key, length, 2, most)
+    if len(lengths) < 2 or list(lengths) != sorted(set(lengths)):
+        raise UserError(
+            f"{key}={list(lengths)} gives no slope. Give two or more lengths in rising order, "
+            "such as [16,64,256]."
+        )
+
+
+@dataclass(kw_only=True)
+class Setup:
+    """The top-level keys of `tfbptt claims`. Trials' folders are relative to the run's."""
+
+    seed: int
+    seeds: int
+    steps: int
+    lengths: list[int]
+    device: Device = field(default_factory=Device)
+
+    def __post_init__(self) -> None:
+        check_range("seed", self.seed, 0, 10**12)
+        check_range("seeds", self.seeds, 1, MAX_SEEDS)
+        check_range("steps", self.steps, 1, 10**9)
+        check_lengths("lengths", self.lengths, MAX_COUNTED_LENGTH)
+
+    @property
+    def each_seed(self) -> range:
+        """Two values of `seed` share none of these, so they are independent repeats."""
+        return range(self.seed * MAX_SEEDS, self.seed * MAX_SEEDS + self.seeds)
+
+    def fits(self, task: Task, model: str, width: int, **options: Any) -> list[Trial]:
+        """One for each seed. The last weights are scored, so validation has nothing to choose."""
+        task = replace(task, seed=self.seed)
+        shared = {"steps": self.steps, "validations": 1, "device": self.device, **options}
+        trials: list[Trial] = []
+        for seed in self.each_seed:
+            settings = Settings(model={"name": model, "width": width}, seed=seed, **shared)
+            fit = Fit(Path(), task, settings, dataset_of(task))
+            name = f"{type(task).__name__.lower()}-{model}-{seed}-{fit.identity[:8]}"
+            trials.append(replace(fit, folder=_TRIALS / name))
+        return trials
+
+    def measurement(self, method: Callable[["Setup"], Record], timed: bool = False) -> Trial:
+        """`method` is a claim's own. It trains nothing, so it stands for any number of steps."""
+        trial = Measurement(Path(), method, replace(self, steps=1), timed)
+        return replace(trial, folder=_TRIALS / f"{method.__qualname__}-{trial.identity[:8]}")
+
+
+def dataset_of(task: Task) -> Dataset:
+    return _built(path_of(type(task)), tuple(asdict(task).items()))
+
+
+@cache
+def _built(kind: str, keys: tuple[tuple[str, Any], ...]) -> Dataset:
+    return locate("task", kind, Task)(**dict(keys)).build()
+
+
+@dataclass
+class Measurement(Trial):
+    """Calls a method of a claim. If it is `timed`, its record says whether it was `disturbed`."""
+
+    method: Any
+    setup: Setup
+    timed: bool
+
+    @property
+    def identity(self) -> str:
+        return digest([self.method.__qualname__, asdict(self.method.__self__), asdict(self.setup)])
+
+    def work(self, on_step: OnStep) -> Record:
+        torch.set_num_threads(1)
+        machine = hardware(pick_device(self.setup.device.name))
+        record = {"status": "finished", "identity": self.identity, "hardware": machine}
+        return write_record(self.folder / RESULT, record | software() | self.method(self.setup))

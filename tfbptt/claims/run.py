@@ -1,0 +1,88 @@
+"""Runs the claims' trials, judges them, and writes claims.json."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.plan import Measurement, Setup
+from tfbptt.claims.verdicts import QUALIFIED, with_control
+from tfbptt.records import CLAIMS, RESULT, Record, write_record
+from tfbptt.stats import CONFIDENCE
+from tfbptt.trials import Runner, Trial, run_serially
+
+
+def run_claims(
+    claims: Mapping[str, Claim],
+    setup: Setup,
+    folder: Path,
+    runner: Runner = run_serially,
+    commands: Mapping[str, str] | None = None,
+) -> Record:
+    """`commands` are those that repeat each claim, by its id."""
+    plans = {name: claim.trials(setup) for name, claim in claims.items()}
+    records = _run([each for plan in plans.values() for each in _all(plan)], folder, runner)
+    entries = []
+    for name, plan in plans.items():
+        named = {
+            key: [records[t.folder] for t in each]
+            if isinstance(each, list)
+            else records[each.folder]
+            for key, each in plan.items()
+        }
+        entries.append(
+            {
+                "id": name,
+                **judged(claims[name], setup, named),
+                "command": (commands or {}).get(name),
+                "trials": [each.folder.as_posix() for each in _all(plan)],
+            }
+        )
+    # Trials may have run on several machines, under a launcher or before an interruption.
+    shared: Record = {"hardware": [], "versions": [], "commit": []}
+    for record in records.values():
+        for key, seen in shared.items():
+            if record[key] not in seen:
+                seen.append(record[key])
+    summary = {"claims": entries, "config": asdict(setup), "confidence": CONFIDENCE, **shared}
+    return write_record(folder / CLAIMS, summary)
+
+
+def judged(claim: Claim, setup: Setup, records: Record) -> Record:
+    """A claim's entry in claims.json, from its trials' records alone."""
+    evidence, control = claim.cases(records)
+    own, of_control = claim.judge(evidence), claim.judge(control)
+    account = claim.account(setup, evidence, control)
+    if own.verdict != QUALIFIED:
+        account.counter_example = None
+    return {
+        "title": claim.title,
+        "says": claim.says,
+        **with_control(own, of_control).as_record(),
+        "evidence": evidence,
+        "control": {**of_control.as_record(), "evidence": control},
+        "account": asdict(account),
+        "config": asdict(claim),
+    }
+
+
+def _all(plan: Trials) -> list[Trial]:
+    return [t for each in plan.values() for t in (each if isinstance(each, list) else [each])]
+
+
+def _run(trials: list[Trial], folder: Path, runner: Runner) -> dict[Path, Record]:
+    """Records by their relative folder. Each timing has a call of its own, so it runs alone."""
+    stages: dict[str, dict[Path, Trial]] = {"measuring": {}, "training": {}}
+    for trial in trials:
+        placed = replace(trial, folder=folder / trial.folder)
+        title = "measuring" if isinstance(trial, Measurement) else "training"
+        if isinstance(trial, Measurement) and trial.timed:
+            title = f"timing {trial.method.__qualname__}"
+            if (placed.result() or {}).get("disturbed"):
+                (placed.folder / RESULT).unlink()  # the machine may be quiet now
+        stages.setdefault(title, {})[trial.folder] = placed
+    records: dict[Path, Record] = {}
+    for title, stage in stages.items():
+        if stage:
+            records.update(zip(stage, runner(title, list(stage.values())), strict=True))
+    return records

@@ -1,0 +1,151 @@
+"""Parallel hardware cannot shorten BPTT, since each step needs the one before."""
+
+from dataclasses import dataclass
+
+import torch
+
+from tfbptt.claims.account import Account, Panel, Series, Table, counted, error, spread, times
+from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.plan import Setup
+from tfbptt.claims.specimens import batch_of, costs, exact_model, gradient_of, model_for, one_pass
+from tfbptt.claims.verdicts import LEAST_LINEAR, ROUNDING, Check, exact, ratios
+from tfbptt.errors import check_range
+from tfbptt.machine import cores
+from tfbptt.probes.gradient import relative_error
+from tfbptt.probes.timing import time_in_turns
+from tfbptt.records import Record
+from tfbptt.stats import log_slope
+
+# A counter-example's span grows no faster than √τ, and ends at no more than this share of BPTT's.
+SUBLINEAR, SHORTER = 0.5, 0.5
+_MODEL, _FORCED = "hidden_recurrent", "output_recurrent"
+_TIMED_LENGTH, _TIMED_WIDTH, _ROUNDS, _MOST_THREADS = 32_768, 64, 7, 8
+
+
+@dataclass(kw_only=True)
+class Sequential(Claim):
+    title = "Parallelism cannot shorten BPTT"
+    says = (
+        "Each state needs the one before it, so the steps must run in order. More processors do "
+        "not make a long sequence any quicker."
+    )
+
+    width: int
+
+    def __post_init__(self) -> None:
+        check_range("sequential.width", self.width, 1, 64)
+
+    def trials(self, setup: Setup) -> Trials:
+        return {
+            "span": setup.measurement(self.count),
+            "threads": setup.measurement(self.time, timed=True),
+        }
+
+    def count(self, setup: Setup) -> Record:
+        lengths = setup.lengths
+        batch = batch_of(setup, 1, lengths[-1])
+        bptt, parallel, forced = (
+            exact_model(batch, name, width=self.width, seed=setup.seed, engine=engine)
+            for name, engine in ((_MODEL, "loop"), (_MODEL, "parallel"), (_FORCED, "loop"))
+        )
+        mismatch = relative_error(gradient_of(parallel, batch), gradient_of(bptt, batch))
+        counter = costs(parallel, batch, lengths) | {"error": mismatch}
+        return {
+            "evidence": {"lengths": lengths, **costs(bptt, batch, lengths), "counter": counter},
+            "control": {"lengths": lengths, **costs(forced, batch, lengths), "counter": None},
+        }
+
+    def time(self, setup: Setup) -> Record:
+        """Threads are the CPU's, whatever the run's device."""
+        threads = min(cores(), _MOST_THREADS)
+        batch = batch_of(setup, 1, _TIMED_LENGTH).to("cpu")
+        modules = {
+            name: model_for(batch, name, width=_TIMED_WIDTH, seed=setup.seed)
+            for name in (_MODEL, _FORCED)
+        }
+        calls = {
+            f"{name} {key}": one_pass(module, batch, count)
+            for key, count in (("many", threads), ("one", 1))
+            for name, module in modules.items()
+        }
+        seconds, disturbed = time_in_turns(calls, torch.device("cpu"), _ROUNDS, threads)
+        return {
+            "disturbed": disturbed,
+            "threads": threads,
+            "engine": modules[_MODEL].network.engine(False).name,
+            "speed_up": {
+                name: ratios(seconds[f"{name} one"], seconds[f"{name} many"]) for name in modules
+            },
+        }
+
+    def cases(self, records: Record) -> tuple[Record, Record]:
+        timed = {
+            key: records["threads"][key] for key in ("disturbed", "threads", "engine", "speed_up")
+        }
+        return records["span"]["evidence"] | {"timed": timed}, records["span"]["control"]
+
+    @staticmethod
+    def checks(case: Record) -> list[Check]:
+        lengths, span, counter = case["lengths"], case["span"], case["counter"]
+        checks = [exact("slope of span", log_slope(lengths, span), at_least=LEAST_LINEAR)]
+        if counter:
+            figures = (
+                ("parallel: slope of span", log_slope(lengths, counter["span"]), SUBLINEAR),
+                ("parallel: share of BPTT's span", counter["span"][-1] / span[-1], SHORTER),
+                ("parallel: gradient error", counter["error"], ROUNDING),
+            )
+            checks += [exact(a, b, at_most=most, role="counter") for a, b, most in figures]
+        return checks
+
+    def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
+        lengths, span, counter = evidence["lengths"], evidence["span"], evidence["counter"]
+        series = [
+            Series("BPTT", _MODEL, counted(span), lengths),
+            Series("BPTT, parallel engine", _MODEL, counted(counter["span"]), lengths, 1),
+            Series("teacher forcing", _FORCED, counted(control["span"]), lengths),
+        ]
+        extra_work = times(counter["work"][-1] / evidence["work"][-1])
+        return Account(
+            figure=(
+                f"span {span[-1]:,} at τ = {lengths[-1]:,}; in parallel {counter['span'][-1]:,}, "
+                f"for {extra_work} the work"
+            ),
+            ran=(
+                "Span is the longest chain of tensor operations in which each needs the one "
+                "before: no number of processors can finish sooner. It was counted in one forward "
+                f"and backward pass at width {self.width}, on the unfused loop, since a fused "
+                "kernel hides its chain."
+            ),
+            control=(
+                f"Teacher forcing: its span is {control['span'][0]:,} at τ = {lengths[0]:,} and "
+                f"{control['span'][-1]:,} at τ = {lengths[-1]:,}."
+            ),
+            counter_example=(
+                "engine=parallel guesses all states at once and corrects them by Newton's method "
+                f"and a parallel scan. Its gradient differs by {error(counter['error'])}, and at "
+                f"τ = {lengths[-1]:,} its span is {counter['span'][-1]:,} against {span[-1]:,}. It "
+                f"pays with {extra_work} the work, so it gains time only where processors are idle."
+            ),
+            panels=[Panel("length τ", "span", series, log_x=True, log_y=True)],
+            caption="Counts are exact, so they have no intervals.",
+            tables=[_threads_table(evidence["timed"])],
+        )
+
+
+def _threads_table(timed: Record) -> Table:
+    note = (
+        f"One sequence of {_TIMED_LENGTH:,} steps at width {_TIMED_WIDTH} on the CPU, engine "
+        f"{timed['engine']}, which hands independent rows to threads. It is a measurement of this "
+        "machine, and no verdict rests on it."
+    )
+    if timed["disturbed"]:
+        note += f" Do not trust it: {timed['disturbed']}."
+    if timed["threads"] == 1:
+        note += " There was only one core to use."
+    names = {_MODEL: "BPTT", _FORCED: "teacher forcing"}
+    return Table(
+        "Do threads help?",
+        ["training", f"speed-up from 1 to {timed['threads']} threads"],
+        [[names[name], spread(each)] for name, each in timed["speed_up"].items()],
+        note,
+    )

@@ -1,0 +1,150 @@
+"""The gradient of a shared weight is the sum of every step's part."""
+
+import copy
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tfbptt.batch import Batch
+from tfbptt.claims.account import Account, Panel, Series, Table, error, over
+from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.plan import Setup
+from tfbptt.claims.specimens import MAX_WIDTH, batch_of, exact_model, gradient_of
+from tfbptt.claims.verdicts import ROUNDING, Check, exact, worst
+from tfbptt.engines import book
+from tfbptt.errors import check_range
+from tfbptt.modules.base import SequenceModule
+from tfbptt.probes.gradient import gradient, relative_error
+from tfbptt.records import Record
+
+_MODEL = "hidden_recurrent"
+_W, _U, _X = 0.5, 1.0, (1.0, 2.0, 3.0)  # the worked example
+
+
+def untied_parts(module: SequenceModule, batch: Batch) -> Tensor:
+    """The gradient to a copy of the weights that serves step t alone: [τ, P]."""
+    x, y, mask = batch
+    copies = [copy.deepcopy(module.network) for _ in range(x.shape[1])]
+    carry, losses = module.network.start(len(x)), []
+    for t, network in enumerate(copies):
+        o, carry = network.forced(x[:, t, None], y[:, t, None], carry)
+        losses.append(network.head.loss(o, y[:, t, None]))
+    weights = [each for network in copies for each in network.parameters()]
+    return gradient(torch.cat(losses, 1)[mask].mean(), weights).view(len(copies), -1)
+
+
+def worked_example() -> Record:
+    """h(t) = w h(t-1) + u x(t) with L = h(τ), by the `book` engine and by autograd."""
+    w, u = (torch.tensor([[each]], dtype=torch.float64, requires_grad=True) for each in (_W, _U))
+    x, rest = w.new_tensor(_X).view(1, -1, 1), w.new_zeros(1, 1)
+    h = book.forward(rest[0], w, u, x, rest, book.LINEAR)
+    tied = gradient(h[0, -1, 0], [w, u])
+    from_o = torch.zeros_like(h)
+    from_o[:, -1] = 1
+    grad_h = book.backward(w, h, from_o, book.LINEAR)
+    parts = book.gradients(w, u, x, rest, h, grad_h, book.LINEAR, per_step=True)
+    found = {"h": h, "grad_h": grad_h, "w_parts": parts.W, "u_parts": parts.U, "tied": tied}
+    return {"w": _W, "u": _U, "x": _X} | {key: each.flatten() for key, each in found.items()}
+
+
+@dataclass(kw_only=True)
+class SharedWeights(Claim):
+    title = "A shared weight's gradient is a sum over steps"
+    says = (
+        "One W serves every step. Give each step a copy of its own, and the gradient of the "
+        "shared weight is the sum of the copies' gradients."
+    )
+
+    width: int
+    length: int
+
+    def __post_init__(self) -> None:
+        check_range("shared_weights.width", self.width, 1, MAX_WIDTH)
+        check_range("shared_weights.length", self.length, 2, 256)
+
+    def trials(self, setup: Setup) -> Trials:
+        return {"gradients": setup.measurement(self.measure)}
+
+    def measure(self, setup: Setup) -> Record:
+        summed, alone, shares = [], [], []
+        for seed in setup.each_seed:
+            batch = batch_of(setup, 32, self.length, seed)
+            module = exact_model(batch, _MODEL, width=self.width, seed=seed)
+            tied, parts = gradient_of(module, batch), untied_parts(module, batch)
+            summed.append(relative_error(parts.sum(0), tied))
+            alone.append(min(relative_error(each, tied) for each in parts))
+            shares.append(parts @ tied / (tied @ tied))
+        example = worked_example()
+        parts = torch.stack([example["w_parts"], example["u_parts"]], 1).detach()
+        by_step = torch.stack(shares, 1)
+        return {
+            "evidence": {
+                "errors": summed,
+                "example_error": relative_error(parts.sum(0), example["tied"]),
+                "shares": by_step.cumsum(0),
+                "example": example,
+            },
+            "control": {
+                "errors": alone,
+                "example_error": min(relative_error(each, example["tied"]) for each in parts),
+                "shares": by_step,
+            },
+        }
+
+    @staticmethod
+    def checks(case: Record) -> list[Check]:
+        return [
+            exact("error against the tied gradient", worst(case["errors"]), at_most=ROUNDING),
+            exact("error in the worked example", case["example_error"], at_most=ROUNDING),
+        ]
+
+    def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
+        steps = list(range(1, self.length + 1))
+        series = [
+            Series("sum up to step t", _MODEL, [over(each) for each in evidence["shares"]], steps),
+            Series("step t alone", "", [over(each) for each in control["shares"]], steps, 1),
+        ]
+        return Account(
+            figure=(
+                f"the {self.length} parts' sum differs from the gradient by "
+                f"{error(worst(evidence['errors']))}"
+            ),
+            ran=(
+                f"A hidden-recurrent net of width {self.width} ran for {self.length} steps, once "
+                "with shared weights and once with an untied copy at every step, in float64."
+            ),
+            control=(
+                "The one step whose part comes closest to the whole: it is off by up to "
+                f"{error(worst(control['errors']))}."
+            ),
+            panels=[Panel("step t", "share of the tied gradient", series, marks={"whole": 1})],
+            caption="Each part's component along the tied gradient, with intervals over seeds.",
+            tables=[_example_table(evidence["example"])],
+        )
+
+
+def _example_table(example: Record) -> Table:
+    w, u, x, h, grad = (example[key] for key in ("w", "u", "x", "h", "grad_h"))
+    w_parts, u_parts, before = example["w_parts"], example["u_parts"], [0, *h]
+    rows = [
+        [
+            f"t = {t + 1}",
+            f"{w:g} × {before[t]:g} + {u:g} × {x[t]:g} = {h[t]:g}",
+            f"{w:g} × {grad[t + 1]:g} = {grad[t]:g}" if t + 1 < len(x) else f"{grad[t]:g}",
+            f"{grad[t]:g} × {before[t]:g} = {w_parts[t]:g}",
+            f"{grad[t]:g} × {x[t]:g} = {u_parts[t]:g}",
+        ]
+        for t in range(len(x))
+    ]
+    rows.append(["sum of the parts", "", "", f"{sum(w_parts):g}", f"{sum(u_parts):g}"])
+    rows.append(["autograd, tied", "", "", *(f"{each:g}" for each in example["tied"])])
+    return Table(
+        "The worked example, step by step",
+        ["step", "forward: h(t)", "backward: ∂L/∂h(t)", "part of ∂L/∂w", "part of ∂L/∂u"],
+        rows,
+        f"h(t) = w h(t−1) + u x(t), with w = {w:g}, u = {u:g}, h(0) = 0, "
+        f"x = {', '.join(f'{each:g}' for each in x)} and L = h({len(x)}). Read the forward column "
+        "down and the backward column up. A step's part is ∂L/∂h(t) times what the weight "
+        "multiplied there: h(t−1) for w, and x(t) for u.",
+    )

@@ -1,0 +1,142 @@
+"""From figures and margins to a verdict. All of it is pure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from tfbptt.records import Record
+from tfbptt.stats import interval
+
+SUPPORTED, QUALIFIED = "supported", "qualified"
+CONTRADICTED, INCONCLUSIVE = "contradicted", "inconclusive"
+
+# Relative errors that rounding explains in float64, and in float32.
+ROUNDING, ROUNDING_32 = 1e-9, 1e-4
+# Log-log slopes: a quantity is flat below the first, and linear between the next two.
+FLAT, LEAST_LINEAR, MOST_LINEAR = 0.1, 0.8, 1.2
+
+# premise: unless it holds, the experiment tests nothing.
+# test: it must hold, and its failure contradicts the claim.
+# witness: it must hold, but it rests on a clock, which alone contradicts nothing.
+# counter: where all such checks hold, there is a counter-example.
+Role = Literal["premise", "test", "witness", "counter"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """A figure with its interval, against a margin. An exact figure is its own interval."""
+
+    name: str
+    value: float | None
+    low: float | None
+    high: float | None
+    at_least: float | None = None
+    at_most: float | None = None
+    role: Role = "test"
+    doubt: str | None = None  # why the figure cannot be used
+
+    @property
+    def outcome(self) -> str:
+        """It holds or fails only if all of the interval lies on one side of the margin."""
+        if self.doubt or self.low is None or self.high is None:
+            return "unclear"
+        least = -math.inf if self.at_least is None else self.at_least
+        most = math.inf if self.at_most is None else self.at_most
+        if least <= self.low and self.high <= most:
+            return "holds"
+        return "fails" if self.high < least or most < self.low else "unclear"
+
+
+def _finite(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def exact(name: str, value: float | None, **margin: Any) -> Check:
+    """A figure that is computed or counted."""
+    if not _finite(value):
+        return Check(name, None, None, None, **margin, doubt="it overflowed or diverged")
+    return Check(name, value, value, value, **margin)
+
+
+def estimated(
+    name: str, values: Sequence[float | None], doubt: str | None = None, **margin: Any
+) -> Check:
+    """The mean of one value for each seed or round. A diverged run is never dropped from it."""
+    known = [each for each in values if each is not None and _finite(each)]
+    if len(known) < len(values):
+        lost = f"{len(values) - len(known)} of {len(values)} runs diverged"
+        return Check(name, None, None, None, **margin, doubt=lost)
+    if len(known) < 2:
+        doubt = "one seed gives no interval"
+    found = interval(known)
+    return Check(name, found["mean"], found["low"], found["high"], **margin, doubt=doubt)
+
+
+def differences(first: Sequence[float | None], second: Sequence[float | None]) -> list[Any]:
+    """Seed by seed, since two arms of one seed share their data and batches."""
+    pairs = zip(first, second, strict=True)
+    return [None if a is None or b is None else a - b for a, b in pairs]
+
+
+def ratios(first: Sequence[float | None], second: Sequence[float | None]) -> list[Any]:
+    return [a / b if a is not None and b else None for a, b in zip(first, second, strict=True)]
+
+
+def worst(errors: Sequence[float | None]) -> float | None:
+    known = [each for each in errors if each is not None]
+    return max(known) if len(known) == len(errors) else None
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: str
+    reason: str | None  # why, where the claim is contradicted or inconclusive
+    checks: Sequence[Check]
+
+    def as_record(self) -> Record:
+        checks = [asdict(each) | {"outcome": each.outcome} for each in self.checks]
+        return {"verdict": self.verdict, "reason": self.reason, "checks": checks}
+
+
+def decide(checks: Sequence[Check]) -> Judgement:
+    """All checks must hold together, so their number needs no correction."""
+    open_checks = [each for each in checks if each.outcome != "holds"]
+    for check in open_checks:
+        if check.role == "premise":
+            return Judgement(INCONCLUSIVE, _reason(check), checks)
+    for check in open_checks:
+        if check.role == "test" and check.outcome == "fails":
+            return Judgement(CONTRADICTED, _reason(check), checks)
+    for check in open_checks:
+        if check.role != "counter":
+            return Judgement(INCONCLUSIVE, _reason(check), checks)
+    countered = not open_checks and any(each.role == "counter" for each in checks)
+    return Judgement(QUALIFIED if countered else SUPPORTED, None, checks)
+
+
+def _reason(check: Check) -> str:
+    if check.doubt:
+        return f"{check.name}: {check.doubt}"
+    figure = f"{check.name} is {check.value:.3g}"
+    if check.outcome == "unclear":
+        return (
+            f"{figure}, and its interval ({check.low:.3g} to {check.high:.3g}) crosses the margin"
+        )
+    assert check.value is not None
+    if check.at_least is not None and check.value < check.at_least:
+        missed = f"{figure}, below {check.at_least:g}"
+    else:
+        missed = f"{figure}, above {check.at_most:g}"
+    return {
+        "premise": f"nothing was tested: {missed}",
+        "witness": f"{missed}, but a clock alone contradicts nothing",
+    }.get(check.role, missed)
+
+
+def with_control(claim: Judgement, control: Judgement) -> Judgement:
+    """A judge that finds the effect where it is absent says nothing about the claim."""
+    if control.verdict in (SUPPORTED, QUALIFIED):
+        reason = "the control passed too, so the experiment cannot tell the effect from its absence"
+        return Judgement(INCONCLUSIVE, reason, claim.checks)
+    return claim

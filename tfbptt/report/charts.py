@@ -1,0 +1,71 @@
+"""Draws the panels that a claim's record describes, so that a new claim needs no code here."""
+
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tfbptt.records import Record
+from tfbptt.report.figures import HEIGHT, band, legend, log_scale, name_rows, whisker
+from tfbptt.report.style import MUTED, look
+
+_MOST_TICKS = 6
+
+
+def height_of(panels: Sequence[Record]) -> float:
+    if panels[0]["y"]:
+        return HEIGHT
+    return 0.6 + sum(0.45 + 0.42 * len(each["series"]) for each in panels)
+
+
+def draw_panels(figure: Figure, panels: Sequence[Record]) -> None:
+    """Panels of lines stand side by side, and panels of rows share one axis, one above another."""
+    if panels[0]["y"]:
+        alike = len({each["y"] for each in panels}) == 1
+        grid = figure.subplots(1, len(panels), squeeze=False, sharey=alike)
+    else:
+        heights = [len(each["series"]) for each in panels]
+        grid = figure.subplots(len(panels), squeeze=False, sharex=True, height_ratios=heights)
+        alike = True
+    for axes, panel in zip(grid.flat, panels, strict=True):
+        axes.set(title=panel["title"], xlabel=panel["x"], ylabel=panel["y"])
+        (_lines if panel["y"] else _rows)(axes, panel, narrow=grid.shape[1] > 1)
+        if alike:
+            axes.label_outer()
+    legend(figure)
+
+
+def _lines(axes: Axes, panel: Record, narrow: bool) -> None:
+    for series in panel["series"]:
+        style = look(series["model"], series["variant"])
+        if not series["marked"]:
+            style["marker"] = None
+        if not series["joined"]:
+            style.update(linestyle="none", markevery=1)
+        band(axes, series["x"], series["points"], series["name"], **style)
+    for name, value in panel["marks"].items():
+        axes.axhline(value, color=MUTED, linestyle=":", linewidth=1.2, label=name)
+    if panel["log_y"]:
+        log_scale(axes.yaxis)
+    if panel["log_x"]:
+        log_scale(axes.xaxis)
+        if len(ticks := panel["series"][0]["x"]) <= _MOST_TICKS:
+            axes.set_xticks([ticks[0], ticks[-1]] if narrow else ticks)
+
+
+def _rows(axes: Axes, panel: Record, narrow: bool) -> None:
+    for row, series in enumerate(panel["series"]):
+        [point] = series["points"]
+        whisker(axes, row, point, **look(series["model"], series["variant"]))
+        if point["mean"] is None:
+            axes.text(0.02, row, "diverged", va="center", transform=axes.get_yaxis_transform())
+        else:
+            shown = f"{point['mean']:#.2g}" if point["mean"] < 1 else f"{point['mean']:.3g}"
+            where = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center"}
+            axes.annotate(shown, (point["mean"], row), size=10, **where)  # type: ignore[arg-type]
+    name_rows(axes, [each["name"] for each in panel["series"]])
+    for name, value in panel["marks"].items():
+        axes.axvline(value, color=MUTED, linestyle=":", linewidth=1.2, label=name, zorder=1)
+    axes.margins(x=0.08)
+    if panel["log_x"]:
+        log_scale(axes.xaxis)
