@@ -1,5 +1,6 @@
 """What a claim says of its measurements. The page is drawn from this, in claims.json."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ from tfbptt.stats import Interval, interval
 
 @dataclass
 class Series:
-    """A line through `points` at `x`; or, in a panel of rows, one point and its seeds' values."""
+    """A line through `points` at `x`; or, in a panel of rows, one point alone."""
 
     name: str
     model: str  # gives the colour; "" is the grey of a control or a reference
@@ -60,6 +61,16 @@ def over(values: Sequence[float | None]) -> Interval:
     return interval(known if len(known) == len(values) else [])
 
 
+def geometric(values: Sequence[float]) -> Interval:
+    """For times, ratios and norms, whose scatter is in proportion to their size."""
+    logs = interval([math.log(each) for each in values])
+    mean, low, high = (
+        None if each is None else math.exp(each)
+        for each in (logs["mean"], logs["low"], logs["high"])
+    )
+    return Interval(mean=mean, low=low, high=high)
+
+
 def counted(values: Sequence[float | None]) -> list[Interval]:
     """Figures that have no interval."""
     return [Interval(mean=each, low=None, high=None) for each in values]
@@ -73,18 +84,17 @@ def mean(values: Sequence[float | None], form: str = ".2f") -> str:
     return show(over(values)["mean"], form)
 
 
-def spread(values: Sequence[float | None], form: str = ".2f") -> str:
-    """The mean and its interval."""
-    found = over(values)
-    if found["low"] is None or found["low"] == found["high"]:
+def spread(found: Interval, form: str = ".2f") -> str:
+    """The mean, and its interval unless that is too narrow to show."""
+    if show(found["low"], form) == show(found["high"], form):
         return show(found["mean"], form)
     return f"{found['mean']:{form}} ({found['low']:{form}} to {found['high']:{form}})"
 
 
 def error(value: float | None) -> str:
     """A relative error: rounding needs one digit, and a real error reads best as a share."""
-    if value is not None and value >= 0.01:
-        return f"{value:.0%}"
+    if value is not None and value >= 0.001:
+        return format(value, ".0%" if value >= 0.1 else ".1%")
     return show(value, ".0e" if value else ".0f")
 
 

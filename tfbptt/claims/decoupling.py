@@ -1,11 +1,10 @@
 """With output recurrence alone, teacher forcing makes the steps independent."""
 
-import statistics
 from dataclasses import dataclass
 
 import torch
 
-from tfbptt.claims.account import Account, Panel, Series, Table, error, over, spread, times
+from tfbptt.claims.account import Account, Panel, Series, Table, error, geometric, spread, times
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import MAX_COUNTED_LENGTH, Setup
 from tfbptt.claims.sharding import TwoProcesses, pieces, two_processes
@@ -13,7 +12,6 @@ from tfbptt.claims.specimens import (
     batch_of,
     costs,
     exact_model,
-    first,
     gradient_of,
     matched_width,
     model_for,
@@ -30,7 +28,7 @@ from tfbptt.stats import log_slope
 from tfbptt.streams import Stream
 
 _FORCED, _HIDDEN = "output_recurrent", "hidden_recurrent"
-_ROUNDS, _SHARDED_LENGTH = 5, 32_768
+_ROUNDS, _CUT_LENGTH, _SHARDED_LENGTH = 5, 16, 16_384
 # Each timed arm's name, model, forcing and engine.
 _ARMS = {
     "forced": ("teacher forcing", _FORCED, "always", "auto"),
@@ -65,11 +63,15 @@ class Decoupling(Claim):
     def shard(self, setup: Setup) -> Record:
         """On the CPU, whatever the run's device: two processes would share one GPU."""
         with two_processes() as pair:
-            models = {name: self._cut(setup, name, pair) for name in MODELS}
+            slopes = {name: self._span_slope(setup, name) for name in MODELS}  # while it starts
+            models = {
+                name: {"span_slope": slopes[name], **self._cut(setup, name, pair)}
+                for name in MODELS
+            }
             batch = batch_of(setup, 1, _SHARDED_LENGTH).to("cpu")
             module = model_for(batch, _FORCED, width=matched_width(self.width), seed=setup.seed)
             pair.share(module, batch)
-            calls = {"one": one_pass(module, batch), "two": pair.gradient}
+            calls = {"one": pair.in_one_process, "two": pair.gradient}
             seconds, disturbed = time_in_turns(calls, batch.x.device, 2 * _ROUNDS, min(cores(), 2))
         sharded = {
             "process_ids": pair.process_ids,
@@ -79,16 +81,18 @@ class Decoupling(Claim):
         }
         return {"models": models, "sharded": sharded, "disturbed": disturbed}
 
+    def _span_slope(self, setup: Setup, name: str) -> float:
+        batch = batch_of(setup, 1, setup.lengths[-1])
+        module = exact_model(batch, name, width=self.width, seed=setup.seed)
+        return log_slope(setup.lengths, costs(module, batch, setup.lengths)["span"])
+
     def _cut(self, setup: Setup, name: str, pair: TwoProcesses) -> Record:
-        lengths = setup.lengths
-        longest = batch_of(setup, 4, lengths[-1]).to("cpu")
-        batch = first(longest, lengths[0])
+        batch = batch_of(setup, 4, _CUT_LENGTH).to("cpu")
         module = exact_model(batch, name, width=self.width, seed=setup.seed)
         truth = gradient_of(module, batch)
-        order = torch.from_numpy(Stream.BATCHES.at(setup.seed).permutation(lengths[0]))
+        order = torch.from_numpy(Stream.BATCHES.at(setup.seed).permutation(_CUT_LENGTH))
         pair.share(module, batch)
         return {
-            "span_slope": log_slope(lengths, costs(module, longest, lengths)["span"]),
             "shuffled_error": relative_error(gradient_of(module, pieces(batch, order, 1)), truth),
             "sharded_error": relative_error(pair.gradient(), truth),
         }
@@ -129,30 +133,32 @@ class Decoupling(Claim):
             ("gradient error, steps shuffled", "shuffled_error", ROUNDING),
             ("gradient error, two processes", "sharded_error", ROUNDING),
         )
-        return [
-            exact(name, min(each[key] for each in case["models"].values()), at_most=most)
-            for name, key, most in figures
-        ]
+        checks = []
+        for name, key, most in figures:
+            values = [each[key] for each in case["models"].values()]
+            checks.append(exact(name, None if None in values else min(values), at_most=most))
+        return checks
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         arms, disturbed = evidence["timed"]["arms"], evidence["timed"]["disturbed"]
-        tuned, loop = (
-            times(statistics.fmean(arms[key]["speed_up"])) for key in ("same_tuned", "same_loop")
+        tuned, loop, hidden = (
+            times(geometric(arms[key]["speed_up"])["mean"])
+            for key in ("same_tuned", "same_loop", "hidden_tuned")
         )
         series = [
-            Series(name, model, [over(arms[key]["ms"])], variant=int(engine == "loop"))
+            Series(name, model, [geometric(arms[key]["ms"])], variant=int(engine == "loop"))
             for key, (name, model, _, engine) in _ARMS.items()
         ]
         wrong = " and ".join(
             f"{error(each['shuffled_error'])} for {name}"
             for name, each in control["models"].items()
         )
-        speed = f"speed {tuned} tuned BPTT's, {loop} a Python loop's"
+        speed = f"speed-up {tuned} (tuned), {loop} (Python loop)"
         mismatch = error(evidence["models"][_FORCED]["sharded_error"])
         return Account(
-            figure=f"sharded, off by {mismatch}; {'timing disturbed' if disturbed else speed}",
+            figure=f"sharding errs by {mismatch}; {'timing disturbed' if disturbed else speed}",
             ran=(
-                f"The gradient over {setup.lengths[0]} steps was computed whole, then with the "
+                f"The gradient over {_CUT_LENGTH} steps was computed whole, then with the "
                 "steps shuffled, then with each half of time in a process of its own. A piece was "
                 "given the true output before it, and no hidden state."
             ),
@@ -167,7 +173,8 @@ class Decoupling(Claim):
                 if disturbed
                 else f"Teacher forcing ran at {loop} the speed of the same net in a Python loop, "
                 f"and at {tuned} that of its tuned BPTT. The second figure is the algorithm's; "
-                "what lies between the two is the interpreter's."
+                "what lies between the two is the interpreter's. Against a hidden-recurrent net "
+                f"of as many parameters, tuned, it ran at {hidden} the speed."
             ],
             tables=[_speed_table(evidence)],
         )
@@ -177,7 +184,8 @@ def _speed_table(evidence: Record) -> Table:
     sharded = evidence["sharded"]
     note = (
         f"With time sharded over two processes, teacher forcing on {_SHARDED_LENGTH:,} steps ran "
-        f"at {spread(sharded['speed_up'])} times its speed in one (cores: {sharded['cores']})."
+        f"at {spread(geometric(sharded['speed_up']))} times its speed in one "
+        f"(cores: {sharded['cores']})."
     )
     if sharded["disturbed"]:
         note += f" Do not trust that figure: {sharded['disturbed']}."
@@ -186,8 +194,8 @@ def _speed_table(evidence: Record) -> Table:
             _ARMS[key][0],
             arm["engine"],
             f"{arm['parameters']:,}",
-            spread(arm["ms"], ".3g"),
-            spread(arm["speed_up"], ".3g"),
+            spread(geometric(arm["ms"]), ".3g"),
+            spread(geometric(arm["speed_up"]), ".3g"),
         ]
         for key, arm in evidence["timed"]["arms"].items()
     ]

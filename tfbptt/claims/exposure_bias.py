@@ -94,13 +94,13 @@ class ExposureBias(Claim):
         of_mean = [case["mean_error"]] * len(closed["free"])
         # Each net must have learnt what it was trained for; a net that is merely bad shows nothing.
         learnt = (
-            ("teacher-forced: one-step error over the mean's", forced["forced"]),
-            ("closed loop: free error over the mean's", closed["free"]),
+            ("teacher-forced: error over the mean's", forced["forced"]),
+            ("closed loop: error over the mean's", closed["free"]),
         )
         return [
             *(estimated(a, ratios(b, of_mean), at_most=LEARNT, role="premise") for a, b in learnt),
             estimated(
-                "free error, teacher-forced over closed loop",
+                "free error, forced over closed loop",
                 ratios(forced["free"], closed["free"]),
                 at_least=WORSE,
             ),
@@ -123,7 +123,7 @@ class ExposureBias(Claim):
         rows = [
             [
                 f"{noise.lower()}, {name}",
-                *(spread(case[key][kind]) for kind in ("forced", "free")),
+                *(spread(over(case[key][kind])) for kind in ("forced", "free")),
                 f"{case['floor']:.2f}",
             ]
             for noise, case in cases.items()
@@ -144,9 +144,9 @@ class ExposureBias(Claim):
             panels=[panel(title, case) for title, case in cases.items()],
             caption="The free run's error as it goes on, with intervals over seeds.",
             notes=[
-                "A noisy y(t−1) teaches a one-step fit to lean on it too little. A linear fit "
-                f"finds the pole {pole['fitted']:.3f} where the plant has {pole['true']:g}, and "
-                f"theory predicts {pole['theory']:.3f}. With process noise it finds "
+                "In theory, noise on y(t−1) makes a one-step fit lean on it too little. A linear "
+                f"fit finds the pole {pole['fitted']:.3f} where the plant has {pole['true']:g}, "
+                f"and theory predicts {pole['theory']:.3f}. With process noise it finds "
                 f"{control['pole']['fitted']:.3f}."
             ],
             tables=[

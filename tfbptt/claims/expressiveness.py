@@ -43,7 +43,7 @@ def folding_error(setup: Setup, width: int) -> float:
         for name in (_FORCED, _HIDDEN)
     )
     source, target = looped.stack, folded.stack
-    source.c += 0.5  # it starts at 0, which would leave R c untested
+    source.c.add_(0.5)  # it starts at 0, which would leave R c untested
     U, R = source.layers[0].U.chunk(2, 1)
     weights = {"U": U, "W": R @ source.V, "b": source.layers[0].b + R @ source.c}
     target.layers[0].load_state_dict(weights)
@@ -172,7 +172,7 @@ class Expressiveness(Claim):
             [
                 f"{task}, {each['name']}",
                 *(f"{each[key]:,}" for key in ("width", "parameters")),
-                *(spread(each[key]) for key in ("forced", "free")),
+                *(spread(over(each[key])) for key in ("forced", "free")),
             ]
             for task, case in tasks.items()
             for each in case["arms"]
@@ -199,9 +199,10 @@ class Expressiveness(Claim):
                 "over seeds. The ceiling binds the output-recurrent net alone."
             ),
             notes=[
-                "The other direction is exact. A free-running output-recurrent net with a "
-                "Gaussian head was copied into a hidden-recurrent one, with W = R V and the bias "
-                f"b + R c: their outputs differ by {show(evidence['folding_error'], '.0e')}.",
+                "Can a hidden state do all that output recurrence does? A free-running "
+                "output-recurrent net with a Gaussian head was copied into a hidden-recurrent "
+                "one, with W = R V and the bias b + R c. "
+                f"Their outputs differ by {show(evidence['folding_error'], '.0e')}.",
                 parity,
             ],
             tables=[

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tfbptt.batch import Batch
-from tfbptt.claims.account import Account, Panel, Series, mean, over
+from tfbptt.claims.account import Account, Panel, Series, counted, geometric, mean
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.specimens import MAX_WIDTH, batch_of, exact_model
@@ -16,7 +16,6 @@ from tfbptt.errors import check_range
 from tfbptt.network import Network
 from tfbptt.probes.gradient import relative_error
 from tfbptt.records import Record
-from tfbptt.stats import Interval
 
 # The factor by which one step back changes the gradient's norm.
 VANISHES, EXPLODES = 0.95, 1.05
@@ -38,6 +37,12 @@ def by_lag(network: Network, batch: Batch, lags: int) -> tuple[Tensor, Tensor]:
     for h in newest_first[:-1]:
         product.append((((1 - h**2) * product[-1]) @ layer.W).detach())
     return torch.stack(torch.autograd.grad(o.sum(), newest_first)), torch.stack(product)
+
+
+def _norms(gradients: Tensor) -> Tensor:
+    """[lags + 1, B, H] gives the geometric mean over B, as a multiple of lag 0's: [lags + 1]."""
+    logs = gradients.norm(dim=2).clamp(min=1e-150).log().mean(1)
+    return (logs - logs[0]).exp()
 
 
 @dataclass(kw_only=True)
@@ -73,7 +78,7 @@ class GradientDecay(Claim):
 
     def _curves(self, setup: Setup, radius: float | None) -> Record:
         """For a random W of that spectral radius; with None, for an orthogonal W."""
-        errors, curves = [], []
+        errors, curves, products = [], [], []
         for seed in setup.each_seed:
             batch = batch_of(setup, 32, _SETTLING + self.lags, seed)
             network = exact_model(batch, _MODEL, width=self.width, seed=seed).network
@@ -87,10 +92,15 @@ class GradientDecay(Claim):
                     layer.W *= radius / torch.linalg.eigvals(layer.W).abs().max()
             found, product = by_lag(network, batch, self.lags)
             errors.append(max(map(relative_error, product, found)))
-            decades = found.norm(dim=2).log10().mean(1)
-            curves.append(decades - decades[0])
-        by_seed = torch.stack(curves, 1)
-        return {"errors": errors, "decades": by_seed, "factor": 10 ** (by_seed[-1] / self.lags)}
+            curves.append(_norms(found))
+            products.append(_norms(product))
+        norms = torch.stack(curves, 1)
+        return {
+            "errors": errors,
+            "norms": norms,
+            "product_norms": torch.stack(products, 1),
+            "factor": norms[-1] ** (1 / self.lags),
+        }
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
@@ -103,7 +113,7 @@ class GradientDecay(Claim):
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         def curve(name: str, model: str, case: Record, variant: int) -> Series:
-            points = [_from_decades(over(each)) for each in case["decades"]]
+            points = [geometric(each) for each in case["norms"]]
             return Series(name, model, points, list(range(self.lags + 1)), variant, marked=False)
 
         series = [
@@ -112,6 +122,13 @@ class GradientDecay(Claim):
             curve(f"radius {self.between:g}", _MODEL, evidence["between"], 2),
             curve(f"radius {self.small:g}", _MODEL, evidence["small"], 1),
         ]
+        lags = list(range(self.lags, 0, -max(self.lags // 4, 1)))
+        marks = [
+            geometric(each["product_norms"][k])["mean"] for each in evidence.values() for k in lags
+        ]
+        series.append(
+            Series("Jacobian product", "", counted(marks), lags * len(evidence), 4, joined=False)
+        )
         between = evidence["between"]["factor"]
         note = f"At radius {self.between:g} the factor per step is {mean(between)}."
         if self.between > 1 and estimated("", between, at_most=1).outcome == "holds":
@@ -133,14 +150,7 @@ class GradientDecay(Claim):
                 "An orthogonal W, with inputs so small that tanh is nearly linear: the factor "
                 f"per step is {mean(control['small']['factor'], '.3f')}."
             ),
-            panels=[Panel("steps back", "gradient norm, from 1", series, log_y=True)],
+            panels=[Panel("steps back", "relative gradient norm", series, log_y=True)],
             caption="Geometric means over sequences, with intervals over seeds.",
             notes=[note],
         )
-
-
-def _from_decades(point: Interval) -> Interval:
-    mean, low, high = (
-        None if each is None else 10**each for each in (point["mean"], point["low"], point["high"])
-    )
-    return Interval(mean=mean, low=low, high=high)

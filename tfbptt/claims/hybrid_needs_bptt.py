@@ -97,8 +97,8 @@ class HybridNeedsBptt(Claim):
                 f"A teacher-forced hybrid of width {self.width} was trained for {setup.steps:,} "
                 f"batches to repeat a bit from {self.delay} steps before: once with BPTT, and once "
                 "with a cut after every step, which the state crosses and the gradient does not. "
-                "Both had the same first weights, batches and learning rate. At the first weights, "
-                f"the cut makes the gradient err by {error(min(evidence['errors']))} or more."
+                "Both had the same first weights, batches and learning rate. In an untrained "
+                f"hybrid, the cut moves the gradient by {error(min(evidence['errors']))} or more."
             ),
             control=(
                 "The same cut on the output-recurrent net, with parity as a task that it can "

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tfbptt.claims.account import Account, Panel, Series, counted, mean, over
+from tfbptt.claims.account import Account, Panel, Series, counted, geometric, mean
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup, check_lengths
 from tfbptt.claims.specimens import MAX_WIDTH, batch_of, costs, first, model_for, one_pass
@@ -109,8 +109,8 @@ class LinearTime(Claim):
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         lengths, timed = evidence["lengths"], evidence["timed_lengths"]
         time = [
-            Series("BPTT", _MODEL, [over(each) for each in evidence["ms"]], timed),
-            Series("a fixed window", "", [over(each) for each in control["ms"]], timed, 1),
+            Series("BPTT", _MODEL, [geometric(each) for each in evidence["ms"]], timed),
+            Series("a fixed window", "", [geometric(each) for each in control["ms"]], timed, 1),
         ]
         work = [
             Series("BPTT", _MODEL, counted(evidence["work"]), lengths),

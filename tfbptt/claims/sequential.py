@@ -4,7 +4,17 @@ from dataclasses import dataclass
 
 import torch
 
-from tfbptt.claims.account import Account, Panel, Series, Table, counted, error, spread, times
+from tfbptt.claims.account import (
+    Account,
+    Panel,
+    Series,
+    Table,
+    counted,
+    error,
+    geometric,
+    spread,
+    times,
+)
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.specimens import batch_of, costs, exact_model, gradient_of, model_for, one_pass
@@ -146,6 +156,6 @@ def _threads_table(timed: Record) -> Table:
     return Table(
         "Do threads help?",
         ["training", f"speed-up from 1 to {timed['threads']} threads"],
-        [[names[name], spread(each)] for name, each in timed["speed_up"].items()],
+        [[names[name], spread(geometric(each))] for name, each in timed["speed_up"].items()],
         note,
     )

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import IO, Any
 
 import torch
@@ -45,7 +46,11 @@ class TwoProcesses:
 
     def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
         self._requests, self._replies = requests, replies
-        self.process_ids = [os.getpid(), self._reply()]
+
+    @cached_property
+    def process_ids(self) -> list[int]:
+        """Waits until the other process has started."""
+        return [os.getpid(), self._reply()]
 
     def _reply(self) -> Any:
         try:
@@ -59,7 +64,13 @@ class TwoProcesses:
         half = steps // 2
         self._module, self._count = module, batch.mask.sum()
         self._own = pieces(batch, torch.tensor([0]), half)
-        _send(self._requests, (module, pieces(batch, torch.tensor([half]), steps - half)))
+        self._other = pieces(batch, torch.tensor([half]), steps - half)
+        assert len(set(self.process_ids)) == 2
+        _send(self._requests, (module, self._other))
+
+    def in_one_process(self) -> Tensor:
+        """The same halves in turn. The whole at once is no fair rival: it fits caches worse."""
+        return (_summed(self._module, self._own) + _summed(self._module, self._other)) / self._count
 
     def gradient(self) -> Tensor:
         """As in training, the weights go out and a gradient comes back at each call: [P]."""

@@ -50,7 +50,7 @@ def worked_example() -> Record:
 
 @dataclass(kw_only=True)
 class SharedWeights(Claim):
-    title = "A shared weight's gradient is a sum over steps"
+    title = "A shared weight sums its steps' parts"
     says = (
         "One W serves every step. Give each step a copy of its own, and the gradient of the "
         "shared weight is the sum of the copies' gradients."

@@ -1,6 +1,5 @@
 """`tfbptt claims`."""
 
-import re
 import shlex
 import textwrap
 from dataclasses import fields
@@ -61,13 +60,17 @@ def _claim(name: str, config: Record) -> Claim:
 
 def _command(name: str) -> str:
     """The user's overrides that bear on this claim."""
-    bearing = {name, *(each.name for each in fields(Setup))}
-    kept = [
-        each
-        for each in HydraConfig.get().overrides.task
-        if re.split(r"[.=]", each.lstrip("+~").split("@")[-1])[0] in bearing
-    ]
-    return shlex.join(["tfbptt", "claims", f"only=[{name}]", *kept])
+    hydra, bearing = HydraConfig.get(), {name, *(each.name for each in fields(Setup))}
+    words = ["tfbptt", "claims"]
+    for source in hydra.runtime.config_sources:
+        if source.provider == "command-line":
+            words += ["--config-dir", source.path]
+    words.append(f"only=[{name}]")
+    for override in hydra.overrides.task:
+        key = override.partition("=")[0].lstrip("+~").rpartition("@")[2]
+        if key.partition(".")[0] in bearing:
+            words.append(override)
+    return shlex.join(words)
 
 
 def show(record: Record) -> None:

@@ -32,12 +32,14 @@ def main(arguments: list[str]) -> int:
     def task(keys: Record, folder: Path) -> int:
         from tfbptt.compare.plan import Plan  # loads torch, which --help does without
         from tfbptt.compare.run import compare
+        from tfbptt.report.compare import write_compare_page
 
         plan = typed(Plan, {each.name: keys.pop(each.name) for each in fields(Plan)})
         plan.tune = [each for each in plan.tune if each not in fixed]
         source = source_from(keys.pop("data"))
         show(compare(source, settings_from(keys), plan, folder, run_as_configured))
         say(f"Record: {folder / COMPARISON}")
+        say(f"Report: {write_compare_page(folder)}")
         return 0
 
     return run_command("compare", task, arguments)

@@ -6,7 +6,7 @@ from importlib import import_module
 from tfbptt.errors import UserError, suggestion
 
 COMMANDS = {
-    "claims": "tests the ten claims of Deep Learning, section 10.2, on this machine",
+    "claims": "tests the ten claims of Deep Learning, chapter 10, on this machine",
     "compare": "the three models and the baselines on one data set",
     "predict": "runs a trained model on a file, or continues a text",
     "train": "one model; -m sweeps",

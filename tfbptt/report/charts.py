@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfbptt.records import Record
-from tfbptt.report.figures import HEIGHT, band, legend, log_scale, name_rows, whisker
+from tfbptt.report.figures import HEIGHT, band, legend, log_scale, name_rows, whisker, write_values
 from tfbptt.report.style import MUTED, look
 
 _MOST_TICKS = 6
@@ -15,7 +15,7 @@ _MOST_TICKS = 6
 def height_of(panels: Sequence[Record]) -> float:
     if panels[0]["y"]:
         return HEIGHT
-    return 0.6 + sum(0.45 + 0.42 * len(each["series"]) for each in panels)
+    return 0.6 + sum(0.45 + 0.38 * len(each["series"]) for each in panels)
 
 
 def draw_panels(figure: Figure, panels: Sequence[Record]) -> None:
@@ -57,15 +57,10 @@ def _rows(axes: Axes, panel: Record, narrow: bool) -> None:
     for row, series in enumerate(panel["series"]):
         [point] = series["points"]
         whisker(axes, row, point, **look(series["model"], series["variant"]))
-        if point["mean"] is None:
-            axes.text(0.02, row, "diverged", va="center", transform=axes.get_yaxis_transform())
-        else:
-            shown = f"{point['mean']:#.2g}" if point["mean"] < 1 else f"{point['mean']:.3g}"
-            where = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(shown, (point["mean"], row), size=10, **where)  # type: ignore[arg-type]
     name_rows(axes, [each["name"] for each in panel["series"]])
     for name, value in panel["marks"].items():
         axes.axvline(value, color=MUTED, linestyle=":", linewidth=1.2, label=name, zorder=1)
     axes.margins(x=0.08)
+    write_values(axes, [each["points"][0]["mean"] for each in panel["series"]])
     if panel["log_x"]:
         log_scale(axes.xaxis)

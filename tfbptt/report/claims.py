@@ -11,7 +11,7 @@ from tfbptt.report.page import number, with_interval, write_page
 from tfbptt.report.wirings import EQUATIONS, SIZE, draw_wiring
 
 _VERDICTS = {
-    "supported": "Every figure is within its margin, and the control fails the same test.",
+    "supported": "Every figure is within its margin, and the control does not pass.",
     "qualified": "True of the method as the book gives it, with a measured counter-example.",
     "contradicted": "A figure lies wholly outside its margin.",
     "inconclusive": "This run cannot tell; the claim's section says why.",

@@ -138,10 +138,22 @@ def whisker(axes: Axes, row: float, point: dict[str, Any], **look: Any) -> None:
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """Rows 0, 1, ... from the top."""
-    axes.set_yticks(range(len(names)), [label(each, 24) for each in names])
+    axes.set_yticks(range(len(names)), [label(each, 26) for each in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(False, axis="y")
+
+
+def write_values(axes: Axes, values: Sequence[float | None], missing: str = "diverged") -> None:
+    """Each row's figure, in a column to the right of the axes."""
+    for row, value in enumerate(values):
+        if value is None:
+            text = missing
+        elif isinstance(value, int) or 100 <= abs(value) < 1e6:
+            text = f"{value:,.0f}"
+        else:
+            text = f"{value:#.3g}"
+        axes.text(1.03, row, text, va="center", transform=axes.get_yaxis_transform())
 
 
 def log_scale(axis: Axis) -> None:
@@ -153,7 +165,7 @@ def log_scale(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     if high < 4 * low:
         axis.set_view_interval(low / 2, high * 2, ignore=True)
-    if high < 50 * low:
+    if high < 100 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     powers = low < 1e-4 or high > 1e6
     axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, powers)))

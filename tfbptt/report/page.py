@@ -22,7 +22,7 @@ def number(value: float | None, digits: int = 3) -> str:
 def with_interval(point: Mapping[str, float | None] | None, digits: int = 3) -> str:
     """{mean, low, high} as `mean (low to high)`."""
     mean, low, high = ((point or {}).get(key) for key in ("mean", "low", "high"))
-    if low is None or high is None or low == high:
+    if number(low, digits) == number(high, digits):
         return number(mean, digits)
     return f"{number(mean, digits)} ({number(low, digits)} to {number(high, digits)})"
 

@@ -1,0 +1,132 @@
+"""The pages of `claims` and `compare`, as files and in a browser."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from tfbptt.report.claims import write_claims_page
+from tfbptt.report.compare import write_compare_page
+
+TARGET, INPUT, FILE = "<script>$a_b$", "_in $ <b>", "<script>" + "long_name" * 12 + "$.csv"
+QUICK = "steps=4", "seeds=2", "trials=1", "validations=2", "model.width=4", "hydra.run.dir=out"
+PHONE, PROJECTOR = 320, 1920
+
+
+def figure_texts(file):
+    return ["".join(each.itertext()) for each in ElementTree.parse(file).findall(".//{*}text")]
+
+
+@pytest.fixture
+def compared(cli, tmp_path):
+    """A comparison on a table with awkward names."""
+    x = np.random.default_rng(0).normal(size=400)
+    rows = np.stack([x, np.convolve(x, [0, 1, 0.5])[:400]], 1)
+    np.savetxt(tmp_path / FILE, rows, delimiter=",", header=f"{INPUT},{TARGET}", comments="")
+    data = f"data.path={FILE}", f"data.targets=[{TARGET}]", f"data.inputs=[{INPUT}]"
+    arms = "arms=[output_recurrent,hidden_recurrent,output_recurrent+scheduled]"
+    result = cli("compare", "data=table", *data, arms, *QUICK)
+    assert result.code == 0, result.err
+    assert "report.html" in result.out
+    return tmp_path / "out"
+
+
+def test_the_comparison_is_drawn_from_its_records_and_names_stay_text(compared):
+    page = (compared / "report.html").read_text()
+    assert "<script" not in page
+    assert "&lt;script&gt;$a_b$" in page
+    assert "_in $ &lt;b&gt;" in page
+    for name in ("forced", "free", "horizon", "wall_time", "span"):
+        assert "hidden_recurrent" in figure_texts(compared / f"figures/{name}.svg")
+    assert TARGET in figure_texts(compared / "figures/prediction_hidden_recurrent.svg")
+
+    moved = Path(shutil.move(compared, compared.with_name("moved")))
+    record = json.loads((moved / "compare.json").read_text())
+    record["arms"][0]["free"] = {"mean": 12345.0, "low": 12000.0, "high": 12690.0}
+    (moved / "compare.json").write_text(json.dumps(record))
+    assert "12,345 (12,000 to 12,690)" in write_compare_page(moved).read_text()
+    assert "12,345" in figure_texts(moved / "figures/free.svg")
+
+
+def test_diverged_arms_stay_on_the_page(cli):
+    assert (
+        cli("compare", "data=plant", "data.length=8", "lr=1e9", "arms=[hybrid]", *QUICK).code == 0
+    )
+    assert "2 of 2 diverged" in Path("out/report.html").read_text()
+    assert "diverged" in figure_texts("out/figures/free.svg")
+
+
+def test_a_free_run_of_text_is_never_shown_as_a_likelihood(cli):
+    Path("text.txt").write_text("the quick brown fox jumps over the lazy dog. " * 60)
+    result = cli("compare", "data=text", "data.path=text.txt", "arms=[hybrid]", *QUICK)
+    assert result.code == 0, result.err
+    found = figure_texts("out/figures/free.svg")
+    assert "symbol accuracy" in found
+    assert not any("NLL" in each or each == "diverged" for each in found)
+
+
+def test_pages_need_no_torch():
+    code = "import sys, tfbptt.report.claims, tfbptt.report.compare; exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.fixture
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        # Chromium refuses to start its sandbox as root.
+        opened = playwright.chromium.launch(
+            executable_path=chromium, chromium_sandbox=os.geteuid() != 0
+        )
+        yield opened
+        opened.close()
+
+
+def check_in(browser, file, width):
+    """Gives the page's text."""
+    page, complaints, requests = browser.new_page(viewport={"width": width, "height": 800}), [], []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(file.as_uri(), wait_until="networkidle")
+    assert complaints == []
+    assert requests == [file.as_uri()]
+    too_wide = page.evaluate(
+        """() => [...document.querySelectorAll("body *:not(svg *)")]
+            .filter(each => each.getBoundingClientRect().right > innerWidth + 0.5)
+            .map(each => each.outerHTML.slice(0, 80))"""
+    )
+    assert too_wide == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("script").count() == 0
+    assert page.locator("figure svg").count() >= 5
+    return page.locator("body").text_content()
+
+
+@pytest.mark.slow
+def test_both_pages_open_cleanly_in_a_browser(browser, compared, cli, tmp_path):
+    small = "lengths=[16,64]", "linear_time.timed_lengths=[16,64]", "decoupling.timed_length=16"
+    assert cli("claims", "steps=1", "seeds=2", *small, "hydra.run.dir=claims").code == 0
+    record = json.loads(Path("claims/claims.json").read_text())
+    record["hardware"][0]["device_name"] = FILE
+    Path("claims/claims.json").write_text(json.dumps(record))
+    # Alone in another folder, a page has nothing beside it to lean on.
+    pages = write_claims_page(Path("claims")), compared / "report.html"
+    claims, comparison = (
+        Path(shutil.copy(each, tmp_path / f"{n}.html")) for n, each in enumerate(pages)
+    )
+    for width in (PHONE, PROJECTOR):
+        text = check_in(browser, claims, width)
+        assert FILE in text
+        assert all(each["title"] in text for each in record["claims"])
+        text = check_in(browser, comparison, width)
+        assert all(each in text for each in (FILE, TARGET, INPUT))

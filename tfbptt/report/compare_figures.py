@@ -1,0 +1,148 @@
+"""The figures of a comparison. An arm is its entry in compare.json, with its runs' `records`."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tfbptt.records import Record
+from tfbptt.report.figures import (
+    band,
+    floats,
+    label,
+    legend,
+    log_scale,
+    name_rows,
+    whisker,
+    write_values,
+)
+from tfbptt.report.style import INK, MUTED, model_of
+from tfbptt.stats import interval
+
+_WIDE_RANGE = 20  # errors that differ by more than this factor get a log axis
+_Curve = tuple[Record, Sequence[float], Sequence[Record]]  # an arm, its x, and its points
+
+
+def over_seeds(values: Sequence[float | None]) -> Record:
+    """No figure where a seed has none: a mean over the rest would drop the worst runs."""
+    known = [each for each in values if each is not None]
+    return dict(interval(known if len(known) == len(values) else []))
+
+
+def _scale(axis: Axis, points: Iterable[Record], bounded: bool) -> None:
+    """The means set the range, so that one arm's wide interval cannot flatten all the others."""
+    means = [each["mean"] for each in points if each["mean"] is not None]
+    if not means:
+        return
+    least, most = min(means), max(means)
+    if not bounded and 0 < least < most / _WIDE_RANGE:
+        axis.set_data_interval(least, most, ignore=True)
+        log_scale(axis)
+        limits = least / 2, most * 2
+    else:
+        room = max(most - least, 0.1 * most, 1e-12) / 2
+        low, high = axis.get_view_interval()
+        limits = max(low, least - room, -room / 10), min(high, 1.03 if bounded else most + room)
+    (axis.axes.set_xlim if axis is axis.axes.xaxis else axis.axes.set_ylim)(limits)
+
+
+def draw_scores(
+    figure: Figure, arms: Sequence[Record], kind: str, name: str, ceiling: float | None
+) -> None:
+    axes = figure.subplots()
+    points = [arm[kind] for arm in arms]
+    for row, arm in enumerate(arms):
+        whisker(axes, row, arm[kind], **arm["look"])
+    if ceiling:
+        axes.axvline(ceiling, color=MUTED, linestyle=":", linewidth=1.2, label="best possible")
+    name_rows(axes, [arm["name"] for arm in arms])
+    write_values(axes, [each["mean"] for each in points])
+    axes.set_xlabel(label(name))
+    axes.margins(x=0.08)
+    axes.locator_params(axis="x", nbins=4)
+    _scale(axes.xaxis, [*points, {"mean": ceiling or None}], name == "accuracy")
+    legend(figure)
+
+
+def _draw_curves(
+    figure: Figure, curves: Sequence[_Curve], across: str, name: str, target: float | None = None
+) -> Axes:
+    """A panel for each model and one for the baselines, with the other arms faint behind."""
+    groups = list(dict.fromkeys(model_of(arm["name"]) for arm, _, _ in curves))
+    columns = min(len(groups), 2)
+    grid = figure.subplots(
+        -(-len(groups) // columns), columns, squeeze=False, sharex=True, sharey=True
+    )
+    for axes, group in zip(grid.flat, groups, strict=False):
+        axes.set_title(group or "baselines")
+        for arm, x, points in curves:
+            if model_of(arm["name"]) == group:
+                style = arm["look"] | {"markersize": 4.5, "markevery": max(len(x) // 4, 1)}
+                band(axes, x, points, arm["name"], linewidth=1.7, **style)
+            else:
+                means = floats(each["mean"] for each in points)
+                axes.plot(x, means, color=MUTED, alpha=0.25, linewidth=0.7, zorder=1)
+        if target is not None:
+            axes.axhline(target, color=INK, linestyle=":", linewidth=1, label="target")
+    if grid.size > len(groups):
+        grid[-1, -1].remove()
+        grid[-2, -1].tick_params(labelbottom=True)
+    for axes in grid[:, 0]:
+        axes.set_ylabel(label(name, 20))
+    for axes in figure.axes[-columns:]:
+        axes.set_xlabel(across)
+    drawn = [each for _, _, points in curves for each in points]
+    _scale(grid[0, 0].yaxis, [*drawn, {"mean": target}], name == "accuracy")
+    legend(figure)
+    return grid[0, 0]
+
+
+def draw_horizon(figure: Figure, arms: Sequence[Record], name: str) -> None:
+    curves: list[_Curve] = []
+    for arm in arms:
+        runs = [each["accuracy"]["by_horizon"] for each in arm["records"]]
+        points = [over_seeds(each) for each in zip(*(run["free"] for run in runs), strict=True)]
+        curves.append((arm, runs[0]["steps"], points))
+    axes = _draw_curves(figure, curves, "steps ahead", name)
+    axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5], integer=True, min_n_ticks=1))
+
+
+def draw_pace(figure: Figure, arms: Sequence[Record], kind: str, name: str, target: float) -> None:
+    """Seeds validate at the same steps, so each point is a mean of both time and score."""
+    curves: list[_Curve] = []
+    for arm in arms:
+        steps = list(zip(*(each["curve"] for each in arm["records"]), strict=True))
+        seconds = [statistics.fmean(point["train_s"] for point in step) for step in steps]
+        curves.append(
+            (arm, seconds, [over_seeds([point[kind] for point in step]) for step in steps])
+        )
+    _draw_curves(figure, curves, "seconds of training", name, target).set_xlim(left=0)
+
+
+def draw_span(figure: Figure, arms: Sequence[Record]) -> None:
+    axes = figure.subplots()
+    for row, arm in enumerate(arms):
+        whisker(axes, row, {"mean": arm["span"]}, **arm["look"])
+    name_rows(axes, [arm["name"] for arm in arms])
+    write_values(axes, [arm["span"] for arm in arms])
+    axes.set_xlabel("span")
+    axes.set_xlim(0, 1.1 * max(arm["span"] for arm in arms))
+    axes.locator_params(axis="x", nbins=4)
+
+
+def draw_sample(figure: Figure, arm: Record, sample: Record, symbols: bool) -> None:
+    axes = figure.subplots()
+    truth, free = floats(sample["truth"]), floats(sample["free"])
+    steps, style = np.arange(1, len(truth) + 1), "steps-mid" if symbols else "default"
+    axes.plot(steps, truth, color=INK, alpha=0.25, linewidth=4.5, drawstyle=style, label="truth")
+    colour = arm["look"]["color"]
+    axes.plot(steps, free, color=colour, linewidth=1.6, drawstyle=style, label=arm["name"])
+    axes.set(xlabel="steps into the test part", ylabel=label(sample["target"], 20))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5], integer=True))
+    if symbols:
+        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    legend(figure)
