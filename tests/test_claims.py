@@ -132,6 +132,7 @@ def test_a_users_own_claim_is_one_class_and_one_file(claims, tmp_path, monkeypat
         ("lengths=[64]", "two or more lengths"),
         ("lengths=[64,16]", "rising order"),
         ("lengths=[16,99999999]", "out of range"),
+        ("device.count=2", "one process"),
         ("+sedes=4", "Did you mean seeds?"),
         ("+sequential.widht=4", "Did you mean sequential.width?"),
         ("expressiveness.delay=24", "expressiveness.delay=24 is out of range"),

@@ -15,7 +15,7 @@ from tfbptt.machine import hardware, pick_device, software
 from tfbptt.records import RESULT, Record, digest, write_record
 from tfbptt.settings import Device, Settings
 from tfbptt.targets import locate, path_of
-from tfbptt.trials import Fit, OnStep, Trial
+from tfbptt.trials import Fit, Needs, OnStep, Trial
 
 MAX_SEEDS = 1000
 # Counting follows every operation of a Python loop, which takes about a second per 1,000 steps.
@@ -48,6 +48,11 @@ class Setup:
         check_range("seeds", self.seeds, 1, MAX_SEEDS)
         check_range("steps", self.steps, 1, 10**9)
         check_lengths("lengths", self.lengths, MAX_COUNTED_LENGTH)
+        if self.device.processes > 1 or self.device.mixed:
+            raise UserError(
+                "The claims' margins are set for one process in full precision. Remove "
+                "device.count, device.nodes and device.precision."
+            )
 
     @property
     def each_seed(self) -> range:
@@ -92,6 +97,10 @@ class Measurement(Trial):
     @property
     def identity(self) -> str:
         return digest([self.method.__qualname__, asdict(self.method.__self__), asdict(self.setup)])
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.setup.device.name, threads=2 if self.timed else 1)
 
     def work(self, on_step: OnStep) -> Record:
         torch.set_num_threads(1)

@@ -11,7 +11,8 @@ from tfbptt.claims.base import Claim
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.run import run_claims
 from tfbptt.cli.app import run_command
-from tfbptt.cli.display import console, print_table, run_with_progress, say
+from tfbptt.cli.display import console, print_table, say
+from tfbptt.cli.launch import run_as_configured
 from tfbptt.cli.schema import typed
 from tfbptt.errors import UserError, check_choice
 from tfbptt.records import CLAIMS, Record
@@ -34,7 +35,7 @@ def claims(keys: Record, folder: Path) -> int:
     setup = typed(Setup, {key: each for key, each in keys.items() if key not in configs})
     chosen = {name: _claim(name, configs[name]) for name in names}
     commands = {name: _command(name) for name in names}
-    record = run_claims(chosen, setup, folder, run_with_progress, commands)
+    record = run_claims(chosen, setup, folder, run_as_configured, commands)
     show(record)
     say(f"\n{tally(record)}.")
     say(f"Record: {folder / CLAIMS}")
