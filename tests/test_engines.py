@@ -187,6 +187,16 @@ def test_nan_in_gives_nan_out_and_nowhere_else(name, kind, closed, dtype):
     assert stack.layers[0].U.grad.isnan().any()
 
 
+@pytest.mark.parametrize(("name", "kind", "closed"), SERVED)
+@pytest.mark.parametrize("size", [1e30, -torch.inf])
+def test_a_huge_input_saturates(name, kind, closed, size):
+    case = Case(kind, closed)
+    stack, tensors = case.build()
+    tensors["x"][1, 3, 0] = size
+    found, expected = (case.run(each, stack, tensors) for each in (ENGINES[name](), Loop()))
+    torch.testing.assert_close(found, expected)
+
+
 @pytest.mark.parametrize("name", ["loop", "fused"])
 @pytest.mark.parametrize("kind", KINDS, ids=name_of)
 @pytest.mark.parametrize("rule", RULES)

@@ -153,6 +153,17 @@ def test_tensors_that_do_not_fit_never_reach_a_kernel(change, message):
         case.run(Fused(), stack, tensors | change)
 
 
+@pytest.mark.parametrize("kind", KINDS, ids=name_of)
+@pytest.mark.parametrize("sizes", [{"batch": 0}, {"steps": 0}], ids=str)
+def test_nothing_to_do_changes_no_state_and_gives_zero_gradients(kind, sizes):
+    case = Case(kind, closed=True, dropout=True, **sizes)
+    stack, tensors = case.build()
+    o, state, past = case.run(Fused(), stack, tensors)
+    assert o.shape == (case.batch, case.steps, case.outputs)
+    assert torch.equal(state, tensors["state"]) and torch.equal(past, tensors["past"])
+    assert not any(each.any() for each in torch.autograd.grad(o.sum(), list(stack.parameters())))
+
+
 def test_a_second_derivative_is_refused():
     case = Case(Tanh)
     stack, tensors = case.build()
@@ -238,6 +249,18 @@ def test_jobs_that_start_at_once_from_a_read_only_install_compile_once(tmp_path)
     assert sorted(compiled) == ["False", "False", "False", "True"]
     assert sum(each.stderr.count("Compiling") for each in jobs) == 1
     assert sorted(install.rglob("*")) == files  # root may write there all the same, so look
+
+
+@pytest.mark.slow
+def test_the_kernels_are_right_on_a_processor_with_no_extensions(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFBPTT_CACHE", str(tmp_path))
+    plain = (cache._processor()[0], "generic", "")
+    monkeypatch.setattr(cache, "_processor", lambda: plain)
+    kernels = cache._load.__wrapped__("float32")
+    monkeypatch.setattr("tfbptt.engines.fused.passes.kernels", lambda _: kernels)
+    for kind in KINDS:
+        case = Case(kind, True, torch.float32, rule="softmax", **LARGE)
+        assert_same(case.outcome(Fused()), case.outcome(Loop()), 1e-4)
 
 
 def test_prepare_loads_the_kernels_of_the_jobs_precision(monkeypatch):

@@ -23,6 +23,7 @@ _NARROW = 4  # up to this many columns, dot products beat a padded vector
 _TILE_ROWS = 96
 _CHUNK_RECORDS = 128
 _SHARE_COST = 2_000_000  # multiply-adds, about 50 µs: less than this is not worth a thread
+_COPIED_WEIGHTS = 2**27  # each share has its own copy: the most in all of them together
 _GATE_COST = 16  # an activation, in multiply-adds
 
 Pointer = Annotated[Any, "to numbers"]  # in Python an address, and 0 for an absent tensor
@@ -193,8 +194,9 @@ class _Space:
 def _divide(of: Problem, reads: int) -> tuple[int, int, int]:
     """The number of shares, the rows of a tile and the steps of a chunk."""
     per_unit = reads + _GATE_COST + of.width * (bool(STATES[of.kind]) + 2 * (of.depth - 1))
-    cost = of.batch * of.steps * of.width * (GATES[of.kind] * per_unit + of.outputs)
-    shares = max(1, min(of.threads, of.batch, cost // _SHARE_COST))
+    per_step = of.width * (GATES[of.kind] * per_unit + of.outputs)  # about the count of weights
+    worthwhile = of.batch * of.steps * per_step // _SHARE_COST
+    shares = max(1, min(of.threads, of.batch, worthwhile, _COPIED_WEIGHTS // per_step))
     rows = max(1, -(-of.batch // shares))
     tile = -(-rows // -(-rows // _TILE_ROWS))
     return shares, tile, max(1, min(of.steps, _CHUNK_RECORDS // tile))

@@ -19,6 +19,7 @@ from tfbptt.engines.fused.kernels.simd import (
     emit_multiply_add,
     emit_splat,
     emit_store,
+    first,
     lanes,
     load,
     out_of_line,
@@ -113,16 +114,17 @@ def product(c: View, start: View, a: Strided, b: Strided, m: int, k: int, n: int
 
 @kernel
 def _dots(c: View, start: View, a: View, b: Pointer, m: int, k: int, n: int) -> None:
-    """The same from B transposed, for a few columns. The rows of A are padded with zeros."""
+    """The same from B transposed, for a few columns."""
     out_of_line()
     step = lanes(b)
-    padded = (k + step - 1) // step * step
+    last = (k - 1) // step * step
     for j in range(n):
-        column = b + j * padded
+        column = b + j * (last + step)
         for i in range(m):
             row = a[0] + i * a[1]
-            sums = load(row) * load(column)
-            for at in range(step, k, step):
+            # An infinite input leaves NaN in the padding, where it met a weight of zero.
+            sums = first(load(row + last), k - last) * load(column + last)
+            for at in range(0, last, step):
                 sums = sums + load(row + at) * load(column + at)
             c[0][i * c[1] + j] = start[0][i * start[1] + j] + total(sums)
 

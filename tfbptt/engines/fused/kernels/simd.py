@@ -147,6 +147,19 @@ def clear(typing: Any, target: Any, count: Any) -> Any:
 
 
 @intrinsic
+def first(typing: Any, vector: Any, count: Any) -> Any:
+    """The vector with zeros after its first `count` lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = ir.Constant(ir.VectorType(I32, vector.lanes), list(range(vector.lanes)))
+        limit = emit_splat(builder, builder.trunc(args[1], I32), vector.lanes)
+        zeros = ir.Constant(args[0].type, None)
+        return builder.select(builder.icmp_signed("<", places, limit), args[0], zeros)
+
+    return vector(vector, types.int64), emit
+
+
+@intrinsic
 def total(typing: Any, vector: Any) -> Any:
     """The sum of a vector's lanes."""
 
