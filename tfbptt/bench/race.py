@@ -14,6 +14,7 @@ from tfbptt.records import Record
 TOLERANCE = 1e-4  # of each tensor's largest value
 _TURN_S = 0.02  # a quick contender repeats for this long, so that it too runs with warm caches
 _SLOW_S = 0.1  # a contender that nothing is judged by gets this much for each round
+_VERY_SLOW_S = 2  # and if its check took this long, that counts as a timing
 
 
 class Unavailable(Exception):
@@ -51,11 +52,14 @@ def summary(seconds: Sequence[float], error: float | None) -> Record:
 def race(entries: Mapping[str, Entry], rounds: int, device: torch.device) -> Record:
     """{"times": {name: summary}, "not_measured": {name: why}, "wrong": {name: error}}."""
     ready, errors, not_measured, wrong = {}, {}, {}, {}
+    samples: dict[str, list[float]] = {}
     for name, entry in entries.items():
         try:
             contender = entry()
             torch.set_num_threads(contender.threads)
+            began = now(device)
             result = contender.run()  # compiles, too
+            first = now(device) - began
         except (Unavailable, UserError) as reason:
             not_measured[name] = str(reason)
             continue
@@ -63,10 +67,10 @@ def race(entries: Mapping[str, Entry], rounds: int, device: torch.device) -> Rec
             errors[name] = deviation(contender.read(result), contender.expected)
         if errors.get(name, 0) <= TOLERANCE:
             ready[name] = contender
+            samples[name] = [first] if not contender.judged and first > _VERY_SLOW_S else []
         else:
             wrong[name] = errors[name]
 
-    samples: dict[str, list[float]] = {name: [] for name in ready}
     for _ in range(rounds):
         for name, contender in ready.items():
             if not contender.judged and sum(samples[name]) > rounds * _SLOW_S:

@@ -71,7 +71,9 @@ class Workload:
         return [each.detach() for each in run()]
 
     def on(self, engine: str, threads: int = 1) -> Contender:
-        judged = engines.choose(engine, self.job).name == engines.choose("auto", self.job).name
+        chosen = engines.choose(engine, self.job)
+        chosen.prepare(self.job)
+        judged = chosen.name == engines.choose("auto", self.job).name
         run = self._both_ways(engine, copy.deepcopy(self.module), self.given)
         return Contender(run, self.expected, threads=threads, judged=judged)
 
