@@ -120,6 +120,14 @@ class SequenceModule(pl.LightningModule):
             torch.default_generator.manual_seed(first)
             self.network = network()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning notes the running hook's name some forty times a step, and nn.Module would
+        # search each for parameters.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def _check(self) -> None:
         options = self.options
         check_choice("head", options["head"], HEADS)

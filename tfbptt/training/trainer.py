@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from contextlib import nullcontext
 
 import pytorch_lightning as pl
 from pytorch_lightning.plugins.environments import LightningEnvironment
@@ -40,5 +41,7 @@ def train(supervisor: Supervisor) -> None:
         # Lightning's SIGTERM handler exits with 0 and saves nothing. Under DDP it also starts a
         # broadcast from inside the handler, which the other processes do not expect.
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+        # With no profiler, Lightning still wraps each of a step's two dozen hooks in a generator.
+        trainer.profiler.profile = nullcontext  # type: ignore[attr-defined]
         supervisor.data.trainer = trainer
         trainer.fit(supervisor.module, TrainingBatches(supervisor.data, remaining, done))
