@@ -103,6 +103,9 @@ LAYOUTS = {
     "group names": "In,Out\nu,y\n" + BODY,
     "units": "u,y\n%,m\n" + BODY,
     "units in brackets": "u,y\n[turns],[feet]\n" + BODY,
+    "unusual units": "time,u,y\nticks,turns,feet\n0,1,10\n1,2,20\n2,3,30\n",
+    "bare total": "d,u,y\n2024-01-01,1,10\n2024-01-02,2,20\n2024-01-03,3,30\n,6,60\n",
+    "export stamp": "u,y\n" + BODY + "Exported on,2024-05-01\n3 rows\nMade 2024-05-01\n",
     "units as dashes": "u,y\n-,-\n" + BODY,
     "excel's hint": "sep=:\nu:y\n1:10\n2:20\n3:30\n",
     "savetxt": "# u y\n1.0e+00 1.0e+01\n2.0e+00 2.0e+01\n3.0e+00 3.0e+01\n",
@@ -139,6 +142,7 @@ def test_layouts(read, layout):
         ("y\n1,5\n2,25\n3\n", "y", [1.5, 2.25, 3]),
         ("y\n1\n\n3\n\n\n", "y", [1, NAN, 3]),
         ("Report, final\n\ny\n1.5\n2.5\n3.5\n", "y", [1.5, 2.5, 3.5]),
+        ("Air\nPM2.5\n1\n2\n", "PM2.5", [1, 2]),
         ("y,\n1.5,\n2.5,\n", "y", [1.5, 2.5]),
         ("y\r\r\n1\r\r\n2\r\r\n", "y", [1, 2]),
         ("y\n1 200\n3 400\n", "y", [1200, 3400]),
@@ -237,6 +241,11 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
     (file := tmp_path_factory.getbasetemp() / "any.csv").write_text("".join(pieces), "utf-8")
     with contextlib.suppress(UserError):
         json.dumps(inspect_table(Table(path=file)), allow_nan=False)
+
+
+def test_a_long_block_of_export_details_is_not_the_table(read):
+    columns = read("Gain,5\n" * 12 + "site,u,y\n" + "a,1,10\n" * 30)
+    assert columns.numbers("y").tolist() == [10] * 30
 
 
 def test_options_override_what_would_be_found(read):

@@ -69,6 +69,13 @@ def test_dates_read_back_in_order(start, day, clock, apart, order):
             "2024-01-01T15",
         ),
         ({"date": [20240131, 20240201]}, "2024-01-31", "2024-02-01"),
+        ({"date": [202401312330, 202402010000]}, "2024-01-31T23:30", "2024-02-01"),
+        ({"date": "2024-01-05", "time": [30, 100]}, "2024-01-05T00:30", "2024-01-05T01"),
+        (
+            {"d": ["Mon Jan  1 00:00:00 2024", "Tue Jan  2 00:00:00 2024"]},
+            "2024-01-01",
+            "2024-01-02",
+        ),
         ({"month": [202312, 202401]}, "2023-12-01", "2024-01-01"),
         ({"date": [45292, 45292.5]}, "2024-01-01", "2024-01-01T12"),
         ({"timestamp": [1704067200, 1704070800]}, "2024-01-01", "2024-01-01T01"),
@@ -117,6 +124,7 @@ def test_day_or_month_first_is_never_guessed():
     ("cell", "message"),
     [
         ("2024-02-30", "row 3, column date: '2024-02-30' is not a time"),
+        ("9999-12-31 24:00", "row 3, column date: .* is not a time"),
         ("soon", "row 3, column date: 'soon' is not a time"),
         ("2024-01-03 25:00", "row 3, column date: .* is not a time"),
         ("", r"row 3, column date: the time is missing.*data\.time=none"),

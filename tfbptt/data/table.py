@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
 from tfbptt.data.reading import cautions
@@ -56,6 +57,7 @@ class Table(Source, Reading):
 
     def build(self) -> Dataset:
         parts, schema, notes = self._parts()
+        pa.default_memory_pool().release_unused()  # Arrow would keep it through training
         notes += _cautions(parts, schema)
         return assemble(*parts, Protocol(), schema, notes=list(dict.fromkeys(notes)))
 

@@ -16,7 +16,8 @@ _MAX_UNIT_ROWS = 3
 _MAX_FOOTER = 200
 _SUMMARY = re.compile(
     r"(grand |sub)?(totals?|totaux|totale|sum|summe|somme|gesamt|average|avg|mean|mittelwert"
-    r"|moyenne|median|min(imum)?|max(imum)?|std(dev)?|count|rows|records|合計|合计)\b.{0,20}",
+    r"|moyenne|median|min(imum)?|max(imum)?|std(dev)?|count|rows|records|合計|合计"
+    r"|exported|generated|created|printed|source|notes?)\b.{0,40}",
     re.IGNORECASE,
 )
 
@@ -122,7 +123,9 @@ class Body:
     def _skip_footer(self) -> None:
         footer: list[int] = []
         for row in np.flatnonzero(self.keep & self.filled)[:0:-1][:_MAX_FOOTER]:
-            if not self._is_footer(self._texts(row)):
+            texts = self._texts(row)
+            undated = self.dated[:1] == [0] and not texts[0] and not footer  # bare totals
+            if not (undated or self._is_footer(texts)):
                 break
             footer.insert(0, row)
         if footer:

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfbptt.data.reading.cells import flags
-from tfbptt.data.reading.spellings import CLOCK, MONTHS, ZONE
+from tfbptt.data.reading.spellings import CLOCK, CTIME, MONTHS, ZONE
 
 NAT = np.datetime64("NaT", "us")
+_FIRST, _END = np.datetime64("0001-01-01", "us"), np.datetime64("10000-01-01", "us")
 _ZONES = {"": 0, "z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
 _ZONES |= {"edt": -4, "est": -5, "cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
 _CLOCK_PARTS = (
@@ -53,6 +54,8 @@ def split_clock(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     text = pc.utf8_lower(column).combine_chunks()
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.utf8_normalize(text, "NFKC")
+    if re.match(CTIME, text[0].as_py()):
+        text = pc.replace_substring_regex(text, CTIME, r"\1 \3 \2")
     clock = rf"(?:{CLOCK}|\d{{6}}){ZONE}"
     parts = pc.extract_regex(text, rf"^(?P<date>.*?\d日?)(?:[t ,_]+|,? at )(?P<clock>{clock})$")
     timed = flags(parts.is_valid())
@@ -86,15 +89,17 @@ def clock_seconds(column: pa.Array, *, day: bool) -> np.ndarray:
 def after(days: np.ndarray | np.datetime64, seconds: np.ndarray) -> np.ndarray:
     possible = np.abs(seconds) < 2.5e11
     micro = np.round(np.where(possible, seconds, 0) * 1e6).astype("timedelta64[us]")
-    return np.where(possible, days + micro, NAT)
+    moments = days + micro
+    return np.where(possible & (moments >= _FIRST) & (moments < _END), moments, NAT)
 
 
 def from_parts(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
     """Dates from numbers; NaT where there is no such day."""
     valid = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
     valid &= (np.floor(year) == year) & (np.floor(month) == month) & (np.floor(day) == day)
-    months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(int).astype("datetime64[M]")
-    dates = months + np.where(valid, day - 1, 0).astype(int).astype("timedelta64[D]")
+    year, month, day = (np.where(valid, each, 1).astype(int) for each in (year, month, day))
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    dates = months + (day - 1).astype("timedelta64[D]")
     return np.where(valid & (dates.astype("datetime64[M]") == months), dates, NAT)
 
 

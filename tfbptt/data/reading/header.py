@@ -14,7 +14,7 @@ _RUN = 8  # rows of values in a run that no block of export details is taken to 
 _UNIT = re.compile(
     r"[\[(].*[\])]|[-%°1]?|[°º].|deg ?.?|.{1,4}/.{1,4}|[dmy]{2,4}[-/.].*|hh:mm.*|units?|utc"
     r"|[kmcµμnhM]?(?:m[23²³]?|s|g|l|L|V|A|W|Wh|Pa|bar|Hz|N|Nm|J|K|C)"
-    r"|sec|min|h|rpm|ppm|ppb|psi|pct|rad|dB|USD|EUR|[$€£]"
+    r"|sec(onds)?|min(utes)?|h(ours)?|met(er|re)s|percent|mmHg|rpm|ppm|ppb|psi|pct|rad|dB|USD|EUR|[$€£]"
 )
 
 
@@ -47,7 +47,7 @@ def named_row(rows: Sequence[Row], names: Sequence[str]) -> tuple[Row, int] | No
 
 def has_number(text: str) -> bool:
     """Whether a word is likelier a spoilt number, as 'about 1.5' and '<3' are, than a name."""
-    return bool(re.search(r"\d[.,]\d|^[<>~≈]? ?[-+]?\d+\D{0,2}$", text))
+    return bool(re.search(r"\b\d+[.,]\d|^[<>~≈]? ?[-+]?\d+\D{0,2}$", text))
 
 
 def value_columns(rows: Sequence[Row]) -> list[int]:
@@ -89,7 +89,7 @@ def find_header(rows: Sequence[Row]) -> Row | None:
             run = 0
         elif kinds["value"]:
             run += 1
-            if run >= _RUN:
+            if run >= _RUN and _filled(row) >= width:
                 break
     data = [row for row in rows[-100:] if kinds_at(row[1], columns)["value"]]
     labels = {(i, cell) for _, cells in data for i, cell in enumerate(cells[:_LOOKED_AT]) if cell}
@@ -119,6 +119,7 @@ def _merit(
         kinds["value"] == 0 and labels.isdisjoint(enumerate(cells)),
         not all(map(has_number, under)),
         not re.match(r"#|//|```", cells[0]) or cells[0] == "#",
+        any(re.match("date|time|datum|zeit", cell, re.IGNORECASE) for cell in under),
         not units,
         min(len({cell for cell in cells if cell}) + (not cells[0]), width),
     )

@@ -51,15 +51,18 @@ _DIGITS = (
 # A number with whatever people put around it. The group is its unit.
 NUMBER = re.compile(
     rf"[-+−–(]?(?:[{CURRENCY}] ?)?[-+−(]?(?:{_DIGITS})(?:[eE][-+−]?\d+)?"
-    rf"[-)]?(?: ?[{CURRENCY}]\)?|( ?[%‰°][CF]?| [^\W\d][\w/]{{0,4}}))?"
+    rf"[-)]?(?: ?[{CURRENCY}]\)?|( ?[%‰°][CF]?| (?!rows|lines)[^\W\d][\w/]{{0,4}}))?"
 )
 CLOCK = r"\d{1,4}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?|\d\d?\.\d\d\.\d\d|\d\d? ?[ap]m"
 ZONE = r" ?(?:[a-z]{1,4})? ?(?:[-+]\d\d?(?::?\d\d)?)?"
 _CLOCK = re.compile(rf"(?:{CLOCK})(?: ?(?:z|utc|[-+]\d\d:?\d\d))?", re.IGNORECASE)
 _MONTH = "(?:" + "|".join(sorted(MONTHS, key=len, reverse=True)) + r")\.?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}|[a-z]{3,7}tag|mittwoch|[a-z]{2})\.?"
+# As C's ctime writes it, with the year after the time of day.
+CTIME = r"^(\w{3} \w{3} +\d\d?) (\d\d:\d\d:\d\d(?: [a-z]{3,4})?) (\d{4})$"
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 _DATE = re.compile(
-    r"(?:[^\W\d]{2,10}\.?,? )?(?:"  # a weekday
+    rf"(?:{_WEEKDAY},? )?(?:"
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)|\d{4}年\d\d?月(?:\d\d?日)?"
     rf"|(?:{_DAY}|\d{{4}})[-/ ]?{_MONTH}[-/, ]*\d{{1,4}}|{_MONTH}[-/ ]+{_DAY}[-/, ]+\d{{1,4}}"
     r"|\d{8}(?=[t _]\d)"
@@ -80,7 +83,7 @@ def kind_of(cell: str) -> str:
         return "number"
     if _CLOCK.fullmatch(cell):
         return "clock"
-    if _DATE.fullmatch(cell):
+    if _DATE.fullmatch(cell) or re.match(CTIME, cell):
         return "date"
     return "number" if NUMBER.fullmatch(cell) else "word"
 

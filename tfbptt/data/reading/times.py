@@ -139,7 +139,7 @@ def _candidates(columns: Columns, used: set[str]) -> list[tuple[list[str], bool]
             found += [
                 ([name, clock], named_like_time(clock) or len(clocks) == 1) for clock in clocks
             ]
-            found += [([name, hour], False) for hour in called(_CALENDAR[3], numbers)]
+            found += [([name, hour], False) for hour in called(f"{_CALENDAR[3]}|time", numbers)]
         found.append(([name], True))
     if "%" in (columns.options.date_format or ""):
         found += [([name], True) for name in free("text") + numbers if named_like_time(name)]
@@ -198,6 +198,8 @@ def _seconds_of_day(columns: Columns, name: str) -> np.ndarray:
     if columns.kind(name) != "number":
         return dates.clock_seconds(columns.cells[name].combine_chunks(), day=True)
     hours = columns.numbers(name)
+    if hours.max() >= 100 and (hours % 100 < 60).all():  # 1730 for 17:30
+        hours = hours // 100 + hours % 100 / 60
     return np.where((hours >= 0) & (hours <= 24), hours * 3600, np.nan)
 
 
@@ -225,8 +227,15 @@ def _numeric(name: str, values: np.ndarray) -> np.ndarray:
     read = None
     if re.fullmatch(_CALENDAR[0], name) and low >= 1000:
         read = dates.from_parts(values, ones, ones)
-    elif low > 1e7 and high < 3e7:
-        read = dates.from_parts(values // 10_000, values // 100 % 100, values % 100)
+    elif (digits := len(f"{low:.0f}")) in (
+        8,
+        10,
+        12,
+        14,
+    ) and 1 < low <= high < 3e13:  # 20240131, 202401311200
+        day, clock = np.divmod(values * 10 ** (14 - digits), 1e6)
+        seconds = clock // 10_000 * 3600 + clock // 100 % 100 * 60 + clock % 100
+        read = dates.after(dates.from_parts(day // 10_000, day // 100 % 100, day % 100), seconds)
     elif _DATE_NAME.search(name) and low > 1e5 and high < 3e5:
         read = dates.from_parts(values // 100, values % 100, ones)
     elif any(re.search(word, name) and a < low and high < b for word, a, b in _SERIALS):
@@ -248,7 +257,7 @@ def _dates(columns: Columns, name: str, usual_order: str | None) -> tuple[np.nda
             ) from None
         return values, given
     if (iso := dates.iso_dates(column)) is not None:
-        return iso, None
+        return dates.after(iso, np.zeros(len(iso))), None  # NaT for the year 0
     days, seconds = dates.split_clock(column)
     coded = days.dictionary_encode()
     texts, rows = coded.dictionary.to_pylist(), coded.indices.to_numpy()
