@@ -29,6 +29,15 @@ def stop_at(fit, step, number=signal.SIGTERM):
     return record_in(fit.folder)
 
 
+def logged_steps(folder):
+    return [
+        event.step
+        for file in folder.glob("events.*")
+        for event in LegacyEventFileLoader(str(file)).Load()
+        if any(value.tag == "validation/free" for value in event.summary.value)
+    ]
+
+
 class Crash(BaseException):
     """Leaves a run without its own last save, as SIGKILL does."""
 
@@ -82,13 +91,19 @@ def test_wall_time_adds_up_and_no_point_is_logged_twice(tmp_path):
     after = fit()["time"]
     assert after["train_s"] == pytest.approx(before["train_s"] + sum(state["step_seconds"][22:]))
     assert after["wall_s"] > state["wall_s"] > after["train_s"]
-    steps = [
-        event.step
-        for file in tmp_path.glob("events.*")
-        for event in LegacyEventFileLoader(str(file)).Load()
-        if any(value.tag == "validation/free" for value in event.summary.value)
-    ]
-    assert steps == [6, 12, 18, 24]
+    assert logged_steps(tmp_path) == [6, 12, 18, 24]
+
+
+@pytest.mark.parametrize("harm", ["a torn event", "a torn header", "no checkpoint"])
+def test_the_events_are_whole_whatever_an_earlier_attempt_left(harm, tmp_path):
+    crash_at(small_fit(tmp_path), 14)
+    [events] = tmp_path.glob("events.*")
+    if harm == "no checkpoint":
+        (tmp_path / LAST).unlink()
+    else:
+        events.write_bytes(events.read_bytes()[: 50 if harm == "a torn header" else -150])
+    small_fit(tmp_path)()
+    assert logged_steps(tmp_path) == [6, 12, 18, 24]
 
 
 def test_a_long_run_saves_between_validations(tmp_path, monkeypatch):
@@ -206,6 +221,7 @@ def test_a_run_killed_at_twenty_random_moments_always_resumes_to_the_same_result
     assert len(killed) == 20
     for folder in killed:
         assert_same_run(folder, tmp_path / "reference")
+        assert logged_steps(folder) == list(range(4, 41, 4))
     assert len({record_in(folder)["resumed_from_step"] for folder in killed}) >= 3
 
 

@@ -19,9 +19,9 @@ MEASURES = {"accuracy/forced", "accuracy/free", "time/train_s", "time/step_ms", 
 
 
 @contextmanager
-def tensorboard(folder):
+def tensorboard(folder, *options):
     """Gives a real TensorBoard's address."""
-    options = ["--host=127.0.0.1", "--port=0", "--reload_interval=1", "--load_fast=false"]
+    options = ["--host=127.0.0.1", "--port=0", "--reload_interval=1", *options]
     with started(
         f"--logdir={folder}", *options, command=[sys.executable, "-m", "tensorboard.main"]
     ) as server:
@@ -90,10 +90,10 @@ def test_a_browser_finds_the_runs_in_the_hparams_table(board):
         page = browser.new_page(viewport={"width": 1600, "height": 900})
         page.goto(f"{address}/#hparams")
         table = page.locator("tf-hparams-table-view")
-        table.locator("tbody tr").nth(len(records) - 1).wait_for(timeout=90_000)
-        rows = [row.locator("td").all_inner_texts() for row in table.locator("tbody tr").all()]
+        for text in (*records, "accuracy/free"):
+            table.get_by_text(text, exact=True).first.wait_for(timeout=60_000)
+        assert table.locator("tbody tr:visible").count() == len(records)
         browser.close()
-    assert sorted(row[0].strip() for row in rows) == sorted(records)
 
 
 def test_a_tensorboard_that_watches_a_resume_shows_no_point_twice(tmp_path):
@@ -106,7 +106,8 @@ def test_a_tensorboard_that_watches_a_resume_shows_no_point_twice(tmp_path):
     fit = small_fit(tmp_path / "run")
     with pytest.raises(Interrupted):
         fit(lambda step: step == 13 and signal.raise_signal(signal.SIGTERM))
-    with tensorboard(tmp_path) as address:
+    # This reader is the one that loses a run whose file is replaced.
+    with tensorboard(tmp_path, "--load_fast=false") as address:
         until(lambda: steps() == [6, 12])
         fit()
         until(lambda: 24 in steps(), 30)

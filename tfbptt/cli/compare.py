@@ -96,6 +96,8 @@ def _show_cost(record: Record) -> None:
             )
     print_table(["network", "params", "span", "step ms", "fit s", "in time", "target s"], rows)
     say("span: the longest chain of dependent operations; the shorter, the more parallel")
+    if record["hardware"].get("shared"):
+        say("The times were taken on a shared machine.")
     if record["pace"]:
         say(
             f"in time: validation score within {pace['seconds']:.2f} s; "

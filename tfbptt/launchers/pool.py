@@ -40,13 +40,17 @@ class Pool(Launcher):
     def run(
         self, trials: Sequence[Trial], on_step: OnStep, say: Say
     ) -> Iterator[tuple[Trial, Record]]:
-        threads = max(each.needs.threads for each in trials)
-        workers = self.workers(threads)
-        if workers < self.n_jobs:
-            say(f"{workers} at a time, not {self.n_jobs}: {cores()} cores, and threads={threads}.")
-        if workers == 1:
-            yield from super().run(trials, on_step, say)
-            return
+        for threads in sorted({each.needs.threads for each in trials}):
+            alike = [each for each in trials if each.needs.threads == threads]
+            workers = self.workers(threads)
+            if workers < self.n_jobs:
+                say(f"{workers} at a time, not {self.n_jobs}: {cores()} cores, threads={threads}.")
+            if workers == 1:
+                yield from super().run(alike, on_step, say)
+            else:
+                yield from self._side_by_side(alike, workers)
+
+    def _side_by_side(self, trials: list[Trial], workers: int) -> Iterator[tuple[Trial, Record]]:
         waiting = dict(enumerate(trials))
         with noting_signals(react=_stop_workers):
             while waiting and not received:

@@ -1,17 +1,18 @@
 """A run's TensorBoard events: the same tags for every model."""
 
 import io
+import re
 import time
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfbptt.errors import UserError
-from tfbptt.records import Record, flatten
+from tfbptt.records import Record, digest, flatten
 
 _PREFIX = "events.out.tfevents."
 _MEASURES = (
@@ -27,61 +28,79 @@ _MEASURES = (
 
 
 class Board:
-    """Writes in the caller's thread: a writer's own would disturb timings and hide a full disk."""
+    """Writes in the caller's thread: a writer's own would disturb timings and hide a full disk.
+
+    Add a point only once a checkpoint holds it. A resumed run then goes on in the same file, with
+    no point twice: a TensorBoard that is watching stops reading a run whose file is replaced.
+    """
 
     def __init__(self, folder: Path, config: Record, curve: list[Record]) -> None:
-        """An earlier attempt's events give way to its saved `curve`, so no point stands twice."""
-        for stale in folder.glob(f"{_PREFIX}*"):
-            stale.unlink()
-        self._file = folder / f"{_PREFIX}{time.time():.6f}"
-        # Events are stamped as if nothing but training took time, for TensorBoard's relative axis.
-        self._origin = time.time() - (curve[-1]["train_s"] if curve else 0)
+        """`curve` is what an earlier attempt saved. Events that disagree with it are replaced."""
+        name = digest(config)
+        for file in list(folder.glob(f"{_PREFIX}*")):
+            if ours := re.fullmatch(rf"{_PREFIX}(\d+)\.{name}", file.name):
+                self._file, self._origin = file, int(ours[1])
+                written, due = _after_header(file.read_bytes()), self._points(curve)
+                if written is not None and due.startswith(written):
+                    self._append(due[len(written) :])
+                    return
+            file.unlink()
+        self._origin = int(time.time())
+        self._file = folder / f"{_PREFIX}{self._origin}.{name}"
         columns = {
             key.removesuffix(".name"): value if isinstance(value, int | float) else str(value)
             for key, value in flatten(config).items()
             if value is not None
         }
-        self._write(
-            0,
-            {"file_version": "brain.Event:2"},
-            # A TensorBoard that is watching then forgets the earlier attempt too.
-            {"session_log": SessionLog(status=SessionLog.START)},
-            # The session's start alone: given an experiment summary, TensorBoard would take the
-            # table's columns from one arbitrary run. Without an id, a row bears the run's name.
-            {"summary": hparams_pb(columns, trial_id="")},
-        )
-        for point in curve:
-            self.add_point(point)
+        # The session's start alone: given an experiment summary, TensorBoard would take the
+        # table's columns from one arbitrary run. Without an id, a row bears the run's name.
+        header = {"file_version": "brain.Event:2"}, {"summary": hparams_pb(columns, trial_id="")}
+        self._append(self._events(0, *header) + self._points(curve))
 
     def add_point(self, point: Record) -> None:
-        kinds = ("forced", "free")
-        by_step = {"train/loss": point["loss"], "train/forcing": point["forcing"]}
-        by_step |= {f"validation/{kind}": point[kind] for kind in kinds}
-        by_time = {f"validation_by_train_ms/{kind}": point[kind] for kind in kinds}
-        self._write(
-            point["train_s"],
-            _scalars(by_step, point["step"]),
-            _scalars(by_time, round(1000 * point["train_s"])),
-        )
+        self._append(self._points([point]))
 
     def add_result(self, record: Record) -> None:
         flat = flatten(record)
         values = {key.replace(".", "/"): flat[key] for key in _MEASURES}
-        self._write(flat["time.train_s"], _scalars(values, record["steps"]))
+        self._append(self._events(flat["time.train_s"], _scalars(values, record["steps"])))
 
-    def _write(self, train_s: float, *events: dict[str, Any]) -> None:
+    def _points(self, curve: list[Record]) -> bytes:
+        kinds, parts = ("forced", "free"), []
+        for point in curve:
+            by_step = {"train/loss": point["loss"], "train/forcing": point["forcing"]}
+            by_step |= {f"validation/{kind}": point[kind] for kind in kinds}
+            by_time = {f"validation_by_train_ms/{kind}": point[kind] for kind in kinds}
+            step, seconds = point["step"], point["train_s"]
+            events = _scalars(by_step, step), _scalars(by_time, round(1000 * seconds))
+            parts.append(self._events(seconds, *events))
+        return b"".join(parts)
+
+    def _events(self, train_s: float, *events: dict[str, Any]) -> bytes:
+        """Stamped as if nothing but training took time, for TensorBoard's relative axis."""
         buffer = io.BytesIO()
         for each in events:
             event = Event(wall_time=self._origin + train_s, **each)
             RecordWriter(buffer).write(event.SerializeToString())
+        return buffer.getvalue()
+
+    def _append(self, content: bytes) -> None:
         try:
             with self._file.open("ab") as stream:
-                stream.write(buffer.getvalue())
+                stream.write(content)
         except OSError as error:
             raise UserError(
                 f"Cannot write {self._file}: {error.strerror}. Free some space or choose a folder "
                 "that you can write to. The last checkpoint is unchanged."
             ) from None
+
+
+def _after_header(content: bytes) -> bytes | None:
+    """What follows the first two records. Each has 8 bytes of length and 8 of checksums."""
+    end = 0
+    for _ in range(2):
+        end += 16 + int.from_bytes(content[end : end + 8], "little")
+    return content[end:] if end <= len(content) else None
 
 
 def _scalars(values: dict[str, float | None], step: int) -> dict[str, Any]:

@@ -69,6 +69,8 @@ class Keeper(Supervisor):
             self._validate()
         if validating or self.signal or time.monotonic() - self._saved_at > _SAVE_EVERY_S:
             self._save(trainer)
+        if validating:
+            self.board.add_point(self.fit.curve[-1])
         self.on_step(self.fit.step)
 
     def _validate(self) -> None:
@@ -84,7 +86,6 @@ class Keeper(Supervisor):
         }
         fit.losses.clear()
         fit.curve.append(plain(point))
-        self.board.add_point(fit.curve[-1])
         best = fit.best_validation["score"] if fit.best_validation else None
         if badness(scores.metric, scores.deciding) <= badness(scores.metric, best):
             fit.best_step = fit.step
