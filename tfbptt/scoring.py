@@ -21,7 +21,7 @@ from tfbptt.heads import HEADS, RULES
 RUNAWAY = 1e6
 # At most this many origins of free runs in a series, spread over it.
 TEST_ORIGINS = 4096
-VALIDATION_ORIGINS = 256
+VALIDATION_ORIGINS = 128
 _FREE_STEPS_PER_ORIGIN = 512  # with many series or a long horizon, there are fewer origins
 _CHUNK_ROWS = 2**14  # steps times series in one call, which bounds memory
 _GOLDEN = (math.sqrt(5) - 1) / 2

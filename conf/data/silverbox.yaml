@@ -1,7 +1,7 @@
 defaults: [/source/Silverbox@_here_, _self_]
 
 suggested:
-  steps: 3000
+  steps: 1500
   output_lags: 4
   input_lags: 4
   skip: true

@@ -1,7 +1,7 @@
 defaults: [/source/Table@_here_, _self_]
 
 suggested:
-  steps: 800
+  steps: 600
   output_lags: 4
   input_lags: 3
   skip: true

@@ -43,8 +43,9 @@ class Table(Source, Reading):
     inputs: Any = None
     split: list[float] = field(default_factory=lambda: [0.7, 0.15, 0.15])
     test_path: Any = None  # with it, `path` is split by the first two shares alone
-    length: int = 96
-    warmup: int = 16
+    length: int = 128
+    batch_size: int = 16
+    warmup: int = 32
 
     def __post_init__(self) -> None:
         super().__post_init__()
