@@ -14,6 +14,7 @@ from tfbptt.records import Record
 
 SOLVED, LOSS, WRONG = 0.9, 0.15, 0.01
 _MODELS = {"evidence": "hybrid", "control": "output_recurrent"}
+_CONTROL_LENGTH = 10  # short, since a cut makes a backward call for every step
 _WAYS = {"full": {"name": "full"}, "cut": CUT}
 
 
@@ -38,7 +39,7 @@ class HybridNeedsBptt(Claim):
         # Each model has a task that it can learn, or the cut would have nothing to spoil.
         tasks = {
             "evidence": Delay(length=self.length, delay=self.delay),
-            "control": Parity(length=self.length),
+            "control": Parity(length=_CONTROL_LENGTH),
         }
         fits: Trials = {
             f"{key} {way}": setup.fits(task, _MODELS[key], self.width, backprop=backprop)

@@ -73,11 +73,11 @@ def _draw_curves(
 ) -> Axes:
     """A panel for each model and one for the baselines, with the other arms faint behind."""
     groups = list(dict.fromkeys(model_of(arm["name"]) for arm, _, _ in curves))
-    columns = min(len(groups), 2)
+    columns = 2 if len(groups) == 4 else 1
     grid = figure.subplots(
-        -(-len(groups) // columns), columns, squeeze=False, sharex=True, sharey=True
+        len(groups) // columns, columns, squeeze=False, sharex=True, sharey=True
     )
-    for axes, group in zip(grid.flat, groups, strict=False):
+    for axes, group in zip(grid.flat, groups, strict=True):
         axes.set_title(group or "baselines")
         for arm, x, points in curves:
             if model_of(arm["name"]) == group:
@@ -88,12 +88,9 @@ def _draw_curves(
                 axes.plot(x, means, color=MUTED, alpha=0.25, linewidth=0.7, zorder=1)
         if target is not None:
             axes.axhline(target, color=INK, linestyle=":", linewidth=1, label="target")
-    if grid.size > len(groups):
-        grid[-1, -1].remove()
-        grid[-2, -1].tick_params(labelbottom=True)
     for axes in grid[:, 0]:
-        axes.set_ylabel(label(name, 20))
-    for axes in figure.axes[-columns:]:
+        axes.set_ylabel(label(name, 16))
+    for axes in grid[-1]:
         axes.set_xlabel(across)
     drawn = [each for _, _, points in curves for each in points]
     _scale(grid[0, 0].yaxis, [*drawn, {"mean": target}], name == "accuracy")
