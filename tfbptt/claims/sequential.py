@@ -136,7 +136,9 @@ class Sequential(Claim):
                 f"τ = {lengths[-1]:,} its span is {counter['span'][-1]:,} against {span[-1]:,}. It "
                 f"pays with {extra_work} the work, so it gains time only where processors are idle."
             ),
-            panels=[Panel("length τ", "span", series, log_x=True, log_y=True)],
+            panels=[
+                Panel("length τ", "span: dependent operations", series, log_x=True, log_y=True)
+            ],
             caption="Counts are exact, so they have no intervals.",
             tables=[_threads_table(evidence["timed"])],
         )

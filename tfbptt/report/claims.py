@@ -12,7 +12,7 @@ from tfbptt.report.wirings import EQUATIONS, SIZE, draw_wiring
 
 _VERDICTS = {
     "supported": "Every figure is within its margin, and the control does not pass.",
-    "qualified": "True of the method as the book gives it, with a measured counter-example.",
+    "qualified": "True of the book's method, with a measured counter-example.",
     "contradicted": "A figure lies wholly outside its margin.",
     "inconclusive": "This run cannot tell; the claim's section says why.",
 }

@@ -74,9 +74,7 @@ def _draw_curves(
     """A panel for each model and one for the baselines, with the other arms faint behind."""
     groups = list(dict.fromkeys(model_of(arm["name"]) for arm, _, _ in curves))
     columns = 2 if len(groups) == 4 else 1
-    grid = figure.subplots(
-        len(groups) // columns, columns, squeeze=False, sharex=True, sharey=True
-    )
+    grid = figure.subplots(len(groups) // columns, columns, squeeze=False, sharex=True, sharey=True)
     for axes, group in zip(grid.flat, groups, strict=True):
         axes.set_title(group or "baselines")
         for arm, x, points in curves:
