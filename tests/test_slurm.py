@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,7 @@ def job_of(folder):
 
 def requeued(job):
     until(lambda: slurm_says("squeue", "-h", "-j", job, "-o", "%T") == "PENDING")
+    time.sleep(1.5)  # a node refuses a job that comes back within the second in which it ended
     slurm_says("scontrol", "update", f"JobId={job}", "StartTime=now")  # or it waits two minutes
 
 
