@@ -1,9 +1,11 @@
 """The tables for a paper. Whatever a name holds, it is printed and never run."""
 
 import re
+from collections.abc import Iterator
 
+from tfbptt.report.runs.collect import SCORES
 from tfbptt.report.runs.groups import Section
-from tfbptt.report.runs.tables import caption, table
+from tfbptt.report.runs.tables import SPREAD, caption, table
 
 _ROWS_PER_TABLE = 40  # a float cannot break across pages
 _SPECIAL = str.maketrans(
@@ -30,28 +32,39 @@ def escape(text: str) -> str:
 
 
 def latex(sections: list[Section]) -> str:
+    """Scores and costs stand in a table each: together they are too wide for a page."""
     lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for section in sections:
-        header, rows, text_columns, hardware = table(section)
-        timed_on = " ".join(f"{letter}: {name}." for letter, name in hardware.items())
-        for start in range(0, len(rows), _ROWS_PER_TABLE):
-            title = section.title + (" (continued)" if start else "")
-            lines += [
-                r"\begin{table}",
-                r"\centering",
-                rf"\caption{{{escape(f'{title}. {caption(section)} {timed_on}'.strip())}}}",
-                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                rf"\begin{{tabular}}{{{'l' * text_columns}{'r' * (len(header) - text_columns)}}}",
-                r"\toprule",
-                _row(header),
-                r"\midrule",
-                *map(_row, rows[start : start + _ROWS_PER_TABLE]),
-                r"\bottomrule",
-                r"\end{tabular}}",
-                r"\end{table}",
-                "",
-            ]
+        header, rows, named, hardware = table(section)
+        scored = named + len(SCORES)
+        # A row that only adds another hardware's timing is blank up to there.
+        scores = [row[:scored] for row in [header, *rows] if any(row[:scored])]
+        lines += _floats(f"{section.title}. {caption(section)}", scores, named)
+        costs = [row[:named] + row[scored:] for row in [header, *rows]]
+        timed_on = "".join(f" {letter}: {name}." for letter, name in hardware.items())
+        lines += _floats(f"{section.title}: cost. {SPREAD}{timed_on}", costs, named)
     return "\n".join(lines)
+
+
+def _floats(title: str, cells: list[list[str]], text_columns: int) -> Iterator[str]:
+    header, *rows = cells
+    for start in range(0, len(rows), _ROWS_PER_TABLE):
+        yield from [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{escape(title)}{' Continued.' if start else ''}}}",
+            r"\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{'l' * text_columns}{'r' * (len(header) - text_columns)}}}",
+            r"\toprule",
+            _row(header),
+            r"\midrule",
+            *map(_row, rows[start : start + _ROWS_PER_TABLE]),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\end{table}",
+            "",
+        ]
 
 
 def _row(cells: list[str]) -> str:

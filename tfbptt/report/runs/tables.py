@@ -9,6 +9,7 @@ from tfbptt.report.runs.groups import Group, Section
 from tfbptt.stats import Interval
 
 NONE = "–"
+SPREAD = "Mean ± half of the 95% Student interval over the finished seeds."
 
 
 class Table(NamedTuple):
@@ -64,4 +65,4 @@ def table(section: Section) -> Table:
 def caption(section: Section) -> str:
     direction = "higher" if section.metric == "accuracy" else "lower"
     scale = f"Scores are {section.scale}; {direction} is better. " if section.metric else ""
-    return f"{scale}Mean ± half of the 95% Student interval over the finished seeds."
+    return scale + SPREAD
