@@ -1,12 +1,13 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 from itertools import product
 
 import pytest
-from running import SMALL, assert_same_run, ending, record_in, records_under, started, until
+from running import SMALL, TFBPTT, assert_same_run, ending, record_in, records_under, started, until
 
 from tfbptt.errors import UserError
 from tfbptt.launchers import pool
@@ -179,10 +180,13 @@ def test_a_killed_joblib_worker_costs_no_other_run(cli, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_a_stopped_sweep_saves_every_running_job(launcher, tmp_path):
-    keys = [*SMALL, "steps=1000000", f"seed=range(0,{pool.cores() + 1})"]
+    keys = [*SMALL, "steps=1000000", "seed=0,1,2"]
     keys += [f"hydra.run.dir={tmp_path}", f"hydra/launcher={launcher}"]
-    with started("train", "-m", *keys, process_group=0) as process:
-        until(lambda: len(records_under(tmp_path)) == pool.cores())
+    if not shutil.which("taskset"):
+        pytest.skip("needs taskset, to leave the third run waiting")
+    on_two_cores = ["taskset", "-c", "{},{}".format(*os.sched_getaffinity(0)), *TFBPTT]
+    with started("train", "-m", *keys, command=on_two_cores, process_group=0) as process:
+        until(lambda: len(records_under(tmp_path)) == 2)
         if launcher == "joblib":
             os.killpg(process.pid, signal.SIGINT)  # as Ctrl-C does
         else:
@@ -191,8 +195,8 @@ def test_a_stopped_sweep_saves_every_running_job(launcher, tmp_path):
     assert code == (130 if launcher == "joblib" else 143)
     assert "Traceback" not in output
     statuses = [each["status"] for each in records_under(tmp_path).values()]
-    assert statuses == ["interrupted"] * pool.cores()
-    assert len(list(tmp_path.glob("*/last.ckpt"))) == pool.cores()
+    assert statuses == ["interrupted"] * 2
+    assert len(list(tmp_path.glob("*/last.ckpt"))) == 2
 
 
 @two_cores
