@@ -109,6 +109,8 @@ def _in_turn(task: Task, asked: SweepAsked, root: Path, points: list[Point]) -> 
 
 def _remove_if_unused(folder: Path) -> None:
     with suppress(OSError):
+        if folder.samefile(Path.cwd()):
+            return
         if [each.name for each in folder.iterdir()] == [".lock"]:
             (folder / ".lock").unlink()
         folder.rmdir()

@@ -15,7 +15,7 @@ _FLAGS_WITH_VALUE = {
 # Values that are the user's own text: `=`, `(`, `~`, a comma or an accent would break the parser.
 _PATHS = {"data.path", "data.test_path", "hydra.run.dir", "hydra.sweep.dir", "run", "out"}
 _TEXTS = {"data.time", "data.group", "data.sheet", "data.separator", "data.decimal", "prompt"}
-_TEXTS |= {"data.thousands", "data.date_format"}
+_TEXTS |= {"data.date_format"}
 _NAME_LISTS = {"data.targets", "data.inputs", "data.categories"}
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
 

@@ -24,24 +24,10 @@ class _Keys:
 
 
 def main(arguments: list[str]) -> int:
-    errors: list[UserError] = []
-
-    # An error that left the task would have its run folder tidied away, and here that is the
-    # user's working folder.
-    def task(keys: Record, _: Path) -> int:
-        try:
-            inspect(keys)
-        except UserError as error:
-            errors.append(error)
-        return 0
-
-    run_command("inspect", task, arguments)
-    if errors:
-        raise UserError("\n".join(map(str, errors)))
-    return 0
+    return run_command("inspect", inspect, arguments)
 
 
-def inspect(keys: Record) -> None:
+def inspect(keys: Record, _folder: Path) -> int:
     as_json = typed(_Keys, {**keys, "data": {}}).json
     table = source_from(keys["data"])
     if not isinstance(table, Table):
@@ -53,6 +39,7 @@ def inspect(keys: Record) -> None:
         show(report)
     if report["errors"]:
         raise UserError("\n".join(report["errors"][:_ERRORS_SHOWN]))
+    return 0
 
 
 def show(report: Record) -> None:

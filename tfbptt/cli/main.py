@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns errors into one message and an exit code."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -56,12 +57,16 @@ def _run(arguments: list[str]) -> int:
 def main() -> None:
     try:
         code = _run(sys.argv[1:])
+        sys.stdout.flush()
     except UserError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         code = BAD_INPUT
     except KeyboardInterrupt as stop:
         print(f"\n{str(stop) or 'Interrupted.'}", file=sys.stderr)
         code = 128 + getattr(stop, "signal_number", 2)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
     sys.exit(code)
 
 
