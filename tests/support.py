@@ -69,3 +69,10 @@ def plant_table(rows=600, seed=0):
     for t in range(1, rows):
         level[t] = 0.8 * level[t - 1] + 0.5 * valve[t]
     return pd.DataFrame({"valve": valve, "level": 1000 + level + random.normal(0, 0.5, rows)})
+
+
+def weekly_table(rows=900):
+    """A ragged pattern that repeats each 52 weeks, with noise of 0.5."""
+    random = np.random.default_rng(0)
+    y = 100 + np.resize(random.normal(0, 10, 52), rows) + random.normal(0, 0.5, rows)
+    return pd.DataFrame({"date": pd.date_range("2000-01-02", periods=rows, freq="W"), "y": y})

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import MODEL_NAMES, plant_table, strict_json
+from support import MODEL_NAMES, plant_table, strict_json, weekly_table
 
 from tfbptt import SequenceData
 from tfbptt.compare.arms import Arm
@@ -156,6 +156,7 @@ def test_a_network_no_better_than_the_baseline_seldom_wins(blocks):
         ((0.9, 0.9, 0.9), "hybrid", []),  # small beside the blocks' spread, and clear when paired
         ((0.99, 0.99, 0.99), "linear", ["hybrid"]),
         ((0.7, 0.9, 1.2), "linear", ["hybrid"]),
+        ((0.3, 0.5, 1.2), "linear", ["hybrid"]),  # far ahead on average, and not surely
         ((1.2, 1.2, 1.2), "linear", []),
     ],
 )
@@ -194,3 +195,56 @@ def test_bad_input_is_refused_before_anything_trains(cli, tmp_path, arguments, m
     assert done.code == 2
     assert message in done.err
     assert not list(tmp_path.rglob("result.json"))
+
+
+def quick_compare(folder, table, trials=1, arms=("hybrid",), model=None, **source):
+    settings = Settings(model={"width": 24, **(model or {})}, steps=2, validations=1)
+    return compare(Table(path=table, **source), settings, Plan(list(arms), 1, trials), folder)
+
+
+def test_a_wild_value_in_the_test_part_is_named_and_decides_nothing(tmp_path):
+    table = plant_table()
+    table.loc[560, "valve"] = 1e9
+    record = quick_compare(tmp_path, table, inputs=["valve"], targets=["level"])
+    assert record["recommendation"]["arm"] == "linear"
+    assert not any(arm["diverged"] for arm in record["arms"])
+    assert any("valve is 1000000000 in a held-out row" in note for note in record["notes"])
+
+
+def test_a_target_in_small_units_does_not_decide_alone(tmp_path):
+    table = plant_table().assign(pascal=np.random.default_rng(1).normal(0, 1e5, 600))
+    record = quick_compare(tmp_path, table, inputs=["valve"], targets=["level", "pascal"])
+    assert record["recommendation"]["arm"] == "linear"
+    each = strict_json(tmp_path / "linear/result.json")["accuracy"]["free_by_target"]
+    assert each["level"] < 1
+    pooled = np.sqrt(np.mean(np.square(list(each.values()))))
+    assert arms_of(record)["linear"]["free"]["mean"] == pytest.approx(pooled)
+
+
+def test_the_networks_are_offered_a_long_season_too(tmp_path):
+    record = quick_compare(tmp_path, weekly_table(), trials=2)
+    for name in ("hybrid", "linear"):
+        assert arms_of(record)[name]["settings"]["difference"] == 52
+
+
+def test_no_model_reads_further_back_than_a_test_file_allows(tmp_path):
+    table = weekly_table()
+    record = quick_compare(tmp_path, table[:700], trials=4, test_path=table[700:])
+    for arm in (arms_of(record)[name] for name in ("hybrid", "linear")):
+        for tried in (each["settings"] for each in arm["tuning"]):
+            assert max(tried.get("output_lags", 1), tried.get("difference", 0)) <= 32
+
+
+def test_without_inputs_all_models_read_equally_far_back():
+    data, base = SequenceData(Table(path=weekly_table())), Settings(model={"output_lags": 24})
+    modules = [build_module(arm_settings(base, name, {}, data), data) for name in MODEL_NAMES]
+    assert [each.network.past_y[0] for each in modules] == [24] * 3
+
+
+def test_changes_that_were_never_observed_are_not_tried(tmp_path):
+    table = pd.DataFrame({"t": np.arange(600), "y": np.sin(np.arange(600) / 5)})
+    table.loc[1::2, "y"] = np.nan
+    record = quick_compare(tmp_path, table, trials=3, targets=["y"], horizon=200)
+    tried = [each["settings"] for arm in record["arms"] for each in arm["tuning"]]
+    assert 1 not in [each.get("difference") for each in tried]
+    assert any("90 steps" in note and "horizon of 200" in note for note in record["notes"])

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import MODEL_NAMES, plant_table, run_fit, strict_json
+from support import MODEL_NAMES, plant_table, run_fit, strict_json, weekly_table
 
 import tfbptt
 from tfbptt import UserError
 from tfbptt.cells import Tanh
+from tfbptt.compare.baseline import BaselineFit
 from tfbptt.compare.plan import Plan
 from tfbptt.compare.run import compare
 from tfbptt.data import Plant, Table, Text
@@ -95,7 +96,8 @@ def test_stepping_equals_simulating(plant, arm):
     for row in rows[:20]:
         model.step(row, observed=row)
     assert [model.step(row)["level"] for row in rows[20:]] == pytest.approx(whole, rel=1e-6)
-    model.reset(table[:20])
+    with pytest.warns(UserWarning, match="lacks a target"):
+        model.reset(table[:20])
     assert [model.step(row)["level"] for row in rows[20:]] == pytest.approx(whole, rel=1e-6)
 
 
@@ -208,3 +210,31 @@ def test_bad_input_gets_one_message(cli, tmp_path, plant, arguments, message):
     done = cli("predict", f"run={plant}", *arguments.split())
     assert done.code == 2
     assert message in done.err
+
+
+@pytest.fixture(scope="module")
+def weekly(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weekly")
+    BaselineFit(folder, "linear", Table(path=weekly_table()), trials=3)()
+    return tfbptt.load(folder)
+
+
+def test_the_default_warmup_fills_every_lag(weekly):
+    table = weekly_table()
+    assert weekly.warmup > 52
+    errors = weekly.simulate(table)["y"][:24] - table["y"][weekly.warmup :][:24].values
+    assert np.abs(errors).max() < 3
+    assert "steps back but is given 40" in weekly.forecast(table[:40], 1).attrs["notes"][0]
+
+
+def test_absent_steps_are_put_back_as_in_training(weekly):
+    table = weekly_table()
+    gappy = table.drop([790, 791, 805])
+    whole = weekly.simulate(table, 800).drop(5)
+    assert weekly.simulate(gappy, 798)["y"][:20].tolist() == pytest.approx(whole["y"][:20], abs=3)
+    assert weekly.forecast(gappy[:798], 5)["y"].tolist() == pytest.approx(whole["y"][:5], abs=3)
+
+
+def test_a_past_that_ends_without_a_target_is_noted(plant):
+    table = plant_table().assign(level=np.nan)
+    assert "lacks a target" in tfbptt.load(plant).simulate(table).attrs["notes"][-1]

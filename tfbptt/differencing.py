@@ -17,9 +17,8 @@ from tfbptt.errors import UserError
 
 def changes_of(part: Part, lag: int) -> tuple[Part, list[float]]:
     """The part as changes of unit size, and their size [O] before scaling."""
-    step = part.steps
-    changes = np.where((step >= lag)[:, None], part.y - np.roll(part.y, lag, 0), 0)
-    known = part.known & np.roll(part.known, lag) & (step >= lag)
+    changes = np.where((part.steps >= lag)[:, None], part.y - np.roll(part.y, lag, 0), 0)
+    known = part.known_across(lag)
     if not known.any():
         raise UserError(f"No two known training steps are {lag} apart. Lower model.difference.")
     size = np.sqrt(np.square(changes[known], dtype=np.float64).mean(0))

@@ -18,7 +18,11 @@ _VALID_ERROR = 0.4
 
 
 def validate(model: Forecaster, data: SequenceData) -> Scores:
-    return score(model, data.dataset, data.dataset.validation, data.horizon, VALIDATION_ORIGINS)
+    """What choices go by. No target decides alone for being in the smallest unit."""
+    dataset = data.dataset
+    return score(
+        model, dataset, dataset.validation, data.horizon, VALIDATION_ORIGINS, targets_alike=True
+    )
 
 
 def validation_record(scores: Scores, data: SequenceData) -> Record:
@@ -58,6 +62,9 @@ def accuracy_record(model: Forecaster, data: SequenceData) -> tuple[Record, bool
         record["free_run"] = {"metric": _FREE_RUN_MEASURES[protocol.head], "value": scores.free_run}
     else:
         record["sample"] = _sample(model, data)
+    if protocol.head == "gaussian" and dataset.outputs > 1:
+        names = dataset.schema["targets"]
+        record["free_by_target"] = dict(zip(names, scores.free_by_target, strict=True))
     if protocol.lyapunov_steps:
         record["valid_time"] = _valid_time(model, data, protocol.lyapunov_steps)
     for name, part in dataset.other_tests.items():

@@ -24,6 +24,7 @@ TEST_ORIGINS = 4096
 VALIDATION_ORIGINS = 128
 _FREE_STEPS_PER_ORIGIN = 512  # with many series or a long horizon, there are fewer origins
 _CHUNK_ROWS = 2**14  # steps times series in one call, which bounds memory
+_CHUNK_VALUES = 2**21  # the same times the outputs, for a large alphabet
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -61,6 +62,7 @@ class Scores:
     metric: str
     forced_steps: Tally
     free_steps: Tally
+    free_by_target: np.ndarray  # [O], of numbers alone
     diverged: bool
 
     @property
@@ -86,10 +88,12 @@ class Scores:
 class _Measure:
     """The value of each step: its squared error, whether it is right, or its NLL."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, targets_alike: bool) -> None:
         self.metric = dataset.protocol.metric
         self.head = HEADS[dataset.protocol.head](dataset.outputs)
         self.scale = torch.from_numpy(dataset.error_scale)
+        if targets_alike:
+            self.scale = self.scale.square().mean(0, keepdim=True).sqrt()
 
     def __call__(self, o: Tensor, y: Tensor, free: bool) -> np.ndarray:
         """o [N, O] and y [N, O or 1] give [N]."""
@@ -116,8 +120,9 @@ def _origins(part: Part, horizon: int | None, most: int) -> np.ndarray:
     return part.warmup + steps[steps * _GOLDEN % 1 < share]
 
 
-def _chunks(start: int, stop: int, rows: int) -> range:
-    return range(start, stop, max(_CHUNK_ROWS // rows, 1))
+def _chunks(stop: int, series: int, outputs: int) -> range:
+    rows = min(_CHUNK_ROWS, _CHUNK_VALUES // outputs)
+    return range(0, stop, max(rows // series, 1))
 
 
 @torch.no_grad()
@@ -127,27 +132,43 @@ def score(
     part: Part,
     horizon: int | None,
     most_origins: int = TEST_ORIGINS,
+    targets_alike: bool = False,
 ) -> Scores:
     """Forced: one step ahead with everything before as context. Free: `horizon` steps from each
-    origin, or with None one run from the warm-up's end to the series' end."""
+    origin, or with None one run from the warm-up's end to the series' end.
+
+    With `targets_alike`, each target's error counts against its own spread, whatever its unit.
+    """
     longest = int(part.lengths.max()) - part.warmup
     reach = min(horizon or longest, longest)
     forced, free = (Tally(np.zeros((2, len(part.y))), np.zeros((2, n))) for n in (1, reach))
-    measure, origins = _Measure(dataset), _origins(part, horizon, most_origins)
-    diverged = False
+    measure, origins = _Measure(dataset, targets_alike), _origins(part, horizon, most_origins)
+    # Passing on a wild value that the data holds is no fault of a model's.
+    limit = RUNAWAY * max(float(np.abs(each).max(initial=1)) for each in (part.x, part.y))
+    diverged, by_target = False, np.zeros(dataset.outputs)
     for series, batch in whole_series(part):
-        for is_free, o, rows, ahead in _passes(model, batch, part, series, origins, reach):
-            diverged |= not bool((o.abs() < RUNAWAY).all())
+        passes = _passes(model, batch, part, series, origins, reach, dataset.outputs)
+        for is_free, o, rows, ahead in passes:
+            diverged |= not bool((o.double().abs() < limit).all())
             values = measure(o, torch.from_numpy(part.y[rows]), is_free)
             (free if is_free else forced).add(values, rows, ahead)
+            if is_free and dataset.protocol.head == "gaussian":
+                by_target += (o.double() - torch.from_numpy(part.y[rows])).square().sum(0).numpy()
     if dataset.inputs:
         # Over the very steps of the free runs, so that without feedback the two scores coincide.
         forced.by_row *= free.by_row[1]
-    return Scores(measure.metric, forced, free, diverged)
+    by_target *= dataset.error_scale**2 / max(free.by_row[1].sum(), 1)
+    return Scores(measure.metric, forced, free, from_mean(measure.metric, by_target), diverged)
 
 
 def _passes(
-    model: Forecaster, batch: Batch, part: Part, series: np.ndarray, origins: np.ndarray, reach: int
+    model: Forecaster,
+    batch: Batch,
+    part: Part,
+    series: np.ndarray,
+    origins: np.ndarray,
+    reach: int,
+    outputs: int,
 ) -> Iterator[tuple[bool, Tensor, np.ndarray, np.ndarray]]:
     """Chunks of scored outputs: whether free, o [N, O], their rows [N] and steps ahead [N]."""
     size, steps = batch.mask.shape
@@ -165,7 +186,7 @@ def _passes(
         fits = origin <= last_origin[member]
         origin, member = origin[fits], member[fits]
         state = tuple(torch.cat(each)[fits] for each in zip(*(c for _, c in waiting), strict=True))
-        chunks = _chunks(0, min(reach, steps - int(origin.min())), len(member))
+        chunks = _chunks(min(reach, steps - int(origin.min())), len(member), outputs)
         for start in chunks:
             ahead = np.arange(start, min(start + chunks.step, chunks.stop))
             step = origin[:, None] + ahead
@@ -175,7 +196,7 @@ def _passes(
             yield True, o.cpu()[run, column], starts[member[run]] + step[run, column], ahead[column]
 
     waiting: list[tuple[int, Carry]] = []
-    for start, stop in pairwise(sorted({*_chunks(0, steps, size), *begins, steps})):
+    for start, stop in pairwise(sorted({*_chunks(steps, size, outputs), *begins, steps})):
         if start in begins:
             # Copies, since a view of the last state would hold its whole chunk.
             waiting.append((start, tuple(each.clone() for each in carry)))

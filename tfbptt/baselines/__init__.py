@@ -11,7 +11,7 @@ from tfbptt.baselines.forms import FORMS, Form
 from tfbptt.baselines.regression import Arx, fit_direct
 from tfbptt.batch import Forecaster
 from tfbptt.data.dataset import Dataset, Part
-from tfbptt.data.season import season_of
+from tfbptt.data.season import differences_of, season_of
 from tfbptt.differencing import Differenced, changes_of
 from tfbptt.records import Record
 
@@ -57,7 +57,8 @@ def recipes(name: str, dataset: Dataset, horizon: int | None) -> list[Record]:
     if dataset.inputs or protocol.head != "gaussian":
         most = _most_lags(dataset)
         # Without feedback, a long window of inputs is not biased by sensor noise.
-        fixed = [(most, most), (0, 2 * most), *((n, n) for n in (2, 1, 4, 8, 16) if n < most)]
+        window = min(2 * most, dataset.context or 2 * most)
+        fixed = [(most, most), (0, window), *((n, n) for n in (2, 1, 4, 8, 16) if n < most)]
         return [{"form": "arx"}, *(_arx(*each) for each in fixed)]
     return _forecasting_recipes(dataset, horizon or 1)
 
@@ -67,11 +68,10 @@ def _arx(output_lags: int, input_lags: int) -> Record:
 
 
 def _forecasting_recipes(dataset: Dataset, horizon: int) -> list[Record]:
-    steps, context = int(dataset.train.lengths.max()), dataset.validation.warmup
+    steps, context = int(dataset.train.lengths.max()), dataset.context
     season = season_of(dataset)
-    differences = [season, 1] if 1 < season <= min(context, steps // 3) else [1]
     found: list[Record] = [{"form": "arx"}]
-    found += [{"form": "arx", "difference": each} for each in differences]
+    found += [{"form": "arx", "difference": each} for each in differences_of(dataset, steps // 3)]
     lags = dataset.protocol.direct_lags or min(
         max(2 * horizon, 7 * season), _MOST_DIRECT_LAGS, context, (steps - horizon) // 6
     )
@@ -85,7 +85,9 @@ def _most_lags(dataset: Dataset) -> int:
     """As many as leave four rows for each weight, and most of the longest series to fit on."""
     columns = dataset.inputs + dataset.outputs
     regressors = min(_MOST_REGRESSORS, len(dataset.train.y) // 4)
-    return max(min(_MOST_LAGS, regressors // columns, int(dataset.train.lengths.max()) // 3), 1)
+    # A lag beyond the context would read zeros, which are the true past of a start at rest alone.
+    most = min(_MOST_LAGS, dataset.context or _MOST_LAGS)
+    return max(min(most, regressors // columns, int(dataset.train.lengths.max()) // 3), 1)
 
 
 def fit_baseline(recipe: Record, dataset: Dataset, part: Part) -> Baseline:

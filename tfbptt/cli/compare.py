@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> int:
             "compare trains every model, with and without forcing. To choose among them, write "
             "arms=[hybrid,output_recurrent+never]; to train one, use `tfbptt train`."
         )
-    fixed = set() if "tune" in given else {_TUNED_AS.get(each) for each in given}
+    fixed = {_TUNED_AS.get(each) for each in given}
 
     def task(keys: Record, folder: Path) -> int:
         from tfbptt.compare.plan import Plan  # loads torch, which --help does without
@@ -50,7 +50,9 @@ def show(record: Record) -> None:
     seeds, trials = len(record["seeds"]), record["trials"]
     spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
     tuned = f", the best of {trials} trials for each arm" if trials > 1 else ""
-    say(f"\n{record['data']['name']}: {record['metric']}{unit}, {spread}{tuned}\n")
+    say(f"\n{record['data']['name']}: {record['metric']}{unit}, {spread}{tuned}")
+    run = f"{record['horizon']:,} steps from each origin" if record["horizon"] else "one long run"
+    say(f"forced: one step ahead; free: {run} on the model's own outputs\n")
     rows = [
         [
             arm["name"],

@@ -72,6 +72,8 @@ def predict(config: Record, folder: Path) -> int:
 
 
 def _check_out(out: Path | None, path: object) -> None:
+    if out and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json"):
+        raise UserError(f"predict writes CSV. Name out={out.with_suffix('.csv')}.")
     if out is None or not out.exists():
         return
     source = Path(str(path)).expanduser()

@@ -51,7 +51,7 @@ def match_parameters(
         return max(sizes) / min(sizes)
 
     counts = [counter(each) for each in trials]
-    size = counter(reference)(reference.model["width"])
+    size = counter(reference)(reference.model.get("width", 32))
     targets = [size * (1 + percent / 100) for percent in sorted(range(-20, 61), key=abs)]
     target = next((each for each in targets if spread(each) <= MATCHED_WITHIN), None)
     target = target or min(targets, key=spread)

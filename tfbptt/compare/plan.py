@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, field, replace
 
 from tfbptt.data.module import SequenceData
-from tfbptt.data.season import season_of
+from tfbptt.data.season import differences_of
 from tfbptt.errors import UserError, check_choice, check_range
 from tfbptt.forcing import RULES
 from tfbptt.modules import MODELS
@@ -57,23 +57,25 @@ def candidates(base: Settings, data: SequenceData, plan: Plan) -> list[Record]:
     forecasting = not dataset.inputs and dataset.protocol.head == "gaussian"
     # A lag beyond a window's warm-up would read zeros in place of the past.
     reach = max(dataset.train.warmup or data.length // 3, 1)
-    season = season_of(dataset) if forecasting else 0
-    season = season if season < reach else 0
+    # A difference masks the steps that it cannot reach back from, so it may go further.
+    differences = differences_of(dataset, data.length // 2) if forecasting else []
+    season = max([0, *(each for each in differences if each > 1)])
     long, short = min(16, reach), min(2, reach)
+    seasonal = season + 1 if 0 < season < reach else long
     grid: dict[str, list[float]] = {
         "lr": [base.lr * factor for factor in (1, 1 / 3, 3, 1 / 10)],
-        "lags": sorted({each for each in (1, 2, 4, 8, 16, 32, season + 1) if each <= reach}),
-        "difference": sorted({0, 1, season}) if forecasting else [],
+        "lags": sorted({each for each in (1, 2, 4, 8, 16, 32, seasonal) if each <= reach}),
+        "difference": [0, *differences] if differences else [],
     }
     grid = {key: values for key, values in grid.items() if key in plan.tune and values}
     likely: list[Record] = [{}]
-    if forecasting and season:
-        likely += [{"difference": season, "lags": short}, {"difference": 1, "lags": season}]
-        likely += [{"lags": season + 1}]
-    elif forecasting:
-        likely += [{"difference": 1}, {"lags": long}]
-    else:
-        likely += [{"lags": long}, {"lags": short, "lr": base.lr * 3}]
+    if season:
+        likely += [{"difference": season, "lags": short}]
+    if 1 in differences:
+        likely += [{"difference": 1, "lags": seasonal} if season else {"difference": 1}]
+    likely += [{"lags": seasonal}]
+    if not forecasting:
+        likely += [{"lags": short, "lr": base.lr * 3}]
     likely += [{"lr": each} for each in grid.get("lr", [])[1:3]]
     rest = [dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values())]
     order = Stream.TUNING.at(0).permutation(len(rest))
@@ -88,8 +90,10 @@ def candidates(base: Settings, data: SequenceData, plan: Plan) -> list[Record]:
 def _changed(base: Settings, change: Record, inputs: int) -> Settings:
     model = dict(base.model)
     if "lags" in change:
-        # Without inputs, the hidden-recurrent model reads y(t-1) as its present input.
-        model |= {"output_lags": change["lags"], "input_lags": change["lags"] - (not inputs)}
+        model |= {"output_lags": change["lags"], "input_lags": change["lags"]}
+    if not inputs:
+        # The hidden-recurrent model reads y(t-1) as its input, and gets as much past as the rest.
+        model["input_lags"] = model.get("output_lags", 1) - 1
     if "difference" in change:
         model["difference"] = change["difference"]
     return replace(base, model=model, lr=change.get("lr", base.lr))

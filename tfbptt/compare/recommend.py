@@ -34,6 +34,13 @@ def _complexity(arm: Arm) -> tuple[bool, int, str]:
     return bool(forcing), [*BASELINES, *MODELS].index(model), forcing
 
 
+def _simplest(tied: Sequence[Arm], ratios: dict[str, Ratio]) -> Arm:
+    """A network has had many picks on validation, so its lead counts only where it is sure."""
+    plain = [arm for arm in tied if arm.kind == "baseline" and arm.name != "mean"]
+    bar = SIMPLICITY_IS_WORTH * min(ratios[arm.name].mean for arm in plain or tied)
+    return min((arm for arm in tied if ratios[arm.name].mean <= bar), key=_complexity)
+
+
 def recommend(arms: Sequence[Arm], metric: str) -> Record:
     """The simplest of the arms that tie with the best. `tied` names the others of them."""
     ranked = sorted(arms, key=lambda arm: badness(metric, arm.validation))
@@ -45,8 +52,7 @@ def recommend(arms: Sequence[Arm], metric: str) -> Record:
     best, comparisons = finished[0], max(len(arms) - 1, 1)
     ratios = {arm.name: error_ratio(arm, best, metric, comparisons) for arm in finished}
     tied = [arm for arm in finished if ratios[arm.name].low <= NEGLIGIBLE]
-    close = [arm for arm in tied if ratios[arm.name].mean <= SIMPLICITY_IS_WORTH]
-    choice = min(close, key=_complexity)
+    choice = _simplest(tied, ratios)
     others = [arm for arm in tied if arm is not choice]
 
     sentences = [f"Use {choice.name}: {_MEANINGS[choice.name.rpartition('+')[2]]}."]
@@ -55,10 +61,11 @@ def recommend(arms: Sequence[Arm], metric: str) -> Record:
     elif others:
         sentences.append(
             f"On validation it ties with {_listed(others)}. The simpler of those have over "
-            f"{SIMPLICITY_IS_WORTH - 1:.0%} more error than the best, but that may be chance."
+            f"{SIMPLICITY_IS_WORTH - 1:.0%} more error, but that may be chance."
         )
     else:
-        sentences.append("On validation it beats every other arm.")
+        rest = " that did not diverge" if len(finished) < len(arms) else ""
+        sentences.append(f"On validation it beats every other arm{rest}.")
     # The other kind's best says whether a network is worth its cost.
     rival = next((arm for arm in finished if arm.kind != choice.kind), None)
     if rival:

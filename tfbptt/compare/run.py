@@ -1,5 +1,6 @@
 """A comparison: tune every arm alike on validation, repeat it over paired seeds, and judge."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tfbptt.compare.pace import pace
 from tfbptt.compare.plan import Plan, arm_settings, candidates
 from tfbptt.compare.recommend import recommend
 from tfbptt.data.module import SequenceData
+from tfbptt.data.season import season_of
 from tfbptt.data.source import Source
 from tfbptt.machine import pick_device, software
 from tfbptt.records import COMPARISON, Record, write_record
@@ -90,7 +92,7 @@ def compare(
         "arms": [arm.entry(metric) for arm in arms],
         "recommendation": recommend(arms, metric),
         "pace": pace(networks, metric),
-        "notes": [*dataset.notes, *_notes(networks)],
+        "notes": [*data.notes, *_notes(networks, data)],
         "data": description["data"] | {key: dataset.schema[key] for key in ("inputs", "targets")},
         "config": description["config"] | asdict(plan),
         "hardware": networks[0].records[0]["hardware"],
@@ -108,11 +110,20 @@ def _refuse_early(trials: list[Settings], data: SequenceData) -> None:
             module.network.engine(module.closed_loop)
 
 
-def _notes(networks: list[Arm]) -> list[str]:
+def _notes(networks: list[Arm], data: SequenceData) -> Iterator[str]:
+    """Where the comparison is less even than it should be."""
     sizes = [arm.records[0]["parameters"] for arm in networks]
-    if max(sizes) <= MATCHED_WITHIN * min(sizes):
-        return []
-    return [
-        f"Parameter counts differ by {max(sizes) / min(sizes) - 1:.0%}: no whole widths match "
-        f"within {MATCHED_WITHIN - 1:.0%}. A larger model.width matches more closely."
-    ]
+    if max(sizes) > MATCHED_WITHIN * min(sizes):
+        yield (
+            f"Parameter counts differ by {max(sizes) / min(sizes) - 1:.0%}: no whole widths match "
+            f"within {MATCHED_WITHIN - 1:.0%}. A larger model.width matches more closely."
+        )
+    dataset = data.dataset
+    if dataset.inputs or dataset.protocol.head != "gaussian":
+        return
+    season = season_of(dataset)
+    if data.length // 2 < season <= min(dataset.context, dataset.train.lengths.max() // 2):
+        yield (
+            f"A season of {season} steps is too long for the networks' windows, though not for the "
+            f"linear model. To offer it to them too, set data.length={3 * season}."
+        )

@@ -90,6 +90,10 @@ class Part:
         """[R] bool: known, and past its series' warm-up."""
         return self.known & (self.steps >= self.warmup)
 
+    def known_across(self, lag: int) -> np.ndarray:
+        """[R] bool: known, as is the step `lag` before it in its series."""
+        return self.known & np.roll(self.known, lag) & (self.steps >= lag)
+
 
 class Split(NamedTuple):
     """A part before scaling."""
@@ -135,6 +139,11 @@ class Dataset:
     @property
     def outputs(self) -> int:
         return self.protocol.classes or self.train.y.shape[1]
+
+    @property
+    def context(self) -> int:
+        """The known steps before the first score, in both held-out parts."""
+        return min(self.validation.warmup, self.test.warmup)
 
     @property
     def error_scale(self) -> np.ndarray:

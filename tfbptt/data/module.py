@@ -63,6 +63,25 @@ class SequenceData(pl.LightningDataModule):
             "horizon": self.horizon or DEFAULT_HORIZON,
         }
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the scores should know, after the source's own notes."""
+        dataset, notes = self.dataset, list(self.dataset.notes)
+        for name, part in (("validation", dataset.validation), ("test", dataset.test)):
+            if (steps := int(part.lengths.max()) - part.warmup) < (self.horizon or 0):
+                notes.append(
+                    f"The {name} part has {steps:,} steps, so its free score is that of one run of "
+                    f"that length, short of the horizon of {self.horizon:,}."
+                )
+        scale = dataset.error_scale
+        if scale.max() > 3 * scale.min():
+            notes.append(
+                f"The targets differ in size, and {dataset.schema['targets'][scale.argmax()]} "
+                "weighs most in the test scores; a run's accuracy.free_by_target has each. "
+                "Validation weighs them alike."
+            )
+        return notes
+
     @cached_property
     def _weights(self) -> np.ndarray:
         """Series are drawn by their length, so that a short one is not trained on more often."""

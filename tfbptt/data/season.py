@@ -29,3 +29,14 @@ def season_of(dataset: Dataset) -> int:
     # Its multiples score alike, so take the first peak that is about as high as the highest.
     peaks = (returned >= 0.9 * returned.max()) & (returned >= np.roll(returned, -1))
     return int(peaks.argmax())
+
+
+def differences_of(dataset: Dataset, most: int) -> list[int]:
+    """The lags, up to `most`, over which it is worth forecasting changes: the season, and 1."""
+    part = dataset.train
+    lags = dict.fromkeys((season_of(dataset), 1))
+    return [
+        lag
+        for lag in lags
+        if 0 < lag <= min(most, dataset.context) and part.known_across(lag).any()
+    ]

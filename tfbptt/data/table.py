@@ -229,7 +229,7 @@ def _only_target(columns: Columns, taken: list[str]) -> str:
 
 def _cautions(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> Iterator[str]:
     """Refuses a target that there is nothing to learn of, and warns of the rest."""
-    train, _, test = parts
+    train, validation, test = parts
     features, targets = schema["features"], schema["targets"]
     for side, names in (("y", targets), ("x", features)):
         for index, name in enumerate(names):
@@ -247,6 +247,8 @@ def _cautions(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> Iter
                 yield from cautions.missing_code(name, known)
                 later = [getattr(each, side)[test.warmup :, index] for each in test.series]
                 yield from cautions.outside_range(name, known, np.concatenate(later))
+                later += [getattr(each, side)[:, index] for each in validation.series]
+                yield from cautions.far_out(name, known, np.concatenate(later))
                 if len(known) < len(seen):
                     effect = "masked" if side == "y" else "filled with the last known value"
                     yield (

@@ -39,7 +39,9 @@ def load(
         if (folder / RESULT).is_file() and read_record(folder / RESULT)["status"] == "diverged":
             raise UserError(f"The run in {folder} diverged. Use another, or train with a lower lr.")
         saved = load_checkpoint(folder / BEST)
-        predictor = Predictor(saved["model"], _forecaster(saved, cell), saved["data"])
+        predictor = Predictor(
+            saved["model"], _forecaster(saved, cell), saved["data"], _reach(saved)
+        )
     except UserError:
         raise
     except (*_DAMAGE, ValueError) as error:
@@ -61,6 +63,13 @@ def _arm_folder(folder: Path, arm: str | None) -> Path:
     if Path(runs[name]).is_absolute() or ".." in Path(runs[name]).parts:
         raise UserError(f"{folder / COMPARISON} points outside its folder. Restore it.")
     return folder / str(runs[name])
+
+
+def _reach(saved: dict[str, Any]) -> int:
+    """How many steps back the model's lags read."""
+    options = saved["baseline"]["recipe"] if "baseline" in saved else saved["hyper_parameters"]
+    lags = max(options.get("output_lags", 1), options.get("input_lags", 0))
+    return int(lags + options.get("difference", 0))
 
 
 def _forecaster(saved: dict[str, Any], cell: type[Cell] | None) -> Forecaster:

@@ -58,16 +58,18 @@ class _Run:
 class Predictor:
     """What `tfbptt.load` returns. `inputs` and `targets` are the columns that it was trained on.
 
-    `warmup` is the number of rows that training took to settle the state.
+    `warmup` is the number of rows that settle its state and fill its lags.
     """
 
-    def __init__(self, name: str, model: Forecaster, facts: Record) -> None:
+    def __init__(self, name: str, model: Forecaster, facts: Record, reach: int) -> None:
         self.name = name
         self._model, self._schema = model, facts["schema"]
         self.kind: str = self._schema["kind"]  # table, text or pianoroll
         self.inputs: list[str] = list(self._schema["inputs"])
         self.targets: list[str] = list(self._schema["targets"])
-        self.warmup = int(facts["warmup"])
+        # Data with no warm-up starts at rest, where zeros are the true past.
+        self._reach = reach if facts["warmup"] else 0
+        self.warmup = max(int(facts["warmup"]), self._reach)
         self._head_name = facts["head"]
         self._head = HEADS[facts["head"]](facts["outputs"])
         self._x_scaler, self._y_scaler = (
@@ -95,10 +97,14 @@ class Predictor:
             )
         frames = []
         for rows in series:
-            run = self._warmed(rows)
+            first = rows.places[len(rows.y) - 1] + 1 if len(rows.y) else 0
+            o = self._warmed(rows).advance(_in_place(rows.x, rows.places)[first:])
             time = None if rows.time is None else rows.time[warmup:]
-            frames.append(self._frame(run.advance(rows.x[warmup:]), time, rows.group))
-        return _joined(frames, rows.notes)
+            frames.append(self._frame(o[rows.places[warmup:] - first], time, rows.group))
+        notes = self._cautions(series)
+        if short := [str(rows.group) for rows in series if len(rows.x) <= warmup]:
+            notes.append(f"No rows follow the warm-up in: {', '.join(short[:8])}. Lower warmup.")
+        return _joined(frames, notes)
 
     def forecast(self, table: Any, steps: int, **reading: Any) -> pd.DataFrame:
         """The `steps` after the table's end, with all of it as the known past."""
@@ -108,11 +114,11 @@ class Predictor:
                 f"This model needs its inputs ({', '.join(self.inputs)}) at every step. Add the "
                 "future inputs as rows with empty targets, and set warmup to the rows before them."
             )
-        frames = []
-        for rows in self._read(table, None, reading):
+        frames, series = [], self._read(table, None, reading)
+        for rows in series:
             o = self._warmed(rows).advance(np.empty((steps, 0)))
             frames.append(self._frame(o, _continued(rows.time, steps), rows.group))
-        return _joined(frames, rows.notes)
+        return _joined(frames, self._cautions(series))
 
     def reset(self, history: Any = None, **reading: Any) -> None:
         """Start `step` anew: from rest, or after a table of known inputs and targets."""
@@ -122,6 +128,8 @@ class Predictor:
             if len(series) > 1:
                 raise UserError(f"The history has {len(series)} series. Give one.")
             self._run = self._warmed(series[0])
+            for caution in self._cautions(series)[len(series[0].notes) :]:
+                warnings.warn(caution, stacklevel=2)
 
     def step(
         self,
@@ -175,14 +183,35 @@ class Predictor:
 
     def _read(self, table: Any, warmup: int | None, reading: Record) -> list[ModelRows]:
         self._require_table()
+        if self.kind == "pianoroll" and str(table).lower().endswith(".json"):
+            raise UserError(
+                "A model of notes predicts from a table, not from JSON. Give one with a row for "
+                "each frame, and a column of 0 and 1 for each MIDI pitch from 21 to 108."
+            )
         return read_for_model(table, self._schema, warmup, **reading)
+
+    def _cautions(self, series: list[ModelRows]) -> list[str]:
+        """The reader's notes, then whatever makes the known past less than the model needs."""
+        notes = list(series[0].notes)
+        if (known := min(len(rows.y) for rows in series)) < self._reach:
+            notes.append(
+                f"The model reads {self._reach:,} steps back but is given {known:,}, so its first "
+                "predictions may be far off. Give it more rows of history, or a longer warmup."
+            )
+        if any(np.isnan(rows.y[-1:]).any() for rows in series):
+            notes.append(
+                "The last row of the known past lacks a target. The last known value stands in "
+                "for it, or if there is none the training mean."
+            )
+        return notes
 
     def _new_run(self) -> _Run:
         return _Run(self._model, self._x_scaler, self._y_scaler)
 
     def _warmed(self, rows: ModelRows) -> _Run:
         run = self._new_run()
-        run.advance(rows.x[: len(rows.y)], rows.y)
+        places = rows.places[: len(rows.y)]
+        run.advance(_in_place(rows.x[: len(places)], places), _in_place(rows.y, places))
         return run
 
     def _values(self, o: Tensor) -> np.ndarray:
@@ -206,10 +235,17 @@ class Predictor:
         return frame
 
 
-def _joined(frames: list[pd.DataFrame], notes: tuple[str, ...]) -> pd.DataFrame:
-    """With what the reader noted of the table in `attrs["notes"]`."""
+def _in_place(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Rows [T, C] at their steps [T], with NaN at the steps that are absent."""
+    spread = np.full((places.max(initial=-1) + 1, values.shape[1]), np.nan)
+    spread[places] = values
+    return spread
+
+
+def _joined(frames: list[pd.DataFrame], notes: list[str]) -> pd.DataFrame:
+    """With what the user should know of the table in `attrs["notes"]`."""
     joined = pd.concat(frames, ignore_index=True)
-    joined.attrs["notes"] = list(notes)
+    joined.attrs["notes"] = notes
     return joined
 
 

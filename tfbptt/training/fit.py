@@ -54,7 +54,7 @@ def fit(
         ),
         **software(),
         **description,
-        "notes": data.dataset.notes,
+        "notes": data.notes,
     }
 
     def write(status: str, error: str | None = None, **more: str) -> Record:

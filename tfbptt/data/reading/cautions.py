@@ -7,6 +7,7 @@ import numpy as np
 from tfbptt.data.reading.names import override, shown
 
 _SAMPLE = 50_000
+_WILD = 100
 
 
 def missing_code(name: str, values: np.ndarray) -> Iterator[str]:
@@ -47,6 +48,18 @@ def outside_range(name: str, train: np.ndarray, test: np.ndarray) -> Iterator[st
                 f"{share:.0%} of the test part of {shown(name)} lies outside the training range "
                 f"({low:.6g} to {high:.6g}), so a model must extrapolate there."
             )
+
+
+def far_out(name: str, train: np.ndarray, held_out: np.ndarray) -> Iterator[str]:
+    """One wild value in the held-out rows is enough to decide every score."""
+    distance = np.nan_to_num(np.abs(held_out - train.mean()))
+    if distance.max(initial=0) > _WILD * train.std():
+        value = f"{held_out[distance.argmax()]:.10g}"
+        yield (
+            f"{shown(name)} is {value} in a held-out row, over {_WILD} standard deviations from "
+            "its training mean, which can swamp the scores. If that is a code for missing, set "
+            f"{override('data.missing', value, several=True)}."
+        )
 
 
 def leaks(

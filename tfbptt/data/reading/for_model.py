@@ -25,6 +25,7 @@ class ModelRows:
 
     x: np.ndarray  # [T, I], one row per row of the file
     y: np.ndarray  # [min(warmup, T), O]
+    places: np.ndarray  # [T], each row's step: as in training, a few absent steps are left free
     group: str | None
     time: np.ndarray | None  # [T] datetime64[us], or float64 if the time is a plain number
     notes: tuple[str, ...] = ()  # on the whole file
@@ -62,8 +63,8 @@ def read_for_model(
     columns = Columns(cells, options, hidden, schema.get("decimal") if alike else None)
     used = {*own_inputs, *own_targets, *listed(columns.group())}
     times = read_times(columns, used, schema.get("date_format"))
-    timeline = lay_timeline(columns, times, restore=False)
-    runs = timeline.runs
+    timeline = lay_timeline(columns, times)
+    runs = [replace(run, places=np.arange(len(run.rows))) for run in timeline.runs]
     cells.notes += timeline.warnings
     saved = schema.get("categories", {})
     categories = {
@@ -82,8 +83,15 @@ def read_for_model(
         )
     ys = np.split(y, np.cumsum(counts)[:-1])
     return [
-        ModelRows(x, y, run.label, times.values[run.rows] if times else None, tuple(cells.notes))
-        for x, y, run in zip(xs, ys, runs, strict=True)
+        ModelRows(
+            x,
+            y,
+            run.places,
+            run.label,
+            times.values[run.rows] if times else None,
+            tuple(cells.notes),
+        )
+        for x, y, run in zip(xs, ys, timeline.runs, strict=True)
     ]
 
 

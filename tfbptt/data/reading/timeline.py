@@ -48,7 +48,7 @@ class Timeline:
     warnings: tuple[str, ...] = ()
 
 
-def lay_timeline(columns: Columns, times: Times | None, *, restore: bool = True) -> Timeline:
+def lay_timeline(columns: Columns, times: Times | None) -> Timeline:
     series = _series(columns)
     if times is None:
         return Timeline([Run(name, rows, np.arange(len(rows))) for name, rows in series])
@@ -75,7 +75,7 @@ def lay_timeline(columns: Columns, times: Times | None, *, restore: bool = True)
     few = absent <= MAX_RESTORED * len(intervals)
     row = np.concatenate([run.rows[:-1] for run in runs])[multiples.argmax()]
     effect = "The rows on both sides count as consecutive."
-    if few and restore:
+    if few:
         effect = "They are put back as missing values, which are never scored."
         ends = np.cumsum([len(run.rows) - 1 for run in runs])
         runs = [
