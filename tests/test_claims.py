@@ -131,6 +131,7 @@ def test_a_users_own_claim_is_one_class_and_one_file(claims, tmp_path, monkeypat
         ("steps=many", "steps has a value that does not fit"),
         ("lengths=[64]", "two or more lengths"),
         ("lengths=[64,16]", "rising order"),
+        ("lengths=[8,16]", "from 16 to"),
         ("lengths=[16,99999999]", "out of range"),
         ("device.count=2", "one process"),
         ("+sedes=4", "Did you mean seeds?"),

@@ -87,5 +87,5 @@ def test_parameters_are_matched(width):
 
 
 def test_two_values_of_seed_share_no_fit():
-    first, second = (Setup(seed=each, seeds=1000, steps=1, lengths=[2, 4]) for each in (0, 1))
+    first, second = (Setup(seed=each, seeds=1000, steps=1, lengths=[16, 32]) for each in (0, 1))
     assert not set(first.each_seed) & set(second.each_seed)

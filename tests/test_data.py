@@ -81,9 +81,9 @@ def test_a_batch_depends_on_its_seed_and_step_alone():
     assert not torch.equal(data.batch(7).x, data.batch(8).x)
 
 
-@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
-def test_a_texts_alphabet_comes_from_its_training_part(tmp_path, mark, newline):
-    (tmp_path / "a.txt").write_bytes((mark + f"aé😀{newline}" * 99 + "zzzz").encode())
+@pytest.mark.parametrize(("mark", "line"), [("", "aé😀\n"), ("\ufeff", "ae\u0301😀\r\n")])
+def test_a_texts_alphabet_comes_from_its_training_part(tmp_path, mark, line):
+    (tmp_path / "a.txt").write_bytes((mark + line * 99 + "zzzz").encode())
     dataset = Text(path=str(tmp_path / "a.txt")).build()
     alphabet = dataset.schema["alphabet"]
     assert set(alphabet) == {"\n", "a", "é", "😀", "\ufffd"}

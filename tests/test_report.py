@@ -232,3 +232,14 @@ def test_nothing_to_report_is_an_error(arguments, message, cli, tmp_path):
     assert run.code == 2
     assert message in run.err
     assert not list(tmp_path.rglob("*.*"))
+
+
+@pytest.mark.parametrize("record", ["compare.json", "claims.json"])
+def test_another_commands_page_is_never_overwritten(record, cli, tmp_path):
+    (tmp_path / "done").mkdir()
+    for name in (record, "report.html"):
+        (tmp_path / "done" / name).write_text("kept")
+    done = cli("report", "done", "hydra.run.dir=done")
+    assert done.code == 2
+    assert "a report.html of its own" in done.err
+    assert (tmp_path / "done/report.html").read_text() == "kept"

@@ -1,7 +1,7 @@
 defaults: [/source/Table@_here_, _self_]
 
 suggested:
-  steps: 600
+  steps: 500
   output_lags: 4
   input_lags: 3
   skip: true

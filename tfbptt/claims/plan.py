@@ -18,6 +18,8 @@ from tfbptt.targets import locate, path_of
 from tfbptt.trials import Fit, Needs, OnStep, Trial
 
 MAX_SEEDS = 1000
+# Below this, a pass's fixed cost flattens the log-log slope of what grows exactly linearly.
+MIN_LENGTH = 16
 # Counting follows every operation of a Python loop, which takes about a second per 1,000 steps.
 MAX_COUNTED_LENGTH = 16_384
 _TRIALS = Path("trials")
@@ -25,7 +27,7 @@ _TRIALS = Path("trials")
 
 def check_lengths(key: str, lengths: Sequence[int], most: int) -> None:
     for length in lengths:
-        check_range(key, length, 2, most)
+        check_range(key, length, MIN_LENGTH, most)
     if len(lengths) < 2 or list(lengths) != sorted(set(lengths)):
         raise UserError(
             f"{key}={list(lengths)} gives no slope. Give two or more lengths in rising order, "

@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from tfbptt.cli.arguments import for_hydra
 from tfbptt.cli.display import note
 from tfbptt.cli.grid import Point, SweepAsked, enter, grid
-from tfbptt.cli.schema import register_sources, resolved
+from tfbptt.cli.schema import is_an_options_key, register_sources, resolved
 from tfbptt.errors import UserError, suggestion
 from tfbptt.plans import run_name
 from tfbptt.records import Record, digest, flatten, write_atomically
@@ -129,9 +129,15 @@ def _explain(error: Exception, command: str, overrides: list[str]) -> str:
         return f"Cannot read {error.override}. Write KEY=VALUE, with quotes around unusual text."
     if unknown := re.match(r"Could not override '([^']+)'", text):
         key = unknown[1]
+        if is_an_options_key(key):
+            group = key.partition(".")[0]
+            return (
+                f"{key} is no key of every {group} chosen: it means nothing for some. Leave it "
+                f"out, or choose a {group} that has it. Two sweeps can share one hydra.run.dir."
+            )
         return (
             f"{key} is no key of this command, model or data."
-            f"{suggestion(key, _keys(command, overrides))} "
+            f"{suggestion(key, set(_keys(command, overrides)) - {key})} "
             f"Add --help to the command to list its keys."
         )
     if ambiguous := re.match(r"Ambiguous value for argument '(.+)'", text):

@@ -16,7 +16,15 @@ _FLAGS_WITH_VALUE = {
 _PATHS = {"data.path", "data.test_path", "hydra.run.dir", "hydra.sweep.dir", "run", "out"}
 _TEXTS = {"data.time", "data.group", "data.sheet", "data.separator", "data.decimal", "prompt"}
 _TEXTS |= {"data.date_format"}
-_NAME_LISTS = {"data.targets", "data.inputs", "data.categories", "data.missing", "arms", "tune"}
+_NAME_LISTS = {
+    "data.targets",
+    "data.inputs",
+    "data.categories",
+    "data.missing",
+    "arms",
+    "tune",
+    "only",
+}
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
 
 

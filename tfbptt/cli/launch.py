@@ -1,5 +1,6 @@
 """From `hydra/launcher=...` to running trials: one way for sweeps, `compare` and `claims`."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -79,6 +80,7 @@ def run_as_configured(title: str, trials: Sequence[Trial]) -> list[Record]:
         raise UserError(
             f"{len(lost)} of {len(trials)} trials did not end. The first is {record['status']}, "
             f"in {trial.folder / RESULT}. {record.get('error') or ''}\nTo run only what is "
-            f"missing, repeat the command with hydra.run.dir={HydraConfig.get().runtime.output_dir}"
+            f"missing, repeat the command with hydra.run.dir="
+            + shlex.quote(HydraConfig.get().runtime.output_dir)
         )
     return records

@@ -6,7 +6,7 @@ from pathlib import Path
 from tfbptt.cli.app import run_command
 from tfbptt.cli.display import print_table, say
 from tfbptt.errors import UserError
-from tfbptt.records import Record
+from tfbptt.records import CLAIMS, COMPARISON, Record
 
 _MOST_LINES = 40
 
@@ -28,6 +28,8 @@ def main(arguments: list[str]) -> int:
 
 
 def report(folders: list[str], out: Path) -> int:
+    if (out / COMPARISON).exists() or (out / CLAIMS).exists():
+        raise UserError(f"{out} has a report.html of its own. Give hydra.run.dir another folder.")
     # These load pandas and matplotlib, which --help does without.
     from tfbptt.report.runs import collect, groups, tables, write
 

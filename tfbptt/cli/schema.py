@@ -41,6 +41,13 @@ class _Backprop:
     window: int | None = None
 
 
+def is_an_options_key(key: str) -> bool:
+    """Whether some model, forcing rule or way to backpropagate has it, though not all do."""
+    group, _, name = key.partition(".")
+    schema = {"model": _Model, "forcing": Forcing, "backprop": _Backprop}.get(group)
+    return schema is not None and name in {each.name for each in dataclasses.fields(schema)}
+
+
 def register_sources() -> None:
     """Put each source's keys and defaults at `/source/CLASS`, where conf/data/ takes them from."""
     for name in tfbptt.data.__all__:

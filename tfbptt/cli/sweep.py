@@ -1,5 +1,6 @@
 """A sweep of fits: planned, launched and summed up."""
 
+import shlex
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -119,8 +120,8 @@ def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
         f"\n{len(records)} runs: {', '.join(f'{n} {status}' for status, n in counts.items())}"
         + (f" ({before} from before)." if before else ".")
     )
-    unended = counts.keys() - set(ENDED)
+    unended, quoted = counts.keys() - set(ENDED), shlex.quote(str(folder))
     if unended:
-        say(f"To run only what is missing, repeat the command with hydra.run.dir={folder}")
-    say(f"For the table over seeds: tfbptt report {folder}")
+        say(f"To run only what is missing, repeat the command with hydra.run.dir={quoted}")
+    say(f"For the table over seeds: tfbptt report {quoted}")
     return FAILED if unended else DIVERGED if counts["diverged"] else 0

@@ -14,6 +14,7 @@ from tfbptt.stats import CONFIDENCE
 NEGLIGIBLE = 1.01
 # On little data nearly everything ties. Simplicity may then cost this much error, and no more.
 SIMPLICITY_IS_WORTH = 1.1
+_USELESS_INTERVAL = 100  # its high end over its low end
 
 _MEANINGS = {
     "mean": "the training mean",
@@ -91,10 +92,10 @@ def _against(rival: Arm, ratio: Ratio, metric: str) -> str:
     subject = f"The best {rival.kind}, {rival.name},"
     if metric == "accuracy":  # a ratio of error rates near zero says little to a reader
         return f"{subject} has a validation accuracy of {rival.validation:.3f}."
-    return (
-        f"{subject} has {ratio.mean:.3g} times its validation {metric.upper()} "
-        f"({CONFIDENCE:.0%} interval {ratio.low:.3g} to {ratio.high:.3g})."
-    )
+    bounds = f"{CONFIDENCE:.0%} interval {ratio.low:,.2f} to {ratio.high:,.2f}"
+    if ratio.high > _USELESS_INTERVAL * ratio.low:
+        bounds = "the validation part is too small or too uneven to bound that"
+    return f"{subject} has {ratio.mean:,.2f} times its validation {metric.upper()} ({bounds})."
 
 
 def _cost(choice: Arm, rival: Arm | None) -> str:

@@ -1,5 +1,6 @@
 """UTF-8 text, one character a step."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,7 +27,12 @@ def read_text(file: Path) -> str:
         raise UserError(f"{file} is not UTF-8 (byte {error.start:,}). Save it as UTF-8.") from None
     if "\0" in text:
         raise UserError(f"{file} has NUL bytes, as UTF-16 and binary files do. Save it as UTF-8.")
-    return text
+    return composed(text)
+
+
+def composed(text: str) -> str:
+    """An accented letter as one character, however it was typed."""
+    return unicodedata.normalize("NFC", text)
 
 
 def encode(text: str, alphabet: str) -> Series:

@@ -15,7 +15,7 @@ from torch import Tensor
 from tfbptt.batch import Forecaster
 from tfbptt.data.dataset import Scaler
 from tfbptt.data.table import ModelRows, encode_inputs, read_for_model
-from tfbptt.data.text import UNKNOWN, encode
+from tfbptt.data.text import UNKNOWN, composed, encode
 from tfbptt.errors import UserError, check_range
 from tfbptt.heads import HEADS, RULES
 from tfbptt.records import Record
@@ -157,7 +157,7 @@ class Predictor:
         check_range("steps", steps, 1, MAX_STEPS)
         check_range("temperature", temperature, 0, 100)
         check_range("seed", seed, 0, 2**63)
-        alphabet = self._schema["alphabet"]
+        alphabet, prompt = self._schema["alphabet"], composed(prompt)
         if UNKNOWN not in alphabet and (strange := set(prompt) - set(alphabet)):
             raise UserError(
                 f"The model has never seen {min(strange)!r}. Take it out of the prompt."

@@ -1,6 +1,7 @@
 """Stopping on a signal, at the end of a batch: a handler only takes note, and never saves."""
 
 import os
+import shlex
 import signal
 import threading
 import time
@@ -27,7 +28,7 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number, self.folder, self.advice = signal_number, folder, advice
 
     def __str__(self) -> str:
-        resume = f"To go on, repeat the command with hydra.run.dir={self.folder}"
+        resume = f"To go on, repeat the command with hydra.run.dir={shlex.quote(str(self.folder))}"
         return " ".join(filter(None, ["Interrupted.", self.advice, resume if self.folder else ""]))
 
 
