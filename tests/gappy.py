@@ -9,8 +9,8 @@ import numpy as np
 
 from tfbptt.data.dataset import Protocol, Series, Split, assemble
 from tfbptt.data.source import Source
-from tfbptt.settings import Device, Settings
-from tfbptt.trials import Fit
+from tfbptt.runner.trials import Fit
+from tfbptt.training.settings import Device, Settings
 
 CASES = {
     "output_recurrent": {"model": {"name": "output_recurrent"}},

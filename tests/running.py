@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import torch
 
-from tfbptt.checkpoints import BEST, load_checkpoint
+from tfbptt.core.records import RESULT
 from tfbptt.data import Plant
-from tfbptt.records import RESULT
-from tfbptt.settings import Settings
-from tfbptt.trials import Fit
+from tfbptt.runner.trials import Fit
+from tfbptt.training.checkpoints import BEST, load_checkpoint
+from tfbptt.training.settings import Settings
 
 TFBPTT = [sys.executable, "-m", "tfbptt"]
 # The loop engine compiles nothing, which a new process would have to wait for.

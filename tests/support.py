@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent
-from tfbptt.batch import Batch
-from tfbptt.settings import Device, Settings
-from tfbptt.trials import Fit
+from tfbptt.core.batch import Batch
+from tfbptt.runner.trials import Fit
+from tfbptt.training.settings import Device, Settings
 
 CELLS = ["tanh", "gru", "lstm"]
 # Every model with every cell that it can have.

@@ -4,7 +4,7 @@ from support import WIRINGS, loss_and_gradient, random_batch, small, wiring_id
 from torch.testing import assert_close
 
 from tfbptt import HiddenRecurrent, Hybrid
-from tfbptt.batch import Batch
+from tfbptt.core.batch import Batch
 from tfbptt.training.cost import measure_cost
 
 every_wiring = pytest.mark.parametrize(("kind", "options"), WIRINGS, ids=wiring_id)

@@ -11,7 +11,7 @@ from tfbptt.baselines import fit_baseline
 from tfbptt.data import Delay, Lorenz, Plant, Table
 from tfbptt.data.module import whole_series
 from tfbptt.data.season import season_of
-from tfbptt.evaluation import validate
+from tfbptt.scoring.accuracy import validate
 
 ARX = {"form": "arx", "output_lags": 1, "input_lags": 0}
 

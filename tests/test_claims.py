@@ -8,7 +8,7 @@ import pytest
 
 from tfbptt.claims.plan import Measurement
 from tfbptt.probes import timing
-from tfbptt.trials import Fit
+from tfbptt.runner.trials import Fit
 
 LEARNING = ["expressiveness", "hybrid_needs_bptt", "exposure_bias"]
 SHORT = "lengths=[16,64,256]"

@@ -13,9 +13,9 @@ from tfbptt.compare.plan import Plan, arm_settings, candidates
 from tfbptt.compare.recommend import recommend
 from tfbptt.compare.run import compare
 from tfbptt.data import Plant, Table
-from tfbptt.settings import Settings
 from tfbptt.training import build
 from tfbptt.training.build import build_module
+from tfbptt.training.settings import Settings
 
 THREE = f"arms=[{','.join(MODEL_NAMES)}]"
 PLANT = ["data=table", "data.path=a.csv", "data.inputs=[valve]", "data.targets=[level]"]

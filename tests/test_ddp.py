@@ -20,8 +20,8 @@ from running import (
 )
 
 from tfbptt.data.module import SequenceData
-from tfbptt.settings import Device
 from tfbptt.training.build import build_module
+from tfbptt.training.settings import Device
 from tfbptt.training.stopping import Interrupted
 
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfbptt.cells import GRU, LSTM, Stack, Stateless, Tanh
+from tfbptt.core.errors import UserError
 from tfbptt.engines import ENGINES, Feedback, Job, choose
 from tfbptt.engines.loop import Loop
-from tfbptt.errors import UserError
 from tfbptt.heads import RULES
 
 KINDS = [Stateless, Tanh, GRU, LSTM]

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from tfbptt.cells import Tanh
+from tfbptt.core.errors import UserError
 from tfbptt.engines import book, parallel
 from tfbptt.engines.loop import Loop
-from tfbptt.errors import UserError
 from tfbptt.probes.graph import work_and_span
 
 

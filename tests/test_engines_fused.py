@@ -15,10 +15,10 @@ from test_engines import KINDS, Case, assert_same, job, name_of
 
 import tfbptt
 from tfbptt.cells import GRU, LSTM, Stack, Stateless, Tanh
+from tfbptt.core.errors import UserError
 from tfbptt.engines import Feedback
 from tfbptt.engines.fused import Fused, cache, threads
 from tfbptt.engines.loop import Loop
-from tfbptt.errors import UserError
 from tfbptt.probes.memory import saved_bytes
 
 LARGE = {"batch": 23, "steps": 64, "width": 90, "skip": True, "dropout": True, "forced": True}

@@ -10,10 +10,10 @@ from support import WIRINGS, loss_and_gradient, random_batch, small, wiring_id
 from torch.testing import assert_close
 
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData, UserError
-from tfbptt.batch import Batch
+from tfbptt.core.batch import Batch
 from tfbptt.data import Delay, Parity
-from tfbptt.evaluation import validate
 from tfbptt.heads import HEADS, RULES
+from tfbptt.scoring.accuracy import validate
 
 every_wiring = pytest.mark.parametrize(("kind", "options"), WIRINGS, ids=wiring_id)
 every_engine = pytest.mark.parametrize("engine", ["loop", "native", "fused"])

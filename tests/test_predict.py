@@ -17,7 +17,7 @@ from tfbptt.compare.baseline import BaselineFit
 from tfbptt.compare.plan import Plan
 from tfbptt.compare.run import compare
 from tfbptt.data import Plant, Table, Text
-from tfbptt.settings import Settings
+from tfbptt.training.settings import Settings
 
 ARMS = [*MODEL_NAMES, "mean", "persistence", "linear"]
 

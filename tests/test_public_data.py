@@ -11,7 +11,7 @@ from tfbptt import SequenceData, UserError
 from tfbptt.baselines import fit_baseline, recipes
 from tfbptt.data import JSB, ETTh1, Shakespeare, Silverbox, Tanks
 from tfbptt.data.download import PublicFile
-from tfbptt.evaluation import accuracy_record
+from tfbptt.scoring.accuracy import accuracy_record
 
 CONTENT = b"u,y\n1,2\n"
 CHECKSUM = hashlib.sha256(CONTENT).hexdigest()

@@ -14,13 +14,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.inspection import inspect_table
 from tfbptt.data.reading import limits
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.files import read_cells
 from tfbptt.data.reading.options import Reading, Wanted
 from tfbptt.data.table import Table
-from tfbptt.errors import UserError
 
 NAN = np.nan
 

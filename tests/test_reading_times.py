@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.files import read_cells
 from tfbptt.data.reading.options import Reading, Wanted
 from tfbptt.data.reading.timeline import lay_timeline
 from tfbptt.data.reading.times import read_times
-from tfbptt.errors import UserError
 
 
 def timeline(table, **keys):

@@ -13,7 +13,7 @@ from running import SMALL, record_in, small_fit
 from scipy import stats
 
 import tfbptt
-from tfbptt.records import digest
+from tfbptt.core.records import digest
 from tfbptt.report.runs.collect import collect
 from tfbptt.report.runs.groups import sections
 from tfbptt.report.runs.tables import plus_minus, table

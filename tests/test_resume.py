@@ -11,14 +11,14 @@ import torch
 from running import SMALL, assert_same_run, ending, record_in, small_fit, started, until, weights_in
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from tfbptt.checkpoints import LAST, load_checkpoint
+from tfbptt.core.errors import UserError
+from tfbptt.core.machine import SHARED
 from tfbptt.data import Text
-from tfbptt.errors import UserError
-from tfbptt.machine import SHARED
-from tfbptt.settings import Device, Settings
+from tfbptt.runner.trials import Fit
 from tfbptt.training import keeper
+from tfbptt.training.checkpoints import LAST, load_checkpoint
+from tfbptt.training.settings import Device, Settings
 from tfbptt.training.stopping import Interrupted
-from tfbptt.trials import Fit
 
 
 def stop_at(fit, step, number=signal.SIGTERM):

@@ -9,8 +9,8 @@ from tfbptt import HiddenRecurrent, Hybrid, SequenceData
 from tfbptt.baselines import fit_baseline
 from tfbptt.data import Lorenz, Plant, Table
 from tfbptt.data.dataset import Protocol, Series, Split, assemble
-from tfbptt.evaluation import accuracy_record
-from tfbptt.scoring import score
+from tfbptt.scoring.accuracy import accuracy_record
+from tfbptt.scoring.scores import score
 
 
 def uneven(inputs, lengths=(40, 23, 9)):
@@ -57,7 +57,7 @@ def test_free_outputs_do_not_depend_on_targets_after_the_warmup(kind, options, e
 def test_the_score_is_that_of_one_plain_run_per_origin(
     kind, inputs, horizon, chunk_rows, monkeypatch
 ):
-    monkeypatch.setattr("tfbptt.scoring._CHUNK_ROWS", chunk_rows)
+    monkeypatch.setattr("tfbptt.scoring.scores._CHUNK_ROWS", chunk_rows)
     dataset, model = uneven(inputs), small(kind, {"cell": "lstm"}, inputs=inputs).forecaster
     part, errors = dataset.test, []
     for start, length in zip(part.starts, part.lengths, strict=True):

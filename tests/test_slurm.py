@@ -9,7 +9,7 @@ import torch
 from one_node_slurm import DAEMONS, one_node_slurm, slurm_says
 from running import SMALL, assert_same_run, ending, record_in, records_under, started, until
 
-from tfbptt.checkpoints import LAST
+from tfbptt.training.checkpoints import LAST
 
 pytestmark = pytest.mark.slow
 

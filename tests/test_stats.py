@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from tfbptt.claims.verdicts import differences, estimated
-from tfbptt.stats import CONFIDENCE, interval, log_slope
+from tfbptt.core.stats import CONFIDENCE, interval, log_slope
 
 REPEATS = 4000
 

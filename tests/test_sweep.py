@@ -9,10 +9,10 @@ from itertools import product
 import pytest
 from running import SMALL, TFBPTT, assert_same_run, ending, record_in, records_under, started, until
 
-from tfbptt.errors import UserError
-from tfbptt.launchers import pool
-from tfbptt.plans import read_plan, run_name
-from tfbptt.trials import Fit
+from tfbptt.core.errors import UserError
+from tfbptt.runner.launchers import pool
+from tfbptt.runner.plans import read_plan, run_name
+from tfbptt.runner.trials import Fit
 
 QUICK = [*SMALL, "steps=4", "validations=1"]
 FAULTY = [*QUICK, "data._target_=faulty.Faulty"]

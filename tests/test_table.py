@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.table import Table
-from tfbptt.errors import UserError
 
 
 def plant(rows=200, seed=0):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.table import Table, encode_inputs, read_for_model
-from tfbptt.errors import UserError
 
 ROWS = 60
 FRAME = pd.DataFrame(

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfbptt.core.errors import UserError
     from tfbptt.data.module import SequenceData
-    from tfbptt.errors import UserError
     from tfbptt.modules import HiddenRecurrent, Hybrid, OutputRecurrent
     from tfbptt.predictor import load
     from tfbptt.report.runs.tidy import results
@@ -26,7 +26,7 @@ _HOMES = {
     "Hybrid": "modules",
     "OutputRecurrent": "modules",
     "SequenceData": "data.module",
-    "UserError": "errors",
+    "UserError": "core.errors",
     "load": "predictor",
     "results": "report.runs.tidy",
 }

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tfbptt.batch import Carry
-from tfbptt.errors import check_choice, check_range
+from tfbptt.core.batch import Carry
+from tfbptt.core.errors import check_choice, check_range
 
 # Recurrence, readout and summed loss over some steps. It must draw no random numbers.
 WindowLoss = Callable[[slice, Carry], tuple[Tensor, Carry]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfbptt.errors import check_choice, check_range
+from tfbptt.core.errors import check_choice, check_range
 
 RULES = ("always", "never", "scheduled", "sparse", "blend")
 

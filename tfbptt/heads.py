@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tfbptt.errors import UserError, check_choice
+from tfbptt.core.errors import UserError, check_choice
 
 FEEDBACKS = ("auto", "mean", "mode", "sample")
 

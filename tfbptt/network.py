@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from tfbptt import engines
-from tfbptt.batch import Carry, lagged
 from tfbptt.cells import Layer, Stack
+from tfbptt.core.batch import Carry, lagged
 from tfbptt.engines import Engine, Feedback, Job
 from tfbptt.heads import Head
 

@@ -9,11 +9,11 @@ from typing import Any
 from tfbptt.baselines.counts import fit_mean, fit_ngram, fit_note_counts, fit_persistence
 from tfbptt.baselines.forms import FORMS, Form
 from tfbptt.baselines.regression import Arx, fit_direct
-from tfbptt.batch import Forecaster
+from tfbptt.core.batch import Forecaster
+from tfbptt.core.records import Record
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.season import differences_of, season_of
-from tfbptt.differencing import Differenced, changes_of
-from tfbptt.records import Record
+from tfbptt.modules.differencing import Differenced, changes_of
 
 BASELINES = ("mean", "persistence", "linear")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tfbptt.batch import Carry, lagged
+from tfbptt.core.batch import Carry, lagged
 from tfbptt.heads import HEADS, RULES
 
 

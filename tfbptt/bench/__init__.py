@@ -11,8 +11,8 @@ import torch
 
 from tfbptt.bench.tables import TABLES, Bench, rows_of
 from tfbptt.bench.targets import judge
-from tfbptt.machine import hardware, pick_device, software
-from tfbptt.records import Record, write_record
+from tfbptt.core.machine import hardware, pick_device, software
+from tfbptt.core.records import Record, write_record
 
 __all__ = ["BENCH", "Bench", "run_bench"]
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tfbptt.errors import UserError
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record
 from tfbptt.probes.clock import now
-from tfbptt.records import Record
 
 TOLERANCE = 1e-4  # of each tensor's largest value
 _TURN_S = 0.02  # a quick contender repeats for this long, so that it too runs with warm caches

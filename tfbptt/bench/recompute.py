@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tfbptt.batch import Batch
 from tfbptt.bench.race import Contender, Entry, race
 from tfbptt.bench.workloads import READS, Shape
+from tfbptt.core.batch import Batch
+from tfbptt.core.records import Record
 from tfbptt.modules import HiddenRecurrent
 from tfbptt.probes.memory import saved_bytes
-from tfbptt.records import Record
 
 _WAYS = ("full", "recompute")
 _STATUS = Path("/proc/self/status")

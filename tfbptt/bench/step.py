@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 
 from tfbptt.bench.race import TOLERANCE, summary
+from tfbptt.core.records import Record
 from tfbptt.data import Delay
 from tfbptt.data.module import SequenceData
 from tfbptt.probes.clock import now
-from tfbptt.records import Record
-from tfbptt.settings import Device, Settings
+from tfbptt.runner.trials import Fit
 from tfbptt.training.build import build_module
-from tfbptt.trials import Fit
+from tfbptt.training.settings import Device, Settings
 
 _TURN_STEPS = 20
 

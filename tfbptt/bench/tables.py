@@ -14,11 +14,11 @@ from tfbptt.bench.recompute import race_recompute
 from tfbptt.bench.step import race_steps
 from tfbptt.bench.workloads import OutputRecurrence, Recurrence, Shape, large_product, workload
 from tfbptt.cells import CELLS
+from tfbptt.core.errors import UserError, check_choice, check_range
+from tfbptt.core.machine import cores
+from tfbptt.core.records import Record
 from tfbptt.engines import ENGINES, choose
-from tfbptt.errors import UserError, check_choice, check_range
-from tfbptt.machine import cores
-from tfbptt.records import Record
-from tfbptt.settings import Device
+from tfbptt.training.settings import Device
 
 WORKLOADS = (*CELLS, "closed", "forced")
 TABLES = (*WORKLOADS, "threads", "step", "recompute", "length")

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from tfbptt.cells import CELLS
-from tfbptt.records import Record
+from tfbptt.core.records import Record
 
 Tables = Mapping[str, Sequence[Record]]
 _NARX = ("closed", "forced")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tfbptt.stats import Interval, interval
+from tfbptt.core.stats import Interval, interval
 
 
 @dataclass

@@ -8,9 +8,9 @@ from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.specimens import CUT, batch_of, exact_model, gradient_of
 from tfbptt.claims.verdicts import ROUNDING, Check, exact, worst
-from tfbptt.errors import check_range
+from tfbptt.core.errors import check_range
+from tfbptt.core.records import Record
 from tfbptt.probes.gradient import finite_differences, relative_error
-from tfbptt.records import Record
 
 DIFFERENCING_ERROR = 1e-6
 _MODEL = "hidden_recurrent"

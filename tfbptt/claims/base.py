@@ -8,8 +8,8 @@ from typing import ClassVar
 from tfbptt.claims.account import Account
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.verdicts import Check, Judgement, decide
-from tfbptt.records import Record
-from tfbptt.trials import Trial
+from tfbptt.core.records import Record
+from tfbptt.runner.trials import Trial
 
 Trials = dict[str, Trial | list[Trial]]
 

@@ -18,14 +18,14 @@ from tfbptt.claims.specimens import (
     one_pass,
 )
 from tfbptt.claims.verdicts import FLAT, ROUNDING, Check, exact, ratios
-from tfbptt.errors import check_range
-from tfbptt.machine import cores
+from tfbptt.core.errors import check_range
+from tfbptt.core.machine import cores
+from tfbptt.core.records import Record
+from tfbptt.core.stats import log_slope
+from tfbptt.core.streams import Stream
 from tfbptt.modules import MODELS
 from tfbptt.probes.gradient import relative_error
 from tfbptt.probes.timing import time_in_turns
-from tfbptt.records import Record
-from tfbptt.stats import log_slope
-from tfbptt.streams import Stream
 
 _FORCED, _HIDDEN = "output_recurrent", "hidden_recurrent"
 _ROUNDS, _CUT_LENGTH, _SHARDED_LENGTH = 5, 16, 16_384

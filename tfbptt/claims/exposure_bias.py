@@ -9,9 +9,9 @@ from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup, dataset_of
 from tfbptt.claims.specimens import MAX_WIDTH
 from tfbptt.claims.verdicts import Check, estimated, ratios
+from tfbptt.core.errors import check_range
+from tfbptt.core.records import Record
 from tfbptt.data.tasks import Plant
-from tfbptt.errors import check_range
-from tfbptt.records import Record
 
 LEARNT = 0.85  # the most error that counts as learning, as a share of the training mean's
 WORSE = 1.15  # the ratio of two errors from which one counts as worse

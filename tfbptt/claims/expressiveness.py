@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from tfbptt.batch import lagged
 from tfbptt.claims.account import Account, Panel, Series, Table, mean, over, show, spread
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup, dataset_of
 from tfbptt.claims.specimens import batch_of, exact_model, matched_width
 from tfbptt.claims.verdicts import ROUNDING, Check, differences, estimated, exact
+from tfbptt.core.batch import lagged
+from tfbptt.core.errors import check_range
+from tfbptt.core.records import Record
 from tfbptt.data.module import whole_series
 from tfbptt.data.tasks import Delay, Parity, Task
-from tfbptt.errors import check_range
 from tfbptt.modules import HiddenRecurrent
 from tfbptt.probes.gradient import relative_error
-from tfbptt.records import Record
-from tfbptt.scoring import score
+from tfbptt.scoring.scores import score
 
 SOLVED = 0.9  # the accuracy from which a task counts as learnt
 GAP = 0.2

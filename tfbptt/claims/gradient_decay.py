@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tfbptt.batch import Batch
 from tfbptt.claims.account import Account, Panel, Series, counted, geometric, mean
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.specimens import MAX_WIDTH, batch_of, exact_model
 from tfbptt.claims.verdicts import ROUNDING, Check, estimated, exact, worst
-from tfbptt.errors import check_range
+from tfbptt.core.batch import Batch
+from tfbptt.core.errors import check_range
+from tfbptt.core.records import Record
 from tfbptt.network import Network
 from tfbptt.probes.gradient import relative_error
-from tfbptt.records import Record
 
 # The factor by which one step back changes the gradient's norm.
 VANISHES, EXPLODES = 0.95, 1.05

@@ -7,10 +7,10 @@ from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.specimens import CUT, MAX_WIDTH, batch_of, exact_model, gradient_of
 from tfbptt.claims.verdicts import Check, differences, estimated, exact
+from tfbptt.core.errors import check_range
+from tfbptt.core.records import Record
 from tfbptt.data.tasks import Delay, Parity
-from tfbptt.errors import check_range
 from tfbptt.probes.gradient import relative_error
-from tfbptt.records import Record
 
 SOLVED, LOSS, WRONG = 0.9, 0.15, 0.01
 _MODELS = {"evidence": "hybrid", "control": "output_recurrent"}

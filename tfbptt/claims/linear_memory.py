@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from tfbptt.batch import Batch
 from tfbptt.claims.account import Account, Panel, Series, counted, error, times
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
@@ -16,12 +15,13 @@ from tfbptt.claims.specimens import (
     one_pass,
 )
 from tfbptt.claims.verdicts import LEAST_LINEAR, MOST_LINEAR, ROUNDING_32, Check, exact
-from tfbptt.errors import check_range
+from tfbptt.core.batch import Batch
+from tfbptt.core.errors import check_range
+from tfbptt.core.records import Record
+from tfbptt.core.stats import log_slope
 from tfbptt.modules.base import SequenceModule
 from tfbptt.probes.gradient import relative_error
 from tfbptt.probes.memory import saved_bytes
-from tfbptt.records import Record
-from tfbptt.stats import log_slope
 
 SQUARE_ROOT = 0.65  # the steepest slope that still counts as 1/2
 _MODEL = "hidden_recurrent"

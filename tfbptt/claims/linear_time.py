@@ -7,10 +7,10 @@ from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup, check_lengths
 from tfbptt.claims.specimens import MAX_WIDTH, batch_of, costs, first, model_for, one_pass
 from tfbptt.claims.verdicts import LEAST_LINEAR, MOST_LINEAR, Check, estimated, exact
-from tfbptt.errors import check_range
+from tfbptt.core.errors import check_range
+from tfbptt.core.records import Record
+from tfbptt.core.stats import log_slope
 from tfbptt.probes.timing import time_in_turns
-from tfbptt.records import Record
-from tfbptt.stats import log_slope
 
 # Wider than for a count: a fixed cost per call bends the line down, and full caches bend it up.
 LEAST_TIME_SLOPE, MOST_TIME_SLOPE = 0.7, 1.3

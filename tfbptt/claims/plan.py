@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
+from tfbptt.core.classes import locate, path_of
+from tfbptt.core.errors import UserError, check_range
+from tfbptt.core.machine import hardware, pick_device, software
+from tfbptt.core.records import RESULT, Record, digest, write_record
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.tasks import Task
-from tfbptt.errors import UserError, check_range
-from tfbptt.machine import hardware, pick_device, software
-from tfbptt.records import RESULT, Record, digest, write_record
-from tfbptt.settings import Device, Settings
-from tfbptt.targets import locate, path_of
-from tfbptt.trials import Fit, Needs, OnStep, Trial
+from tfbptt.runner.trials import Fit, Needs, OnStep, Trial
+from tfbptt.training.settings import Device, Settings
 
 MAX_SEEDS = 1000
 # Below this, a pass's fixed cost flattens the log-log slope of what grows exactly linearly.

@@ -7,9 +7,9 @@ from pathlib import Path
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Measurement, Setup
 from tfbptt.claims.verdicts import QUALIFIED, with_control
-from tfbptt.records import CLAIMS, RESULT, Record, write_record
-from tfbptt.stats import CONFIDENCE
-from tfbptt.trials import Runner, Trial, run_serially
+from tfbptt.core.records import CLAIMS, RESULT, Record, write_record
+from tfbptt.core.stats import CONFIDENCE
+from tfbptt.runner.trials import Runner, Trial, run_serially
 
 
 def run_claims(

@@ -19,12 +19,12 @@ from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.specimens import batch_of, costs, exact_model, gradient_of, model_for, one_pass
 from tfbptt.claims.verdicts import LEAST_LINEAR, ROUNDING, Check, exact, ratios
-from tfbptt.errors import check_range
-from tfbptt.machine import cores
+from tfbptt.core.errors import check_range
+from tfbptt.core.machine import cores
+from tfbptt.core.records import Record
+from tfbptt.core.stats import log_slope
 from tfbptt.probes.gradient import relative_error
 from tfbptt.probes.timing import time_in_turns
-from tfbptt.records import Record
-from tfbptt.stats import log_slope
 
 # A counter-example's span grows no faster than √τ, and ends at no more than this share of BPTT's.
 SUBLINEAR, SHORTER = 0.5, 0.5

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from tfbptt.batch import Batch
+from tfbptt.core.batch import Batch
 from tfbptt.modules.base import SequenceModule
 from tfbptt.probes.gradient import gradient
 

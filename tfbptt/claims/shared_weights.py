@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tfbptt.batch import Batch
 from tfbptt.claims.account import Account, Panel, Series, Table, error, over
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.specimens import MAX_WIDTH, batch_of, exact_model, gradient_of
 from tfbptt.claims.verdicts import ROUNDING, Check, exact, worst
+from tfbptt.core.batch import Batch
+from tfbptt.core.errors import check_range
+from tfbptt.core.records import Record
 from tfbptt.engines import book
-from tfbptt.errors import check_range
 from tfbptt.modules.base import SequenceModule
 from tfbptt.probes.gradient import gradient, relative_error
-from tfbptt.records import Record
 
 _MODEL = "hidden_recurrent"
 _W, _U, _X = 0.5, 1.0, (1.0, 2.0, 3.0)  # the worked example

@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tfbptt.batch import Batch
 from tfbptt.claims.plan import Setup, dataset_of
+from tfbptt.core.batch import Batch
+from tfbptt.core.machine import pick_device
+from tfbptt.core.records import Record
 from tfbptt.data.module import SequenceData
 from tfbptt.data.tasks import Plant
-from tfbptt.machine import pick_device
 from tfbptt.modules import MODELS
 from tfbptt.modules.base import SequenceModule
 from tfbptt.probes.gradient import gradient
-from tfbptt.records import Record
 from tfbptt.training.cost import measure_cost
 
 # Truncation after every step: the state crosses from one step to the next, and no gradient does.

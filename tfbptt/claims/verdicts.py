@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from tfbptt.records import Record
-from tfbptt.stats import interval
+from tfbptt.core.records import Record
+from tfbptt.core.stats import interval
 
 SUPPORTED, QUALIFIED = "supported", "qualified"
 CONTRADICTED, INCONCLUSIVE = "contradicted", "inconclusive"

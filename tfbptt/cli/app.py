@@ -20,9 +20,9 @@ from tfbptt.cli.arguments import for_hydra
 from tfbptt.cli.display import note
 from tfbptt.cli.grid import Point, SweepAsked, enter, grid
 from tfbptt.cli.schema import is_an_options_key, register_sources, resolved
-from tfbptt.errors import UserError, suggestion
-from tfbptt.plans import run_name
-from tfbptt.records import Record, digest, flatten, write_atomically
+from tfbptt.core.errors import UserError, suggestion
+from tfbptt.core.records import Record, digest, flatten, write_atomically
+from tfbptt.runner.plans import run_name
 from tfbptt.training.stopping import Interrupted
 
 # A command's work: from its resolved keys and its folder to its exit code.

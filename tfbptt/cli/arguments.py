@@ -6,7 +6,7 @@ import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from tfbptt.errors import UserError
+from tfbptt.core.errors import UserError
 
 _FLAGS_WITH_VALUE = {
     *("-c", "--cfg", "-p", "--package", "-cp", "--config-path"),

@@ -7,7 +7,7 @@ from tfbptt.bench import BENCH, Bench, run_bench
 from tfbptt.cli.app import run_command
 from tfbptt.cli.display import console, figure, print_table, say
 from tfbptt.cli.schema import typed
-from tfbptt.records import Record
+from tfbptt.core.records import Record
 
 WRONG_RESULT = 1
 

@@ -14,9 +14,9 @@ from tfbptt.cli.app import run_command
 from tfbptt.cli.display import console, print_table, say
 from tfbptt.cli.launch import run_as_configured
 from tfbptt.cli.schema import typed
-from tfbptt.errors import UserError, check_choice
-from tfbptt.records import CLAIMS, Record
-from tfbptt.targets import locate
+from tfbptt.core.classes import locate
+from tfbptt.core.errors import UserError, check_choice
+from tfbptt.core.records import CLAIMS, Record
 
 
 def main(arguments: list[str]) -> int:

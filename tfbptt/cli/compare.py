@@ -8,8 +8,8 @@ from tfbptt.cli.app import run_command
 from tfbptt.cli.display import console, figure, print_table, say
 from tfbptt.cli.launch import run_as_configured
 from tfbptt.cli.schema import settings_from, source_from, typed
-from tfbptt.errors import UserError
-from tfbptt.records import COMPARISON, Record
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import COMPARISON, Record
 
 # Setting one of these keys takes its subject out of the tuning.
 _TUNED_AS = {

@@ -10,8 +10,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 
 from tfbptt.cli.main import printable
-from tfbptt.records import Record
-from tfbptt.trials import Trial
+from tfbptt.core.records import Record
+from tfbptt.runner.trials import Trial
 
 _PIPED_WIDTH = 200
 _PIPED_PROGRESS_LINES = 4

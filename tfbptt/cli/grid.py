@@ -14,8 +14,8 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from tfbptt.cli.schema import resolved
-from tfbptt.errors import UserError
-from tfbptt.records import Record
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record
 
 MAX_RUNS = 10_000
 

@@ -8,11 +8,11 @@ from typing import Any
 from tfbptt.cli.app import run_command
 from tfbptt.cli.display import print_table, say
 from tfbptt.cli.schema import source_from, typed
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record
 from tfbptt.data.inspection import inspect_table
 from tfbptt.data.reading.names import counted, listing, plain
 from tfbptt.data.table import Table
-from tfbptt.errors import UserError
-from tfbptt.records import Record
 
 _ERRORS_SHOWN = 5
 

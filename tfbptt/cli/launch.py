@@ -8,11 +8,11 @@ from hydra.core.hydra_config import HydraConfig
 
 from tfbptt.cli.display import note, progress, run_with_progress
 from tfbptt.cli.schema import resolved
-from tfbptt.errors import UserError
-from tfbptt.launchers import Launcher
-from tfbptt.launchers.pool import Pool
-from tfbptt.records import RESULT, Record
-from tfbptt.trials import ENDED, Trial
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import RESULT, Record
+from tfbptt.runner.launchers import Launcher
+from tfbptt.runner.launchers.pool import Pool
+from tfbptt.runner.trials import ENDED, Trial
 
 
 def configured_launcher() -> Launcher:
@@ -30,7 +30,7 @@ def configured_launcher() -> Launcher:
             raise UserError(f"hydra.launcher.{refused[0]} is not supported. Set n_jobs alone.")
         return Pool(options["n_jobs"])
     if kind in ("SlurmLauncher", "LocalLauncher"):
-        from tfbptt.launchers.queues import Local, Slurm
+        from tfbptt.runner.launchers.queues import Local, Slurm
 
         return Slurm(options) if kind == "SlurmLauncher" else Local(options)
     raise UserError(

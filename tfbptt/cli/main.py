@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-from tfbptt.errors import UserError, suggestion
+from tfbptt.core.errors import UserError, suggestion
 
 COMMANDS = {
     "claims": "tests the ten claims of Deep Learning, chapter 10, on this machine",

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfbptt.checkpoints import BEST, LAST
 from tfbptt.cli.app import run_command
 from tfbptt.cli.display import say
 from tfbptt.cli.schema import typed
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import COMPARISON, RESULT, Record, write_atomically
+from tfbptt.core.spreadsheet import csv_bytes
 from tfbptt.data.source import existing_file
 from tfbptt.data.text import read_text
-from tfbptt.errors import UserError
-from tfbptt.records import COMPARISON, RESULT, Record, write_atomically
-from tfbptt.spreadsheet import csv_bytes
+from tfbptt.training.checkpoints import BEST, LAST
 
 _TEXT_STEPS = 200
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tfbptt.cli.app import run_command
 from tfbptt.cli.display import print_table, say
-from tfbptt.errors import UserError
-from tfbptt.records import CLAIMS, COMPARISON, Record
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import CLAIMS, COMPARISON, Record
 
 _MOST_LINES = 40
 

@@ -9,12 +9,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import tfbptt.data
+from tfbptt.core.classes import locate
+from tfbptt.core.errors import UserError, suggestion
+from tfbptt.core.records import Record
 from tfbptt.data.source import Source
-from tfbptt.errors import UserError, suggestion
 from tfbptt.forcing import Forcing
-from tfbptt.records import Record
-from tfbptt.settings import Settings
-from tfbptt.targets import locate
+from tfbptt.training.settings import Settings
 
 Schema = TypeVar("Schema")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from tfbptt.cli.display import figure, note, print_table, say
 from tfbptt.cli.grid import Point
 from tfbptt.cli.launch import configured_launcher, ended, launch
-from tfbptt.errors import UserError
-from tfbptt.plans import extending_plan, run_name
-from tfbptt.records import RESULT, Record, digest, plain
-from tfbptt.trials import ENDED, OnStep, Trial
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import RESULT, Record, digest, plain
+from tfbptt.runner.plans import extending_plan, run_name
+from tfbptt.runner.trials import ENDED, OnStep, Trial
 
 FAILED = 1
 DIVERGED = 3

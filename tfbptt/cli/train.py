@@ -8,10 +8,10 @@ from tfbptt.cli.display import figure, run_with_progress, say
 from tfbptt.cli.launch import configured_launcher, run_as_configured
 from tfbptt.cli.schema import settings_from, source_from
 from tfbptt.cli.sweep import DIVERGED, sweep_fits
-from tfbptt.launchers import Launcher
-from tfbptt.records import RESULT, Record
+from tfbptt.core.records import RESULT, Record
+from tfbptt.runner.launchers import Launcher
+from tfbptt.runner.trials import Fit
 from tfbptt.training.places import place_in
-from tfbptt.trials import Fit
 
 
 def main(arguments: list[str]) -> int:

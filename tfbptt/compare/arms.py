@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfbptt.records import Record, digest
-from tfbptt.scoring import badness
-from tfbptt.stats import Interval, interval
+from tfbptt.core.records import Record, digest
+from tfbptt.core.stats import Interval, interval
+from tfbptt.scoring.scores import badness
 
 
 @dataclass

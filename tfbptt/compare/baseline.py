@@ -7,16 +7,16 @@ from functools import cached_property
 import torch
 
 from tfbptt.baselines import fit_baseline, recipes
-from tfbptt.checkpoints import BEST, data_facts, save_checkpoint
+from tfbptt.core.machine import hardware, software
+from tfbptt.core.records import RESULT, Record, digest, write_record
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.module import SequenceData
 from tfbptt.data.source import Source
-from tfbptt.evaluation import accuracy_record, validate, validation_record
-from tfbptt.machine import hardware, software
-from tfbptt.records import RESULT, Record, digest, write_record
-from tfbptt.scoring import badness
-from tfbptt.settings import Settings, describe
-from tfbptt.trials import OnStep, Trial
+from tfbptt.runner.trials import OnStep, Trial
+from tfbptt.scoring.accuracy import accuracy_record, validate, validation_record
+from tfbptt.scoring.scores import badness
+from tfbptt.training.checkpoints import BEST, data_facts, save_checkpoint
+from tfbptt.training.settings import Settings, describe
 
 
 @dataclass

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
+from tfbptt.core.records import digest
 from tfbptt.data.module import SequenceData
 from tfbptt.modules.base import MAX_WIDTH
-from tfbptt.records import digest
-from tfbptt.settings import Settings
 from tfbptt.training.build import build_module
+from tfbptt.training.settings import Settings
 
 MATCHED_WITHIN = 1.05
 

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 
 from tfbptt.compare.arms import Arm, on_like_hardware
-from tfbptt.records import Record
-from tfbptt.scoring import badness
+from tfbptt.core.records import Record
+from tfbptt.scoring.scores import badness
 
 # The target is the best network's validation score, eased by this share of it.
 _SLACK = {"rmse": 0.1, "mse": 0.1, "nll": 0.02, "accuracy": -0.01}

@@ -3,15 +3,15 @@
 import itertools
 from dataclasses import dataclass, field, replace
 
+from tfbptt.core.errors import UserError, check_choice, check_range
+from tfbptt.core.records import Record, digest
+from tfbptt.core.streams import Stream
 from tfbptt.data.module import SequenceData
 from tfbptt.data.season import differences_of
-from tfbptt.errors import UserError, check_choice, check_range
 from tfbptt.forcing import RULES
 from tfbptt.modules import MODELS
-from tfbptt.records import Record, digest
-from tfbptt.settings import Settings
-from tfbptt.streams import Stream
 from tfbptt.training.build import model_options
+from tfbptt.training.settings import Settings
 
 _TUNABLE = ("lr", "lags", "difference")
 _VARIANTS = [f"{m}+{f}" for m in ("output_recurrent", "hybrid") for f in ("never", "scheduled")]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from tfbptt.baselines import BASELINES
 from tfbptt.compare.arms import Arm
 from tfbptt.compare.ties import Ratio, error_ratio
+from tfbptt.core.records import Record
+from tfbptt.core.stats import CONFIDENCE
 from tfbptt.modules import MODELS
-from tfbptt.records import Record
-from tfbptt.scoring import badness
-from tfbptt.stats import CONFIDENCE
+from tfbptt.scoring.scores import badness
 
 # An arm is worse only if its error is surely more than this many times the best one's.
 NEGLIGIBLE = 1.01

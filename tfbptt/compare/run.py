@@ -11,15 +11,15 @@ from tfbptt.compare.matching import MATCHED_WITHIN, match_parameters
 from tfbptt.compare.pace import pace
 from tfbptt.compare.plan import Plan, arm_settings, candidates
 from tfbptt.compare.recommend import recommend
+from tfbptt.core.machine import pick_device, software
+from tfbptt.core.records import COMPARISON, Record, write_record
 from tfbptt.data.module import SequenceData
 from tfbptt.data.season import season_of
 from tfbptt.data.source import Source
-from tfbptt.machine import pick_device, software
-from tfbptt.records import COMPARISON, Record, write_record
-from tfbptt.scoring import badness
-from tfbptt.settings import Settings, describe
+from tfbptt.runner.trials import Fit, Runner, run_serially
+from tfbptt.scoring.scores import badness
 from tfbptt.training.build import build_module
-from tfbptt.trials import Fit, Runner, run_serially
+from tfbptt.training.settings import Settings, describe
 
 
 def compare(

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from tfbptt.compare.arms import Arm
-from tfbptt.scoring import from_mean
-from tfbptt.stats import CONFIDENCE
+from tfbptt.core.stats import CONFIDENCE
+from tfbptt.scoring.scores import from_mean
 
 _RESAMPLES = 4000
 # Keeps the ratio of two error rates finite, and near 1 where both are about zero.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfbptt.errors import UserError
+from tfbptt.core.errors import UserError
 
 
 class Series(NamedTuple):

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import sha256
 from tfbptt.data.source import existing_file
-from tfbptt.errors import UserError
-from tfbptt.records import sha256
 
 
 class PublicFile(NamedTuple):

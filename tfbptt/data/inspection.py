@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading import cautions
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.files import read_cells
@@ -15,7 +16,6 @@ from tfbptt.data.reading.timeline import Timeline, lay_timeline
 from tfbptt.data.reading.times import Times, named_like_time, read_times, time_names
 from tfbptt.data.source import cuts_by_share
 from tfbptt.data.table import MIN_ROWS, Table, choose_columns
-from tfbptt.errors import UserError
 
 FEW_ROWS = 300  # below this, the scores of different models can rarely be told apart
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from tfbptt.batch import Batch
+from tfbptt.core.batch import Batch
+from tfbptt.core.errors import UserError
+from tfbptt.core.streams import Stream
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.source import DEFAULT_HORIZON, Source
-from tfbptt.errors import UserError
-from tfbptt.streams import Stream
 
 _GROUP_ROWS = 2**16
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
 from tfbptt.data.source import Source, check_shares, cuts_by_share, existing_file
 from tfbptt.data.text import read_text
-from tfbptt.errors import UserError
 
 PITCHES = range(21, 109)
 MAX_FRAMES = 1_000_000

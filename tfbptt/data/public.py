@@ -6,12 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
 from tfbptt.data.download import PublicFile
 from tfbptt.data.pianoroll import piano_dataset
 from tfbptt.data.source import Source, cut_in_time
 from tfbptt.data.text import read_text, text_dataset
-from tfbptt.errors import UserError
 
 _GITHUB = "https://raw.githubusercontent.com"
 _BENCHMARK_WARMUP = 50

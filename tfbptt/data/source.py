@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfbptt.core.errors import UserError, check_range
 from tfbptt.data.dataset import Dataset, Series, Split
-from tfbptt.errors import UserError, check_range
 
 MAX_LENGTH = 1_000_000
 MAX_BATCH_SIZE = 65_536

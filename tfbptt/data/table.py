@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
 from tfbptt.data.reading import cautions
 from tfbptt.data.reading.columns import Columns
@@ -19,7 +20,6 @@ from tfbptt.data.reading.options import Reading, Wanted, listed
 from tfbptt.data.reading.timeline import Run, Timeline, lay_timeline
 from tfbptt.data.reading.times import read_times
 from tfbptt.data.source import Source, check_shares, cut_in_time, cuts_by_share, existing_file
-from tfbptt.errors import UserError
 
 __all__ = ["MIN_ROWS", "ModelRows", "Table", "encode_inputs", "read_for_model"]
 

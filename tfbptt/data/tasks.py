@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tfbptt.core.errors import UserError, check_choice, check_range
+from tfbptt.core.streams import Stream
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
 from tfbptt.data.source import Source, cut_in_time, cuts_by_share
-from tfbptt.errors import UserError, check_choice, check_range
-from tfbptt.streams import Stream
 
 _TRAINING_ROWS = 2**18
 _SOLVED: dict[str, float | None] = {"forced": 1.0, "free": 1.0}

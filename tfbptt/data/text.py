@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
 from tfbptt.data.source import Source, check_shares, cut_in_time, cuts_by_share, existing_file
-from tfbptt.errors import UserError
 
 MAX_TEXT_BYTES = 20_000_000
 MAX_SYMBOLS = 8192

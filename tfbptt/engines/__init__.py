@@ -1,12 +1,12 @@
 """Ways to compute one and the same value and gradient."""
 
+from tfbptt.core.errors import UserError, check_choice
 from tfbptt.engines.base import Engine, Feedback, Job
 from tfbptt.engines.book import Book
 from tfbptt.engines.fused import Fused
 from tfbptt.engines.loop import Loop
 from tfbptt.engines.native import Native
 from tfbptt.engines.parallel import Parallel
-from tfbptt.errors import UserError, check_choice
 
 __all__ = ["ENGINES", "Engine", "Feedback", "Job", "choose"]
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from tfbptt.cells import Layer
+from tfbptt.core.errors import UserError
 from tfbptt.engines.book import Book
-from tfbptt.errors import UserError
 
 MAX_ITERATIONS = 64
 _COPIES = 3  # of the Jacobians, at a scan's peak

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfbptt.cells import Cell, Stateless
-from tfbptt.errors import check_range
+from tfbptt.core.errors import check_range
 from tfbptt.modules.base import MAX_LAGS, Option, SequenceModule, cell_class
 
 __all__ = ["MODELS", "HiddenRecurrent", "Hybrid", "OutputRecurrent"]

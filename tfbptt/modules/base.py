@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 
 from tfbptt.backprop import Backprop
-from tfbptt.batch import Batch, Carry, Forecaster
 from tfbptt.cells import CELLS, Cell, Layer
+from tfbptt.core.batch import Batch, Carry, Forecaster
+from tfbptt.core.classes import path_of
+from tfbptt.core.errors import UserError, check_choice, check_range
+from tfbptt.core.records import plain
+from tfbptt.core.streams import Stream
 from tfbptt.data.source import DEFAULT_HORIZON
-from tfbptt.differencing import Differenced, as_changes
-from tfbptt.errors import UserError, check_choice, check_range
 from tfbptt.forcing import Forcing
 from tfbptt.heads import HEADS
+from tfbptt.modules.differencing import Differenced, as_changes
+from tfbptt.modules.optimizers import LR_SCHEDULES, build_optimizer
 from tfbptt.network import Draws, Network
-from tfbptt.optimizers import LR_SCHEDULES, build_optimizer
-from tfbptt.records import plain
-from tfbptt.streams import Stream
-from tfbptt.targets import path_of
 
 MAX_WIDTH = 8192
 MAX_DEPTH = 16

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from tfbptt.baselines import Baseline
-from tfbptt.batch import Forecaster
 from tfbptt.cells import CELLS, Cell
-from tfbptt.checkpoints import BEST, load_checkpoint
-from tfbptt.errors import UserError, check_choice
+from tfbptt.core.batch import Forecaster
+from tfbptt.core.errors import UserError, check_choice
+from tfbptt.core.records import COMPARISON, RESULT, read_record
 from tfbptt.modules import MODELS
 from tfbptt.predictor.predictor import Predictor
-from tfbptt.records import COMPARISON, RESULT, read_record
+from tfbptt.training.checkpoints import BEST, load_checkpoint
 
 _DAMAGE = (KeyError, IndexError, TypeError, AttributeError, RuntimeError)
 

@@ -12,15 +12,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from tfbptt.batch import Forecaster
+from tfbptt.core.batch import Forecaster
+from tfbptt.core.errors import UserError, check_range
+from tfbptt.core.records import Record
+from tfbptt.core.streams import Stream
 from tfbptt.data.dataset import Scaler
 from tfbptt.data.table import ModelRows, encode_inputs, read_for_model
 from tfbptt.data.text import UNKNOWN, composed, encode
-from tfbptt.errors import UserError, check_range
 from tfbptt.heads import HEADS, RULES
-from tfbptt.records import Record
-from tfbptt.scoring import RUNAWAY
-from tfbptt.streams import Stream
+from tfbptt.scoring.scores import RUNAWAY
 
 MAX_STEPS = 1_000_000
 _CHUNK = 4096

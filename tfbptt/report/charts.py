@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tfbptt.records import Record
+from tfbptt.core.records import Record
 from tfbptt.report.figures import HEIGHT, band, legend, log_scale, name_rows, whisker, write_values
 from tfbptt.report.style import MUTED, look
 

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from tfbptt.records import CLAIMS, Record, read_record
+from tfbptt.core.records import CLAIMS, Record, read_record
 from tfbptt.report.charts import draw_panels, height_of
 from tfbptt.report.figures import picture
 from tfbptt.report.page import number, with_interval, write_page

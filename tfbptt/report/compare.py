@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tfbptt.records import COMPARISON, RESULT, Record, read_record
+from tfbptt.core.records import COMPARISON, RESULT, Record, read_record
+from tfbptt.core.stats import CONFIDENCE
 from tfbptt.report import compare_figures as figures
 from tfbptt.report.figures import Picture, picture
 from tfbptt.report.page import number, with_interval, write_page
 from tfbptt.report.style import looks, model_of
-from tfbptt.stats import CONFIDENCE
 
 
 def write_compare_page(folder: Path) -> Path:

@@ -9,7 +9,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tfbptt.records import Record
+from tfbptt.core.records import Record
+from tfbptt.core.stats import interval
 from tfbptt.report.figures import (
     band,
     floats,
@@ -21,7 +22,6 @@ from tfbptt.report.figures import (
     write_values,
 )
 from tfbptt.report.style import INK, MUTED, model_of
-from tfbptt.stats import interval
 
 _WIDE_RANGE = 20  # errors that differ by more than this factor get a log axis
 _Curve = tuple[Record, Sequence[float], Sequence[Record]]  # an arm, its x, and its points

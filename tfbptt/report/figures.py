@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from tfbptt.records import write_atomically
+from tfbptt.core.records import write_atomically
 from tfbptt.report.style import INK, MUTED, RULE
 
 FIGURES = "figures"

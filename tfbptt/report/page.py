@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tfbptt.records import write_atomically
+from tfbptt.core.records import write_atomically
 from tfbptt.report.style import colour
 
 PAGE = "report.html"

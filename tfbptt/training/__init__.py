@@ -1,1 +1,1 @@
-"""Fit, resume and load."""
+"""One fit of a network: its settings, its training, resuming it, and its checkpoints."""

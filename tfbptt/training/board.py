@@ -11,8 +11,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfbptt.errors import UserError
-from tfbptt.records import Record, digest, flatten
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record, digest, flatten
 
 _PREFIX = "events.out.tfevents."
 _MEASURES = (

@@ -4,13 +4,13 @@ import inspect
 from typing import Any
 
 from tfbptt.cells import Cell
+from tfbptt.core.classes import locate
+from tfbptt.core.errors import UserError, check_choice, suggestion
 from tfbptt.data.module import SequenceData
-from tfbptt.differencing import changes_of
-from tfbptt.errors import UserError, check_choice, suggestion
 from tfbptt.modules import MODELS
 from tfbptt.modules.base import SequenceModule
-from tfbptt.settings import Settings
-from tfbptt.targets import locate
+from tfbptt.modules.differencing import changes_of
+from tfbptt.training.settings import Settings
 
 # The most values in one layer's activations for one batch: 8 GB in float32.
 MAX_ACTIVATIONS = 2**31

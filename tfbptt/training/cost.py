@@ -2,11 +2,11 @@
 
 import copy
 
-from tfbptt.batch import Batch
+from tfbptt.core.batch import Batch
+from tfbptt.core.records import Record
 from tfbptt.modules.base import SequenceModule
 from tfbptt.probes.graph import work_and_span
 from tfbptt.probes.memory import saved_bytes
-from tfbptt.records import Record
 
 
 def measure_cost(module: SequenceModule, batch: Batch) -> Record:

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import torch
 
-from tfbptt.checkpoints import LAST
+from tfbptt.core.errors import UserError
+from tfbptt.core.machine import hardware, software
+from tfbptt.core.records import RESULT, Record, write_record
 from tfbptt.data.module import SequenceData
-from tfbptt.errors import UserError
-from tfbptt.evaluation import accuracy_record, unscored
-from tfbptt.machine import hardware, software
 from tfbptt.modules.base import SequenceModule
-from tfbptt.records import RESULT, Record, write_record
-from tfbptt.settings import Settings
+from tfbptt.scoring.accuracy import accuracy_record, unscored
 from tfbptt.training.board import Board
 from tfbptt.training.build import build_module
+from tfbptt.training.checkpoints import LAST
 from tfbptt.training.cost import measure_cost
 from tfbptt.training.keeper import Keeper, saved_attempt
+from tfbptt.training.settings import Settings
 from tfbptt.training.stopping import Interrupted, SignalReceived, noting_signals
 from tfbptt.training.supervisor import Diverged, Supervisor
 from tfbptt.training.team import Team

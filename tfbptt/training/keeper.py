@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 
-from tfbptt.checkpoints import BEST, LAST, data_facts, load_checkpoint, save_checkpoint
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record, plain
 from tfbptt.data.module import SequenceData
-from tfbptt.errors import UserError
-from tfbptt.evaluation import validate, validation_record
 from tfbptt.modules.base import SequenceModule
-from tfbptt.records import Record, plain
-from tfbptt.scoring import badness
-from tfbptt.settings import Settings
+from tfbptt.scoring.accuracy import validate, validation_record
+from tfbptt.scoring.scores import badness
 from tfbptt.training.board import Board
+from tfbptt.training.checkpoints import BEST, LAST, data_facts, load_checkpoint, save_checkpoint
+from tfbptt.training.settings import Settings
 from tfbptt.training.state import FitState
 from tfbptt.training.supervisor import Supervisor
 from tfbptt.training.team import Team

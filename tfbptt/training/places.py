@@ -3,8 +3,8 @@
 import os
 from typing import NamedTuple
 
-from tfbptt.errors import UserError
-from tfbptt.settings import Device
+from tfbptt.core.errors import UserError
+from tfbptt.training.settings import Device
 
 
 class Place(NamedTuple):

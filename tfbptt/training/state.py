@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from tfbptt.records import Record
+from tfbptt.core.records import Record
 
 # The median step time rests on at most this many steps, the latest.
 _TIMED_STEPS = 10_000

@@ -4,12 +4,12 @@ from typing import Any
 
 import pytorch_lightning as pl
 
+from tfbptt.core.records import Record
 from tfbptt.data.module import SequenceData
 from tfbptt.modules.base import SequenceModule
 from tfbptt.probes.clock import now
-from tfbptt.records import Record
-from tfbptt.scoring import RUNAWAY
-from tfbptt.settings import Settings
+from tfbptt.scoring.scores import RUNAWAY
+from tfbptt.training.settings import Settings
 from tfbptt.training.state import FitState
 from tfbptt.training.stopping import SignalReceived, received
 from tfbptt.training.team import Team

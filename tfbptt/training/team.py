@@ -18,10 +18,10 @@ from typing import Any
 import torch
 from torch import distributed
 
-from tfbptt.errors import UserError
-from tfbptt.machine import pick_device
-from tfbptt.settings import Device
+from tfbptt.core.errors import UserError
+from tfbptt.core.machine import pick_device
 from tfbptt.training.places import Place
+from tfbptt.training.settings import Device
 from tfbptt.training.stopping import end_with, note_signals
 
 _MEETING_TIME = timedelta(minutes=10)

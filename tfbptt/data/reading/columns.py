@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading import numerals
 from tfbptt.data.reading.cells import Cells, among, flags
 from tfbptt.data.reading.limits import MAX_SERIES
 from tfbptt.data.reading.names import counted, matches, override, resolve, shown
 from tfbptt.data.reading.options import Reading, listed
 from tfbptt.data.reading.spellings import FALSE, INFINITE, MISSING, MISSING_TEXT, TRUE, kind_of
-from tfbptt.errors import UserError
 
 _SAMPLE = 400
 _MARK_NAMES = {".": "point", ",": "comma"}

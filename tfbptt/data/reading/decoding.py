@@ -4,8 +4,8 @@ import codecs
 import re
 from pathlib import Path
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.limits import MAX_LINE, check_size
-from tfbptt.errors import UserError
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

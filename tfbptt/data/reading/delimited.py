@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.cells import Cells
 from tfbptt.data.reading.decoding import scan
 from tfbptt.data.reading.header import HEAD_ROWS
@@ -12,7 +13,6 @@ from tfbptt.data.reading.layout import lay_out
 from tfbptt.data.reading.options import Reading, Wanted
 from tfbptt.data.reading.separators import find_separator
 from tfbptt.data.reading.splitting import TextRows
-from tfbptt.errors import UserError
 
 _HEAD_CHARACTERS = 2**20
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.limits import MAX_CATEGORIES, MAX_MAGNITUDE, check_size
 from tfbptt.data.reading.names import listing, override, shown
 from tfbptt.data.reading.timeline import Run
-from tfbptt.errors import UserError
 
 Categories = Mapping[str, Sequence[str]]
 

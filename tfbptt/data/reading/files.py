@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.cells import Cells
 from tfbptt.data.reading.delimited import read_delimited
 from tfbptt.data.reading.names import plain
@@ -10,7 +11,6 @@ from tfbptt.data.reading.options import Reading, Wanted
 from tfbptt.data.reading.typed import read_frame, read_parquet
 from tfbptt.data.reading.workbook import read_workbook
 from tfbptt.data.source import existing_file
-from tfbptt.errors import UserError
 
 _UNSUPPORTED: dict[bytes | tuple[bytes, ...], str] = {
     b"\xd0\xcf\x11\xe0": "an old (xls) or password-protected workbook. Save it",

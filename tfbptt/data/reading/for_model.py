@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfbptt.core.errors import UserError, check_choice
 from tfbptt.data.reading.cells import Cells
 from tfbptt.data.reading.columns import Columns, label
 from tfbptt.data.reading.features import encode
@@ -16,7 +17,6 @@ from tfbptt.data.reading.options import Reading, Wanted, listed
 from tfbptt.data.reading.spellings import MISSING_TEXT, spelt
 from tfbptt.data.reading.timeline import Run, lay_timeline
 from tfbptt.data.reading.times import read_times
-from tfbptt.errors import UserError, check_choice
 
 
 @dataclass(frozen=True)

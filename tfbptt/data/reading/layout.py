@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 import numpy as np
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.body import Body
 from tfbptt.data.reading.cells import Cells, Row, Rows, filled, gather, to_block
 from tfbptt.data.reading.header import (
@@ -20,7 +21,6 @@ from tfbptt.data.reading.header import (
 from tfbptt.data.reading.limits import check_size
 from tfbptt.data.reading.names import counted, distinct_names, folded, matches
 from tfbptt.data.reading.options import Reading, Wanted, listed
-from tfbptt.errors import UserError
 
 _HEAD_CELLS = 100_000
 

@@ -1,7 +1,7 @@
 """How large a table may be. Sizes are checked before the memory for them is taken."""
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.source import MAX_FILE_BYTES
-from tfbptt.errors import UserError
 
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 2_000

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from tfbptt.errors import UserError
+from tfbptt.core.errors import UserError
 
 
 def plain(text: str) -> str:

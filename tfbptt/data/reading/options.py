@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tfbptt.errors import UserError, check_choice, check_range
+from tfbptt.core.errors import UserError, check_choice, check_range
 
 ONE_COLUMN = "\x1f"  # a separator that no table holds
 SEPARATORS = {

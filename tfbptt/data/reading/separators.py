@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from itertools import islice
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.cells import Row
 from tfbptt.data.reading.header import HEAD_ROWS, named_row, trimmed, value_columns
 from tfbptt.data.reading.names import shown
 from tfbptt.data.reading.options import ONE_COLUMN, Wanted
 from tfbptt.data.reading.spellings import BLANKS, is_value, kind_of
 from tfbptt.data.reading.splitting import split
-from tfbptt.errors import UserError
 
 # A tab or semicolon on every line is rarely anything but the separator; a comma often is.
 _BY_PREFERENCE = "\t;|,"

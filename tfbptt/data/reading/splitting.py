@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.cells import Block, Row, Rows, block_rows, filled, to_block
 from tfbptt.data.reading.options import ONE_COLUMN, SEPARATORS
 from tfbptt.data.reading.spellings import BLANKS, is_value
-from tfbptt.errors import UserError
 
 
 class TextRows(Rows):

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.limits import MAX_SERIES
 from tfbptt.data.reading.names import counted, listing, override, shown
 from tfbptt.data.reading.times import Times
-from tfbptt.errors import UserError
 
 # Up to this share of absent steps is put back as rows of missing values. More than that is
 # the data's own calendar, such as trading days, and the rows count as consecutive.

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading import dates
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.names import folded, listing, override, resolve, shown
 from tfbptt.data.reading.options import DATE_ORDERS, listed
 from tfbptt.data.reading.spellings import MONTHS
-from tfbptt.errors import UserError
 
 _DATE_NAME = re.compile(r"date|datum|fecha|day$|month|period$|stamp|^ts$|^ds$|epoch|unix")
 _UNIT = r"(m?s|sec|min|h|utc)?([\[(/].*)?"

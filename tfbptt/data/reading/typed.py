@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.cells import Cells
 from tfbptt.data.reading.limits import check_size, check_unpacked
 from tfbptt.data.reading.names import distinct_names, shown
 from tfbptt.data.reading.spellings import BLANKS, spelt
-from tfbptt.errors import UserError
 
 FRAME = "the DataFrame"
 

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.reading.cells import Cells, Row, Rows
 from tfbptt.data.reading.header import named_row
 from tfbptt.data.reading.layout import lay_out
@@ -14,7 +15,6 @@ from tfbptt.data.reading.limits import check_unpacked
 from tfbptt.data.reading.names import listing, matches, shown
 from tfbptt.data.reading.options import Reading, Wanted
 from tfbptt.data.reading.spellings import is_value, spelt
-from tfbptt.errors import UserError
 
 # Every part but the sheets is held whole, as objects many times the size of its XML.
 _HELD_PART_COST = 16

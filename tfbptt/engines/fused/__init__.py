@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from tfbptt.cells import GRU, LSTM, Layer, Stack, Stateless, Tanh
+from tfbptt.core.errors import UserError
 from tfbptt.engines.base import Engine, Feedback, Job
 from tfbptt.engines.fused import passes, plan
-from tfbptt.errors import UserError
 
 _KINDS = {Stateless: plan.STATELESS, Tanh: plan.TANH, GRU: plan.GRU, LSTM: plan.LSTM}
 _RULES = {

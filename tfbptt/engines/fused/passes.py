@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tfbptt.core.errors import UserError
 from tfbptt.engines.fused import threads
 from tfbptt.engines.fused.plan import VECTOR_BYTES, Problem, plan_for
-from tfbptt.errors import UserError
 
 Tensors = Sequence[Tensor | None]
 _HUGE_BYTES = 2**22

@@ -7,11 +7,11 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tfbptt.core.stats import interval
 from tfbptt.report.figures import Picture, band, floats, label, legend, log_scale, picture, whisker
 from tfbptt.report.runs.groups import Group, Section
 from tfbptt.report.runs.tables import letters
 from tfbptt.report.style import look, looks
-from tfbptt.stats import interval
 
 _MOST_ROWS = 24
 _MOST_CURVES = 6

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfbptt.errors import UserError
-from tfbptt.plans import PLAN, read_plan
-from tfbptt.records import RESULT, Record, flatten, read_record
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import RESULT, Record, flatten, read_record
+from tfbptt.runner.plans import PLAN, read_plan
 
 STATUSES = ("finished", "diverged", "failed", "interrupted", "running", "missing")
 SCORES = {"validation": "validation.score", "forced": "accuracy.forced", "free": "accuracy.free"}

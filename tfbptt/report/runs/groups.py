@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tfbptt.records import Record
+from tfbptt.core.records import Record
+from tfbptt.core.stats import Interval, interval
 from tfbptt.report.runs.collect import COSTS, SCORES, TIMES, Run
-from tfbptt.stats import Interval, interval
 
 _MODELS = ("output_recurrent", "hidden_recurrent", "hybrid")
 _ABSENT = object()

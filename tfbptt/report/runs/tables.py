@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
+from tfbptt.core.stats import Interval
 from tfbptt.report.page import number
 from tfbptt.report.runs.collect import SCORES, STATUSES
 from tfbptt.report.runs.groups import Group, Section
-from tfbptt.stats import Interval
 
 NONE = "–"
 SPREAD = "Mean ± half of the 95% Student interval over the finished seeds."

@@ -3,7 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from tfbptt.records import write_atomically
+from tfbptt.core.records import write_atomically
+from tfbptt.core.spreadsheet import csv_bytes
 from tfbptt.report.page import write_page
 from tfbptt.report.runs.charts import charts
 from tfbptt.report.runs.collect import STATUSES, Collection, Run
@@ -11,7 +12,6 @@ from tfbptt.report.runs.groups import Section
 from tfbptt.report.runs.latex import latex
 from tfbptt.report.runs.tables import caption, table
 from tfbptt.report.runs.tidy import tidy
-from tfbptt.spreadsheet import csv_bytes
 
 CSV, LATEX = "report.csv", "report.tex"
 _MOST_ILLUSTRATED = 4

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.batch import Batch, Carry, Forecaster
+from tfbptt.core.batch import Batch, Carry, Forecaster
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.module import whole_series
 from tfbptt.heads import HEADS, RULES

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import filelock
 
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import RESULT, Record, read_record, write_record
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.source import Source
-from tfbptt.errors import UserError
-from tfbptt.records import RESULT, Record, read_record, write_record
-from tfbptt.settings import Settings, describe
 from tfbptt.training.places import place_in
+from tfbptt.training.settings import Settings, describe
 from tfbptt.training.stopping import Interrupted, noting_signals
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfbptt.errors import UserError
-from tfbptt.records import Record
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record
 
 if TYPE_CHECKING:  # launchers ask for the cores, and must start without torch
     import torch

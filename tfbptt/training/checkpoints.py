@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import FORMAT, Record, plain, write_atomically
 from tfbptt.data.module import SequenceData
-from tfbptt.errors import UserError
-from tfbptt.records import FORMAT, Record, plain, write_atomically
 
 BEST = "best.ckpt"  # the model that validation chose, and that the record scores
 LAST = "last.ckpt"  # where an unfinished run resumes

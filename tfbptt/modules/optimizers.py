@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from tfbptt.errors import UserError, check_choice
-from tfbptt.targets import locate
+from tfbptt.core.classes import locate
+from tfbptt.core.errors import UserError, check_choice
 
 _NAMED = {"adam": "torch.optim.Adam", "sgd": "torch.optim.SGD"}
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from tfbptt.errors import UserError
-from tfbptt.records import Record
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record
+from tfbptt.runner.trials import OnStep, Trial
 from tfbptt.training.places import started_together
-from tfbptt.trials import OnStep, Trial
 
 # Tells the user something while the trials run.
 Say = Callable[[str], None]

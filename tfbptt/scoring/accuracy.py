@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from tfbptt.batch import Forecaster
+from tfbptt.core.batch import Forecaster
+from tfbptt.core.records import Record
 from tfbptt.data.module import SequenceData, windows
 from tfbptt.heads import HEADS, RULES
-from tfbptt.records import Record
-from tfbptt.scoring import VALIDATION_ORIGINS, Scores, from_mean, score
+from tfbptt.scoring.scores import VALIDATION_ORIGINS, Scores, from_mean, score
 
 _CURVE_POINTS = 64
 _SAMPLE_STEPS = 240

@@ -3,7 +3,7 @@
 import pkgutil
 from typing import TypeVar
 
-from tfbptt.errors import UserError
+from tfbptt.core.errors import UserError
 
 Base = TypeVar("Base")
 

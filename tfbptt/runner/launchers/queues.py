@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import submitit
 from submitit.core.utils import FailedJobError, JobPaths
 
-from tfbptt.errors import UserError
-from tfbptt.launchers import Launcher, Say
-from tfbptt.launchers.job import Job
-from tfbptt.machine import cores
-from tfbptt.records import RESULT, Record, read_record, write_record
+from tfbptt.core.errors import UserError
+from tfbptt.core.machine import cores
+from tfbptt.core.records import RESULT, Record, read_record, write_record
+from tfbptt.runner.launchers import Launcher, Say
+from tfbptt.runner.launchers.job import Job
+from tfbptt.runner.trials import ENDED, Needs, OnStep, Trial
 from tfbptt.training.stopping import Interrupted, noting_signals, received
-from tfbptt.trials import ENDED, Needs, OnStep, Trial
 
 JOB = "job.json"  # in a run's folder: the Slurm job that it was last sent to, and that job's log
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tfbptt.batch import Batch, Carry, Forecaster
+from tfbptt.core.batch import Batch, Carry, Forecaster
+from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Part
-from tfbptt.errors import UserError
 
 
 def changes_of(part: Part, lag: int) -> tuple[Part, list[float]]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import filelock
 
-from tfbptt.errors import UserError
-from tfbptt.records import Record, read_record, write_record
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record, read_record, write_record
 
 PLAN = "sweep.json"
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import submitit
 
-from tfbptt.errors import UserError
-from tfbptt.machine import SHARED, pick_device
+from tfbptt.core.errors import UserError
+from tfbptt.core.machine import SHARED, pick_device
+from tfbptt.runner.trials import ENDED, Trial
 from tfbptt.training.stopping import Interrupted, note_signals, received
-from tfbptt.trials import ENDED, Trial
 
 # Below the ports that the system hands out by itself.
 _PORTS = range(20_000, 30_000)

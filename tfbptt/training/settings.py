@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tfbptt.core.classes import path_of
+from tfbptt.core.errors import check_choice, check_range
+from tfbptt.core.records import Record, digest, plain, sha256
 from tfbptt.data.source import Source
-from tfbptt.errors import check_choice, check_range
-from tfbptt.records import Record, digest, plain, sha256
-from tfbptt.targets import path_of
 
 _LARGE_FILE = 2**24
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfbptt.errors import UserError
+from tfbptt.core.errors import UserError
 
 FORMAT = 1
 RESULT = "result.json"

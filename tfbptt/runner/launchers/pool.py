@@ -7,12 +7,12 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tfbptt.errors import UserError
-from tfbptt.launchers import Launcher, Say
-from tfbptt.machine import SHARED, cores
-from tfbptt.records import Record
+from tfbptt.core.errors import UserError
+from tfbptt.core.machine import SHARED, cores
+from tfbptt.core.records import Record
+from tfbptt.runner.launchers import Launcher, Say
+from tfbptt.runner.trials import OnStep, Trial
 from tfbptt.training.stopping import Interrupted, end_with, note_signals, noting_signals, received
-from tfbptt.trials import OnStep, Trial
 
 _KILLED = "Its process was killed, perhaps for lack of memory. Lower data.batch_size or n_jobs."
 

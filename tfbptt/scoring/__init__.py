@@ -1,0 +1,1 @@
+"""How networks and baselines alike are scored on held-out data."""
