@@ -4,16 +4,16 @@ import copy
 
 import pytest
 
-from tfbptt.claims.backprop import Backprop
-from tfbptt.claims.decoupling import Decoupling
-from tfbptt.claims.exposure_bias import ExposureBias
-from tfbptt.claims.expressiveness import Expressiveness
-from tfbptt.claims.gradient_decay import GradientDecay
-from tfbptt.claims.hybrid_needs_bptt import HybridNeedsBptt
-from tfbptt.claims.linear_memory import LinearMemory
-from tfbptt.claims.linear_time import LinearTime
-from tfbptt.claims.sequential import Sequential
-from tfbptt.claims.shared_weights import SharedWeights
+from tfbptt.claims.book.backprop import Backprop
+from tfbptt.claims.book.decoupling import Decoupling
+from tfbptt.claims.book.exposure_bias import ExposureBias
+from tfbptt.claims.book.expressiveness import Expressiveness
+from tfbptt.claims.book.gradient_decay import GradientDecay
+from tfbptt.claims.book.hybrid_needs_bptt import HybridNeedsBptt
+from tfbptt.claims.book.linear_memory import LinearMemory
+from tfbptt.claims.book.linear_time import LinearTime
+from tfbptt.claims.book.sequential import Sequential
+from tfbptt.claims.book.shared_weights import SharedWeights
 from tfbptt.claims.verdicts import Judgement, with_control
 
 LENGTHS = [16, 64, 256]

@@ -5,10 +5,10 @@ import os
 import pytest
 import torch
 
-from tfbptt.claims.exposure_bias import oracle
-from tfbptt.claims.expressiveness import ceiling, parity_by_hand
+from tfbptt.claims.book.exposure_bias import oracle
+from tfbptt.claims.book.expressiveness import ceiling, parity_by_hand
+from tfbptt.claims.book.shared_weights import worked_example
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.shared_weights import worked_example
 from tfbptt.claims.specimens import matched_width, parameters_of
 from tfbptt.data import Delay, Parity, Plant
 from tfbptt.probes import timing

@@ -1,3 +1,3 @@
-_target_: tfbptt.claims.backprop.Backprop
+_target_: tfbptt.claims.book.backprop.Backprop
 width: 5
 length: 12

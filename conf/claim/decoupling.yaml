@@ -1,3 +1,3 @@
-_target_: tfbptt.claims.decoupling.Decoupling
+_target_: tfbptt.claims.book.decoupling.Decoupling
 width: 32  # the hidden-recurrent net's; the output-recurrent net gets as many parameters
 timed_length: 2048

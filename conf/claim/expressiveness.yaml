@@ -1,4 +1,4 @@
-_target_: tfbptt.claims.expressiveness.Expressiveness
+_target_: tfbptt.claims.book.expressiveness.Expressiveness
 width: 32
 delay: 4
 length: 24

@@ -1,4 +1,4 @@
-_target_: tfbptt.claims.gradient_decay.GradientDecay
+_target_: tfbptt.claims.book.gradient_decay.GradientDecay
 width: 256
 lags: 40
 # Spectral radii of W. The verdict rests on the first and the last.

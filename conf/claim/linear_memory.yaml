@@ -1,2 +1,2 @@
-_target_: tfbptt.claims.linear_memory.LinearMemory
+_target_: tfbptt.claims.book.linear_memory.LinearMemory
 width: 32

@@ -1,2 +1,2 @@
-_target_: tfbptt.claims.sequential.Sequential
+_target_: tfbptt.claims.book.sequential.Sequential
 width: 16

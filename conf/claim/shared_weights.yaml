@@ -1,3 +1,3 @@
-_target_: tfbptt.claims.shared_weights.SharedWeights
+_target_: tfbptt.claims.book.shared_weights.SharedWeights
 width: 16
 length: 12

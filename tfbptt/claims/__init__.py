@@ -1,1 +1,1 @@
-"""The book's claims, one file each: trials, a pure judge, and an account of what was measured."""
+"""How a claim is tested: trials, a pure judge, and an account. The claims lie in `book`."""
