@@ -79,7 +79,7 @@ def hardware(
 @cache
 def software() -> Record:
     """Versions, and the commit where tfbptt runs from a checkout."""
-    root, commit = Path(__file__).parents[1], None
+    root, commit = Path(__file__).parents[2], None
     if (root / ".git").exists():
         try:
             command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12"]
