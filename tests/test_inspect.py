@@ -92,6 +92,13 @@ def test_users_text_stays_text_and_a_stray_word_fails_the_command(tmp_path):
     assert done.stderr.startswith("error: a.csv, line 3")
 
 
+def test_a_name_with_an_unusual_space_is_listed_as_the_file_spells_it(cli, tmp_path):
+    names = ["level\xa0m", "温度\u3000A"]
+    (tmp_path / "a.csv").write_text(",".join(names) + "\n1,1\n2,2\n", encoding="utf-8")
+    listed = cli("inspect", "data.path=a.csv").out
+    assert all(each in listed for each in names)
+
+
 def test_an_error_leaves_an_empty_working_folder_in_place(tmp_path):
     done = run(tmp_path, "data.path=absent.csv")
     assert "does not exist" in done.stderr

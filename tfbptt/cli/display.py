@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from tfbptt.cli.main import printable
 from tfbptt.core.records import Record
+from tfbptt.core.text import printable
 from tfbptt.runner.trials import Trial
 
 _PIPED_WIDTH = 200

@@ -10,8 +10,9 @@ from tfbptt.cli.display import print_table, say
 from tfbptt.cli.schema import source_from, typed
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record
+from tfbptt.core.text import printable
 from tfbptt.data.inspection import inspect_table
-from tfbptt.data.reading.names import counted, listing, plain
+from tfbptt.data.reading.names import counted, listing
 from tfbptt.data.table import Table
 
 _ERRORS_SHOWN = 5
@@ -49,7 +50,7 @@ def show(report: Record) -> None:
     say(f"{report['file']}: {size}")
     found = [f"{key}={value}" for key, value in report["dialect"].items() if value is not None]
     if found:
-        say(plain(f"read with  {', '.join(found)}"))
+        say(printable(f"read with  {', '.join(found)}", keep=""))
     about = [
         listing(report["time_columns"]) or "none, so the rows keep the file's order",
         time and f"from {time['first']} to {time['last']}",
@@ -58,7 +59,7 @@ def show(report: Record) -> None:
     say(f"time       {', '.join(filter(None, about))}\n")
     rows = (
         [
-            plain(name),
+            printable(name, keep=""),
             f"text ({column['categories']:,} values)" if "categories" in column else column["kind"],
             f"{column['missing']:,}",
             *(

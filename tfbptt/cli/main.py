@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 from tfbptt.core.errors import UserError, suggestion
+from tfbptt.core.text import printable
 
 COMMANDS = {
     "claims": "tests the ten claims of Deep Learning, chapter 10, on this machine",
@@ -68,8 +69,3 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141
     sys.exit(code)
-
-
-def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that none can steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

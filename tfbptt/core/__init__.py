@@ -1,1 +1,1 @@
-"""What every layer stands on: errors, plain types, records on disk, intervals, random streams."""
+"""What every layer stands on: errors, plain types, records, safe text, intervals, randomness."""

@@ -18,6 +18,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from tfbptt.core.records import write_atomically
+from tfbptt.core.text import blanked
 from tfbptt.report.style import INK, MUTED, RULE
 
 FIGURES = "figures"
@@ -79,7 +80,7 @@ def picture(
         figure = Figure(figsize=(width, height), layout="constrained")
         draw(figure)
         for text in figure.findobj(Text):
-            text.set_text(_printable(text.get_text()))
+            text.set_text(blanked(text.get_text()))  # XML cannot hold a control character
         figure.savefig(stream, format="svg", metadata=dict.fromkeys(_METADATA))
     svg = stream.getvalue()
     svg = svg[svg.index("<svg") :]
@@ -89,14 +90,9 @@ def picture(
     return Picture(Markup(re.sub(r'<g id="[\w.]+"', "<g", svg)), file)
 
 
-def _printable(text: str) -> str:
-    """XML has no way to hold a control character."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
-
-
 def label(text: str, width: int = 32) -> str:
     """A user's text, fit for an axis or a tick: printable, and on at most two lines."""
-    return "\n".join(textwrap.wrap(_printable(text), width, max_lines=2, placeholder="…"))
+    return "\n".join(textwrap.wrap(blanked(text), width, max_lines=2, placeholder="…"))
 
 
 def floats(values: Iterable[float | None]) -> np.ndarray:

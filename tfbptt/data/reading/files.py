@@ -4,9 +4,9 @@ import os
 from typing import Any
 
 from tfbptt.core.errors import UserError
+from tfbptt.core.text import printable
 from tfbptt.data.reading.cells import Cells
 from tfbptt.data.reading.delimited import read_delimited
-from tfbptt.data.reading.names import plain
 from tfbptt.data.reading.options import Reading, Wanted
 from tfbptt.data.reading.typed import read_frame, read_parquet
 from tfbptt.data.reading.workbook import read_workbook
@@ -27,7 +27,7 @@ def is_path(source: Any) -> bool:
 def read_cells(source: Any, options: Reading, wanted: Wanted, key: str = "data.path") -> Cells:
     if source is None or is_path(source):
         file = existing_file(None if source is None else str(source), key)
-        origin = plain(file.name)
+        origin = printable(file.name, keep="")
         with file.open("rb") as stream:
             start = stream.read(8)
         for marks, what in _UNSUPPORTED.items():

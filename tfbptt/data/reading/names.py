@@ -7,16 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tfbptt.core.errors import UserError
-
-
-def plain(text: str) -> str:
-    """Text with its control characters spelt out, so that a terminal obeys none of it."""
-    unsafe = ("Cc", "Cf", "Cs", "Zl", "Zp")
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in unsafe else c for c in text)
+from tfbptt.core.text import printable
 
 
 def shown(text: str, limit: int = 60) -> str:
-    return plain(text[:limit]) + ("…" if len(text) > limit else "")
+    return printable(text[:limit], keep="") + ("…" if len(text) > limit else "")
 
 
 def listing(items: Sequence[object], limit: int = 30) -> str:

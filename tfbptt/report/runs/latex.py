@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from tfbptt.core.text import blanked
 from tfbptt.report.runs.collect import SCORES
 from tfbptt.report.runs.groups import Section
 from tfbptt.report.runs.tables import SPREAD, caption, table
@@ -27,8 +28,8 @@ _SPECIAL = str.maketrans(
 
 
 def escape(text: str) -> str:
-    printable = "".join(each if each.isprintable() else " " for each in text)
-    return re.sub("-(?=-)", "-\0", printable).translate(_SPECIAL).replace("\0", "{}")
+    apart = re.sub("-(?=-)", "-\0", blanked(text, keep=""))  # TeX would join -- into a dash
+    return apart.translate(_SPECIAL).replace("\0", "{}")
 
 
 def latex(sections: list[Section]) -> str:
