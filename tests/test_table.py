@@ -81,6 +81,16 @@ def test_trading_days_are_consecutive_steps():
 
 
 @pytest.mark.parametrize(
+    ("step", "field", "kept"), [("h", "hour", range(8, 18)), ("MS", "month", range(4, 11))]
+)
+def test_a_season_counts_only_the_steps_that_the_calendar_has(step, field, kept):
+    times = pd.date_range("1950-01-01", periods=600, freq=step)
+    data = build(plant().assign(time=times[getattr(times, field).isin(kept)][:200]))
+    assert noted(data, "count as consecutive")
+    assert data.schema["period"] == len(kept)
+
+
+@pytest.mark.parametrize(
     ("step", "period"),
     [
         ("15min", 96),

@@ -82,8 +82,8 @@ def lay_timeline(columns: Columns, times: Times | None) -> Timeline:
             Run(run.label, run.rows, np.insert(np.cumsum(own), 0, 0).astype(int))
             for run, own in zip(runs, np.split(multiples, ends[:-1]), strict=True)
         ]
-    if not few and period == 7:  # a working week
-        period = len(np.unique(times.values.astype("datetime64[D]").astype(int) % 7))
+    elif period:  # a working week has five steps, and a day of opening hours fewer than 24
+        period = len(np.unique(np.round((numbers - numbers.min()) / step) % period))
     gaps = (
         f"{counted(int((multiples > 1).sum()), 'gap')} in time, with "
         f"{counted(int(absent), 'step')} of {words} absent; the longest follows "
