@@ -8,8 +8,8 @@ from tfbptt.core.errors import UserError
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.files import read_cells
 from tfbptt.data.reading.options import Reading, Wanted
+from tfbptt.data.reading.time_columns import read_times
 from tfbptt.data.reading.timeline import lay_timeline
-from tfbptt.data.reading.times import read_times
 
 
 def timeline(table, **keys):

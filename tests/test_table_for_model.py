@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfbptt.core.errors import UserError
-from tfbptt.data.table import Table, encode_inputs, read_for_model
+from tfbptt.data.reading.for_model import encode_inputs, read_for_model
+from tfbptt.data.table import Table
 
 ROWS = 60
 FRAME = pd.DataFrame(

@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 from tfbptt.core.errors import UserError
+from tfbptt.core.records import FORMAT
 from tfbptt.data.reading import cautions
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.files import read_cells
 from tfbptt.data.reading.limits import MAX_CATEGORIES
 from tfbptt.data.reading.names import counted, shown
-from tfbptt.data.reading.options import Wanted, listed
+from tfbptt.data.reading.options import DECIMAL_NAMES, Wanted, listed
+from tfbptt.data.reading.roles import choose_columns
+from tfbptt.data.reading.time_columns import named_like_time, read_times, time_names
 from tfbptt.data.reading.timeline import Timeline, lay_timeline
-from tfbptt.data.reading.times import Times, named_like_time, read_times, time_names
+from tfbptt.data.reading.times import Times
 from tfbptt.data.source import cuts_by_share
-from tfbptt.data.table import MIN_ROWS, Table, choose_columns
+from tfbptt.data.table import MIN_ROWS, Table
 
 FEW_ROWS = 300  # below this, the scores of different models can rarely be told apart
 
@@ -59,13 +62,13 @@ def inspect_table(table: Table) -> dict[str, Any]:
         known = [name for name in targets if name in values]
         x, y = (np.array([values[name] for name in names]).T for names in (given, known))
         warnings += cautions.leaks(given, x, known, y)
-    decimal = {".": "point", ",": "comma", None: None}[columns.file_decimal()]
+    mark = columns.file_decimal()
     return {
-        "format": 1,
+        "format": FORMAT,
         "file": cells.origin,
         "dialect": {
             **cells.dialect,
-            "decimal": decimal,
+            "decimal": DECIMAL_NAMES[mark] if mark else None,
             "date_format": times.order if times else None,
         },
         "rows": len(cells),

@@ -1,6 +1,5 @@
-"""The user's own table as a data set: its columns chosen, its series split in time."""
+"""The user's own table as a data set, with each of its series split in time."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,14 +13,12 @@ from tfbptt.data.reading import cautions
 from tfbptt.data.reading.columns import Columns
 from tfbptt.data.reading.features import encode, feature_names, find_categories
 from tfbptt.data.reading.files import is_path, read_cells
-from tfbptt.data.reading.for_model import ModelRows, encode_inputs, read_for_model
-from tfbptt.data.reading.names import counted, listing, override, resolve, shown
+from tfbptt.data.reading.names import counted, listing, shown
 from tfbptt.data.reading.options import Reading, Wanted, listed
+from tfbptt.data.reading.roles import choose_columns, only_target
+from tfbptt.data.reading.time_columns import read_times
 from tfbptt.data.reading.timeline import Run, Timeline, lay_timeline
-from tfbptt.data.reading.times import read_times
 from tfbptt.data.source import Source, check_shares, cut_in_time, cuts_by_share, existing_file
-
-__all__ = ["MIN_ROWS", "ModelRows", "Table", "encode_inputs", "read_for_model"]
 
 MIN_ROWS = 50  # fewer leave the validation and the test part a handful of steps each
 MIN_TRAINING_STEPS = 4  # of each series
@@ -59,7 +56,7 @@ class Table(Source, Reading):
     def build(self) -> Dataset:
         parts, schema, notes = self._parts()
         pa.default_memory_pool().release_unused()  # Arrow would keep it through training
-        notes += _cautions(parts, schema)
+        notes += cautions.of_parts(parts, schema)
         return assemble(*parts, Protocol(), schema, notes=list(dict.fromkeys(notes)))
 
     def _parts(self) -> tuple[tuple[Split, Split, Split], dict[str, Any], list[str]]:
@@ -110,7 +107,7 @@ class Table(Source, Reading):
         timeline = lay_timeline(columns, times)
         columns.cells.notes += timeline.warnings
         if not chosen:
-            chosen = [_only_target(columns, [*inputs, *(times.names if times else ())])]
+            chosen = [only_target(columns, [*inputs, *(times.names if times else ())])]
         for name in set(chosen) & set(times.names if times else ()):
             raise UserError(f"{shown(name)} is both the time and a target. Change data.targets.")
         return _Read(columns, inputs, chosen, timeline)
@@ -173,88 +170,3 @@ class Table(Source, Reading):
             ] * bool(shared)
         main.columns.cells.notes += [f"Test file: {note}" for note in cells.notes]
         return Split(list(map(Series, xs, ys)), warmup)
-
-
-def choose_columns(columns: Columns, inputs: Any, targets: Any) -> tuple[list[str], list[str]]:
-    """The inputs and the targets as the file spells them, if they can serve as such."""
-    cells = columns.cells
-    xs, ys, _ = (
-        [resolve(name, cells.names, key, cells.origin) for name in listed(names)]
-        for key, names in (
-            ("data.inputs", inputs),
-            ("data.targets", targets),
-            ("data.categories", columns.options.categories),
-        )
-    )
-    for name in xs + ys:
-        kind = columns.kind(name)
-        if name in xs and name in ys:
-            raise UserError(
-                f"{shown(name)} is both an input and a target, which would give the answer away. "
-                "Remove it from data.inputs: the models see a target's past anyway."
-            )
-        if (xs + ys).count(name) > 1:
-            key = "data.inputs" if name in xs else "data.targets"
-            raise UserError(f"{key} names {shown(name)} twice. Name it once.")
-        if kind in ("date", "clock"):
-            raise UserError(
-                f"{shown(name)} holds times, so it can be neither input nor target. To order the "
-                f"rows by it, set {override('data.time', name)}."
-            )
-        if name in ys and (kind == "text" or name == columns.group()):
-            words = columns.labels(name)[0]
-            raise UserError(
-                f"The target {shown(name)} holds text or categories ({listing(words, 3)}), and a "
-                "table's targets must be numbers. Choose another, or list the words that mean "
-                "missing in data.missing."
-            )
-    return xs, ys
-
-
-def _only_target(columns: Columns, taken: list[str]) -> str:
-    cells = columns.cells
-    numeric = [n for n in columns.of_kind("number") if n not in (*taken, columns.group())]
-    if len(numeric) == 1:
-        return numeric[0]
-    if not numeric:
-        raise UserError(
-            f"{cells.origin} has no column of numbers to be the target. Its columns: "
-            f"{listing(cells.names)}. `tfbptt inspect` shows how it was read."
-        )
-    raise UserError(
-        f"Say which columns to predict, as in {override('data.targets', numeric[-1], several=True)}"
-        f". {cells.origin} has these columns of numbers: {listing(numeric)}."
-    )
-
-
-def _cautions(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> Iterator[str]:
-    """Refuses a target that there is nothing to learn of, and warns of the rest."""
-    train, validation, test = parts
-    features, targets = schema["features"], schema["targets"]
-    for side, names in (("y", targets), ("x", features)):
-        for index, name in enumerate(names):
-            seen = np.concatenate([getattr(each, side)[:, index] for each in train.series])
-            known = seen[~np.isnan(seen)]
-            if not len(known) or known.min() == known.max():
-                what = f"constant ({known[0]:g})" if len(known) else "missing"
-                if side == "y":
-                    raise UserError(
-                        f"The target {shown(name)} is {what} in all training rows, so there is "
-                        "nothing to learn. Choose another, or check data.split and data.missing."
-                    )
-                yield f"The input {shown(name)} is {what} in all training rows."
-            elif name in (*schema["inputs"], *targets):
-                yield from cautions.missing_code(name, known)
-                later = [getattr(each, side)[test.warmup :, index] for each in test.series]
-                yield from cautions.outside_range(name, known, np.concatenate(later))
-                later += [getattr(each, side)[:, index] for each in validation.series]
-                yield from cautions.far_out(name, known, np.concatenate(later))
-                if len(known) < len(seen):
-                    effect = "masked" if side == "y" else "filled with the last known value"
-                    yield (
-                        f"{shown(name)} is missing in {len(seen) - len(known):,} of "
-                        f"{len(seen):,} training steps; those are {effect}."
-                    )
-    first = [each.cut(0, 50_000) for each in train.series[:50]]
-    x, y = np.concatenate([each.x for each in first]), np.concatenate([each.y for each in first])
-    yield from cautions.leaks(features, x, targets, y)

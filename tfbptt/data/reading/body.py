@@ -30,7 +30,7 @@ class Body:
     ) -> None:
         self.cells, self.lengths, self.wanted = cells, lengths, wanted
         self.codes = {code.lower() for code in codes}
-        blind = {name for each in wanted.blind for name in matches(each, cells.names)}
+        blind = wanted.blind_among(cells.names)
         self.seen = [index for index, name in enumerate(cells.names) if name not in blind]
         self.keep = np.ones(len(cells), bool)
         self.filled = np.zeros(len(cells), bool)

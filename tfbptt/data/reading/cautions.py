@@ -1,13 +1,49 @@
 """What a user should know of a table's numbers before training on them."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from tfbptt.core.errors import UserError
+from tfbptt.data.dataset import Split
 from tfbptt.data.reading.names import override, shown
 
 _SAMPLE = 50_000
 _WILD = 100
+
+
+def of_parts(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> Iterator[str]:
+    """Refuses a target that there is nothing to learn of, and warns of the rest."""
+    train, validation, test = parts
+    features, targets = schema["features"], schema["targets"]
+    for side, names in (("y", targets), ("x", features)):
+        for index, name in enumerate(names):
+            seen = np.concatenate([getattr(each, side)[:, index] for each in train.series])
+            known = seen[~np.isnan(seen)]
+            if not len(known) or known.min() == known.max():
+                what = f"constant ({known[0]:g})" if len(known) else "missing"
+                if side == "y":
+                    raise UserError(
+                        f"The target {shown(name)} is {what} in all training rows, so there is "
+                        "nothing to learn. Choose another, or check data.split and data.missing."
+                    )
+                yield f"The input {shown(name)} is {what} in all training rows."
+            elif name in (*schema["inputs"], *targets):
+                yield from missing_code(name, known)
+                later = [getattr(each, side)[test.warmup :, index] for each in test.series]
+                yield from outside_range(name, known, np.concatenate(later))
+                later += [getattr(each, side)[:, index] for each in validation.series]
+                yield from _far_out(name, known, np.concatenate(later))
+                if len(known) < len(seen):
+                    effect = "masked" if side == "y" else "filled with the last known value"
+                    yield (
+                        f"{shown(name)} is missing in {len(seen) - len(known):,} of "
+                        f"{len(seen):,} training steps; those are {effect}."
+                    )
+    first = [each.cut(0, _SAMPLE) for each in train.series[:50]]
+    x, y = np.concatenate([each.x for each in first]), np.concatenate([each.y for each in first])
+    yield from leaks(features, x, targets, y)
 
 
 def missing_code(name: str, values: np.ndarray) -> Iterator[str]:
@@ -50,7 +86,7 @@ def outside_range(name: str, train: np.ndarray, test: np.ndarray) -> Iterator[st
             )
 
 
-def far_out(name: str, train: np.ndarray, held_out: np.ndarray) -> Iterator[str]:
+def _far_out(name: str, train: np.ndarray, held_out: np.ndarray) -> Iterator[str]:
     """One wild value in the held-out rows is enough to decide every score."""
     distance = np.nan_to_num(np.abs(held_out - train.mean()))
     if distance.max(initial=0) > _WILD * train.std():

@@ -14,11 +14,10 @@ from tfbptt.data.reading import numerals
 from tfbptt.data.reading.cells import Cells, among, flags
 from tfbptt.data.reading.limits import MAX_SERIES
 from tfbptt.data.reading.names import counted, matches, override, resolve, shown
-from tfbptt.data.reading.options import Reading, listed
+from tfbptt.data.reading.options import DECIMAL_NAMES, Reading, listed
 from tfbptt.data.reading.spellings import FALSE, INFINITE, MISSING, MISSING_TEXT, TRUE, kind_of
 
 _SAMPLE = 400
-_MARK_NAMES = {".": "point", ",": "comma"}
 
 
 @dataclass
@@ -143,8 +142,8 @@ class Columns:
         other = "," if mark == "." else "."
         if numerals.shown_mark(pa.chunked_array([[text]])) == other:
             return (
-                f"{start} with a decimal {_MARK_NAMES[mark]}{others}. Give the whole column one "
-                f"decimal mark, or set data.decimal={_MARK_NAMES[other]}."
+                f"{start} with a decimal {DECIMAL_NAMES[mark]}{others}. Give the whole column one "
+                f"decimal mark, or set data.decimal={DECIMAL_NAMES[other]}."
             )
         return (
             f"{start}{others}. Mend the cell, or read it as missing with "
@@ -189,13 +188,13 @@ class Columns:
             mark = {("comma", True): ".", ("semicolon", False): ","}.get((str(separator), mixed))
         if not mark:
             return ".", (
-                f"{self.cells.where(name, row)}: in '{text}' the {_MARK_NAMES[written]} may mark "
+                f"{self.cells.where(name, row)}: in '{text}' the {DECIMAL_NAMES[written]} may mark "
                 "decimals or thousands, and no other cell shows which. Set data.decimal=point or "
                 "data.decimal=comma."
             )
         if "," in (mark, written):
             self._note(
-                f"In {shown(name)}, '{text}' is read with a decimal {_MARK_NAMES[mark]}. If that "
+                f"In {shown(name)}, '{text}' is read with a decimal {DECIMAL_NAMES[mark]}. If that "
                 "is wrong, set data.decimal."
             )
         return mark, None

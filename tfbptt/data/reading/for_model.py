@@ -15,8 +15,8 @@ from tfbptt.data.reading.files import read_cells
 from tfbptt.data.reading.names import matches, resolve, shown
 from tfbptt.data.reading.options import Reading, Wanted, listed
 from tfbptt.data.reading.spellings import MISSING_TEXT, spelt
+from tfbptt.data.reading.time_columns import read_times
 from tfbptt.data.reading.timeline import Run, lay_timeline
-from tfbptt.data.reading.times import read_times
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def read_for_model(
 
     own_inputs = spelling(inputs, "input")
     own_targets = spelling(targets, "target") if warmup != 0 else []
-    hidden = frozenset(name for each in wanted.blind for name in matches(each, cells.names))
+    hidden = wanted.blind_among(cells.names)
     # The model's time and group columns are used if the file has them.
     time, group = listed(schema.get("time")), schema.get("group")
     if options.time is None and time and all(matches(name, cells.names) for name in time):

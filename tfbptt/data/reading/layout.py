@@ -19,7 +19,7 @@ from tfbptt.data.reading.header import (
     value_columns,
 )
 from tfbptt.data.reading.limits import check_size
-from tfbptt.data.reading.names import counted, distinct_names, folded, matches
+from tfbptt.data.reading.names import counted, distinct_names, folded
 from tfbptt.data.reading.options import Reading, Wanted, listed
 
 _HEAD_CELLS = 100_000
@@ -37,7 +37,7 @@ def lay_out(rows: Rows, origin: str, options: Reading, wanted: Wanted) -> Cells:
     columns, lines, lengths, overflow = gather(chain([first], rows.blocks(len(spelt))), origin)
 
     names = distinct_names(spelt)
-    blind = {name for each in wanted.blind for name in matches(each, names)}
+    blind = wanted.blind_among(names)
     used = [
         i for i, name in enumerate(names) if spelt[i] or name in blind or filled(columns[i]).any()
     ]

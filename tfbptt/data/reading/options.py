@@ -1,10 +1,11 @@
 """The settings that say how a table is read. Left alone, each is found from the file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tfbptt.core.errors import UserError, check_choice, check_range
+from tfbptt.data.reading.names import matches
 
 ONE_COLUMN = "\x1f"  # a separator that no table holds
 SEPARATORS = {
@@ -16,6 +17,7 @@ SEPARATORS = {
     "none": ONE_COLUMN,
 }
 DECIMALS = {"point": ".", "comma": ","}
+DECIMAL_NAMES = {mark: name for name, mark in DECIMALS.items()}
 DATE_ORDERS = {"day_first": "dmy", "month_first": "mdy", "year_first": "ymd"}
 DUPLICATES = ("refuse", "first", "last", "keep")
 MAX_HEADER_LINE = 100_000
@@ -82,6 +84,10 @@ class Wanted:
     # Columns whose cells must decide nothing: not the dialect, nor which lines are rows.
     blind: tuple[str, ...] = ()
     first_row_known: bool = False  # but the first row of blind columns may be looked at
+
+    def blind_among(self, names: Sequence[str]) -> frozenset[str]:
+        """The blind columns, as a file with these `names` spells them."""
+        return frozenset(name for each in self.blind for name in matches(each, names))
 
 
 def listed(value: Any) -> list[str]:
