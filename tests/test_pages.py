@@ -1,4 +1,4 @@
-"""The pages of `claims` and `compare`, as files and in a browser."""
+"""The pages of `claims`, `compare` and `report`, as files and in a browser."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from running import small_fit
 
 from tfbptt.report.claims import write_claims_page
 from tfbptt.report.compare import write_compare_page
@@ -130,3 +131,21 @@ def test_both_pages_open_cleanly_in_a_browser(browser, compared, cli, tmp_path):
         assert all(each["title"] in text for each in record["claims"])
         text = check_in(browser, comparison, width)
         assert all(each in text for each in (FILE, TARGET, INPUT))
+
+
+@pytest.mark.slow
+def test_the_tables_of_a_sweep_over_many_keys_fit_a_laptop(browser, cli, tmp_path):
+    record = small_fit(tmp_path / "fit")()
+    for n in range(4):
+        config = record["config"]
+        config["seed"], config["lr"] = n % 2, 0.003 * (1 + n // 2)
+        config["model"] |= {"width": 64 + n // 2, "output_lags": 1 + n // 2}
+        config["data"]["batch_size"] = config["optimizer"]["weight_decay"] = 1 + n // 2
+        record["identity"], record["accuracy"]["free"] = str(n), 1 + n / 100
+        (folder := tmp_path / f"runs/{n}").mkdir(parents=True)
+        (folder / "result.json").write_text(json.dumps(record))
+    assert cli("report", "runs", "hydra.run.dir=out").code == 0
+    page = browser.new_page(viewport={"width": 1200, "height": 800})
+    page.goto((tmp_path / "out/report.html").as_uri())
+    hidden = "boxes => boxes.map(each => each.scrollWidth - each.clientWidth)"
+    assert page.locator(".scroll").evaluate_all(hidden) == [0, 0]

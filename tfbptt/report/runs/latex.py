@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 
 from tfbptt.core.text import blanked
-from tfbptt.report.runs.collect import SCORES
 from tfbptt.report.runs.groups import Section
-from tfbptt.report.runs.tables import SPREAD, caption, table
+from tfbptt.report.runs.tables import SPREAD, Table, caption, table
 
 _ROWS_PER_TABLE = 40  # a float cannot break across pages
 _SPECIAL = str.maketrans(
@@ -33,22 +32,17 @@ def escape(text: str) -> str:
 
 
 def latex(sections: list[Section]) -> str:
-    """Scores and costs stand in a table each: together they are too wide for a page."""
     lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for section in sections:
-        header, rows, named, hardware = table(section)
-        scored = named + len(SCORES)
-        # A row that only adds another hardware's timing is blank up to there.
-        scores = [row[:scored] for row in [header, *rows] if any(row[:scored])]
-        lines += _floats(f"{section.title}. {caption(section)}", scores, named)
-        costs = [row[:named] + row[scored:] for row in [header, *rows]]
-        timed_on = "".join(f" {letter}: {name}." for letter, name in hardware.items())
-        lines += _floats(f"{section.title}: cost. {SPREAD}{timed_on}", costs, named)
+        scores, costs = table(section).halves()
+        lines += _floats(f"{section.title}. {caption(section)}", scores)
+        timed_on = "".join(f" {letter}: {name}." for letter, name in costs.hardware.items())
+        lines += _floats(f"{section.title}: cost. {SPREAD}{timed_on}", costs)
     return "\n".join(lines)
 
 
-def _floats(title: str, cells: list[list[str]], text_columns: int) -> Iterator[str]:
-    header, *rows = cells
+def _floats(title: str, cells: Table) -> Iterator[str]:
+    header, rows, text_columns, _ = cells
     for start in range(0, len(rows), _ROWS_PER_TABLE):
         yield from [
             r"\begin{table}",

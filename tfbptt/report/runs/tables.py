@@ -18,6 +18,17 @@ class Table(NamedTuple):
     text_columns: int
     hardware: dict[str, str]  # what the letters in its timings stand for
 
+    def halves(self) -> tuple["Table", "Table"]:
+        """The scores and the costs, in a table each: together they are too wide for a page."""
+        named, scored = self.text_columns, self.text_columns + len(SCORES)
+        # A row that only adds another hardware's timing is blank up to there.
+        scores = [row[:scored] for row in [self.header, *self.rows] if any(row[:scored])]
+        costs = [row[:named] + row[scored:] for row in [self.header, *self.rows]]
+        return (
+            Table(scores[0], scores[1:], named, {}),
+            Table(costs[0], costs[1:], named, self.hardware),
+        )
+
 
 def plus_minus(point: Interval) -> str:
     """The mean to as many places as two digits of its interval's half-width have."""

@@ -57,7 +57,7 @@ def write_report(folder: Path, found: Collection, sections: list[Section]) -> Pa
         {
             "section": section,
             "caption": caption(section),
-            "table": table(section),
+            "tables": table(section).halves(),
             "charts": charts(section, folder, f"runs{n}") if n <= _MOST_ILLUSTRATED else None,
         }
         for n, section in enumerate(sections, 1)
