@@ -29,7 +29,10 @@ def draw_panels(figure: Figure, panels: Sequence[Record]) -> None:
         alike = True
     for axes, panel in zip(grid.flat, panels, strict=True):
         axes.set(title=panel["title"], xlabel=panel["x"], ylabel=panel["y"])
-        (_lines if panel["y"] else _rows)(axes, panel, narrow=grid.shape[1] > 1)
+        if panel["y"]:
+            _lines(axes, panel, narrow=grid.shape[1] > 1)
+        else:
+            _rows(axes, panel)
         if alike:
             axes.label_outer()
     legend(figure)
@@ -53,7 +56,7 @@ def _lines(axes: Axes, panel: Record, narrow: bool) -> None:
             axes.set_xticks([ticks[0], ticks[-1]] if narrow else ticks)
 
 
-def _rows(axes: Axes, panel: Record, narrow: bool) -> None:
+def _rows(axes: Axes, panel: Record) -> None:
     for row, series in enumerate(panel["series"]):
         [point] = series["points"]
         whisker(axes, row, point, **look(series["model"], series["variant"]))

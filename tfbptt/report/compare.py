@@ -8,7 +8,7 @@ from typing import Any
 from tfbptt.core.records import COMPARISON, RESULT, Record, read_record
 from tfbptt.core.stats import CONFIDENCE
 from tfbptt.report import compare_figures as figures
-from tfbptt.report.figures import Picture, picture
+from tfbptt.report.figures import Picture, over_seeds, picture
 from tfbptt.report.page import number, with_interval, write_page
 from tfbptt.report.style import looks, model_of
 
@@ -29,7 +29,7 @@ def write_compare_page(folder: Path) -> Path:
         names["free"] = "free run"
         for arm in arms:
             runs = [each["accuracy"].get("free_run") for each in arm["records"]]
-            arm["free"] = figures.over_seeds([each and each["value"] for each in runs])
+            arm["free"] = over_seeds([each and each["value"] for each in runs])
             if runs[0]:
                 names["free"] = runs[0]["metric"].replace("_", " ")
     return write_page(

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tfbptt.core.records import Record
-from tfbptt.core.stats import interval
 from tfbptt.report.figures import (
     band,
     floats,
@@ -18,6 +17,7 @@ from tfbptt.report.figures import (
     legend,
     log_scale,
     name_rows,
+    over_seeds,
     whisker,
     write_values,
 )
@@ -25,12 +25,6 @@ from tfbptt.report.style import INK, MUTED, model_of
 
 _WIDE_RANGE = 20  # errors that differ by more than this factor get a log axis
 _Curve = tuple[Record, Sequence[float], Sequence[Record]]  # an arm, its x, and its points
-
-
-def over_seeds(values: Sequence[float | None]) -> Record:
-    """No figure where a seed has none: a mean over the rest would drop the worst runs."""
-    known = [each for each in values if each is not None]
-    return dict(interval(known if len(known) == len(values) else []))
 
 
 def _scale(axis: Axis, points: Iterable[Record], bounded: bool) -> None:

@@ -17,7 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from tfbptt.core.records import write_atomically
+from tfbptt.core.records import Record, write_atomically
+from tfbptt.core.stats import interval
 from tfbptt.core.text import blanked
 from tfbptt.report.style import INK, MUTED, RULE
 
@@ -100,6 +101,12 @@ def floats(values: Iterable[float | None]) -> np.ndarray:
     return np.array(list(values), float)
 
 
+def over_seeds(values: Sequence[float | None]) -> Record:
+    """No figure where a seed has none: a mean over the rest would drop the worst runs."""
+    known = [each for each in values if each is not None]
+    return dict(interval(known if len(known) == len(values) else []))
+
+
 def legend(figure: Figure, columns: int = 2) -> None:
     """Below the axes, where it hides no data. Unlike matplotlib's, it shows `_name` too."""
     entries: dict[str, Any] = {}
@@ -132,9 +139,9 @@ def whisker(axes: Axes, row: float, point: dict[str, Any], **look: Any) -> None:
     axes.plot([mean], [row], **look)
 
 
-def name_rows(axes: Axes, names: Sequence[str]) -> None:
+def name_rows(axes: Axes, names: Sequence[str], width: int = 26) -> None:
     """Rows 0, 1, ... from the top."""
-    axes.set_yticks(range(len(names)), [label(each, 26) for each in names])
+    axes.set_yticks(range(len(names)), [label(each, width) for each in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(False, axis="y")

@@ -9,7 +9,7 @@ from typing import Any
 
 INK, MUTED, RULE = "#1c2430", "#5b6572", "#dde1e6"
 
-_MODELS = {
+MODELS = {
     "output_recurrent": ("#D55E00", "o"),
     "hidden_recurrent": ("#0072B2", "s"),
     "hybrid": ("#009E73", "D"),
@@ -20,12 +20,12 @@ _DASHES = ("-", "--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (8, 4)))
 
 def model_of(name: str) -> str | None:
     """The model of an arm such as `hybrid+never`; a baseline has none."""
-    return next((each for each in _MODELS if name.startswith(each)), None)
+    return next((each for each in MODELS if name.startswith(each)), None)
 
 
 def colour(name: str) -> str:
     model = model_of(name)
-    return _MODELS[model][0] if model else MUTED
+    return MODELS[model][0] if model else MUTED
 
 
 def look(name: str, variant: int = 0) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def look(name: str, variant: int = 0) -> dict[str, Any]:
     model = model_of(name)
     return {
         "color": colour(name),
-        "marker": _MODELS[model][1] if model else _OTHER_MARKERS[variant % len(_OTHER_MARKERS)],
+        "marker": MODELS[model][1] if model else _OTHER_MARKERS[variant % len(_OTHER_MARKERS)],
         "linestyle": _DASHES[variant % len(_DASHES)],
         "markerfacecolor": "white" if model and variant else colour(name),
     }

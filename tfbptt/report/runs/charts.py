@@ -7,8 +7,17 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tfbptt.core.stats import interval
-from tfbptt.report.figures import Picture, band, floats, label, legend, log_scale, picture, whisker
+from tfbptt.report.figures import (
+    Picture,
+    band,
+    label,
+    legend,
+    log_scale,
+    name_rows,
+    over_seeds,
+    picture,
+    whisker,
+)
 from tfbptt.report.runs.groups import Group, Section
 from tfbptt.report.runs.tables import letters
 from tfbptt.report.style import look, looks
@@ -92,10 +101,7 @@ def _panels(figure: Figure, section: Section, groups: list[Group], count: int) -
         axes.set_yticks([])
         axes.set_ylim(len(groups) - 0.4, -0.6)
         axes.locator_params(axis="x", nbins=4)
-    names = [label(_name(section, each), 44) for each in groups]
-    panels[0].set_yticks(range(len(groups)), names)
-    panels[0].tick_params(axis="y", length=0)
-    panels[0].grid(False, axis="y")
+    name_rows(panels[0], [_name(section, each) for each in groups], 44)
     return panels
 
 
@@ -110,11 +116,8 @@ def _curves(figure: Figure, section: Section, groups: list[Group]) -> None:
             by_step = defaultdict(list)
             for point in (point for run in group.finished for point in run.curve):
                 by_step[point[0] or 0.0].append(point[column])
-            # Where one seed's free run overflowed, the mean of the others would flatter them.
-            points = [
-                interval([] if None in each else list(floats(each))) for each in by_step.values()
-            ]
-            band(axes, list(by_step), list(map(dict, points)), name, **styles[name])
+            points = [over_seeds(each) for each in by_step.values()]
+            band(axes, list(by_step), points, name, **styles[name])
             means += [each["mean"] for each in points if each["mean"] is not None]
         axes.set(title=f"Validation, {kind}", xlabel="step", ylabel=label(section.scale))
         if means and 0 < 30 * min(means) < max(means):

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from tfbptt.core.records import Record
 from tfbptt.core.stats import Interval, interval
 from tfbptt.report.runs.collect import COSTS, SCORES, TIMES, Run
+from tfbptt.report.style import MODELS
 
-_MODELS = ("output_recurrent", "hidden_recurrent", "hybrid")
 _ABSENT = object()
 
 
@@ -157,8 +157,8 @@ def _ordered(groups: list[Group], factors: list[str]) -> list[Group]:
     """By their keys and never by a test score. A group with a diverged run comes last."""
 
     def rank(value: Any) -> tuple[int, float, str]:
-        if value in _MODELS:
-            return 0, _MODELS.index(value), ""
+        if value in MODELS:
+            return 0, list(MODELS).index(value), ""
         return (1, value, "") if isinstance(value, int | float) else (2, 0, shown(value))
 
     def place(group: Group) -> tuple[Any, ...]:
