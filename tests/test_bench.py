@@ -173,7 +173,9 @@ def test_on_a_gpu_every_result_is_right_and_auto_takes_cudnn(gpu, cli, tmp_path,
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process's own peak")
-def test_recomputing_lowers_the_peak_of_the_process():
+def test_recomputing_lowers_the_peak_of_the_process(tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("raise SystemExit('a file of the working folder ran')")
+    monkeypatch.chdir(tmp_path)
     shape = Shape(8192, 16, 128)
     full, recomputed = (recompute._peak_bytes(shape, CPU, way) for way in ("full", "recompute"))
     assert full - recomputed > 0.8 * 4 * shape.steps * shape.batch * shape.width

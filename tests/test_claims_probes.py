@@ -9,10 +9,12 @@ from tfbptt.claims.book.exposure_bias import oracle
 from tfbptt.claims.book.expressiveness import ceiling, parity_by_hand
 from tfbptt.claims.book.shared_weights import worked_example
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.specimens import matched_width, parameters_of
+from tfbptt.claims.sharding import two_processes
+from tfbptt.claims.specimens import batch_of, exact_model, gradient_of, matched_width, parameters_of
 from tfbptt.data import Delay, Parity, Plant
 from tfbptt.probes import timing
-from tfbptt.probes.gradient import finite_differences
+from tfbptt.probes.gradient import finite_differences, relative_error
+from tfbptt.training.settings import Device
 
 
 @pytest.fixture
@@ -84,6 +86,18 @@ def test_a_linear_fit_finds_the_pole_that_theory_gives():
 def test_parameters_are_matched(width):
     own = parameters_of("output_recurrent", matched_width(width))
     assert own == pytest.approx(parameters_of("hidden_recurrent", width), rel=0.05)
+
+
+def test_two_processes_give_the_whole_gradient_only_without_a_hidden_state():
+    setup = Setup(seed=0, seeds=1, steps=1, lengths=[16, 32], device=Device("cpu"))
+    batch, errors = batch_of(setup, 2, 9), {}
+    with two_processes() as pair:
+        for name in ("output_recurrent", "hybrid"):
+            module = exact_model(batch, name, width=4)
+            pair.share(module, batch)
+            errors[name] = relative_error(pair.gradient(), gradient_of(module, batch))
+    assert errors["output_recurrent"] < 1e-12
+    assert errors["hybrid"] > 1e-3
 
 
 def test_two_values_of_seed_share_no_fit():

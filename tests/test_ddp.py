@@ -19,8 +19,12 @@ from running import (
     weights_in,
 )
 
+from tfbptt.core.errors import UserError
 from tfbptt.data.module import SequenceData
+from tfbptt.training import team
 from tfbptt.training.build import build_module
+from tfbptt.training.checkpoints import LAST, load_checkpoint
+from tfbptt.training.child import Child
 from tfbptt.training.settings import Device
 from tfbptt.training.stopping import Interrupted
 
@@ -95,6 +99,36 @@ def test_two_nodes_on_loopback_train_together_and_write_one_record(tmp_path, cli
     assert record_in(record.parent)["hardware"]["nodes"] == 2
     assert cli("train", *keys, "hydra.run.dir=alone").code == 0
     torch.testing.assert_close(weights_in(record.parent), weights_in(tmp_path / "alone"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "rank", "error"),
+    [
+        ("killed", 1, "error: One of the run's 2 processes has ended"),
+        ("refuses", 1, "error: These rows are refused."),
+        ("killed", 0, None),
+    ],
+)
+def test_the_loss_of_a_process_is_one_line_and_keeps_the_checkpoint(fault, rank, error, tmp_path):
+    keys = [*SMALL, "steps=20", "device=cpu", "device.count=2", f"hydra.run.dir={tmp_path}"]
+    keys += ["optimizer._target_=faulty.Adam", f"+optimizer.fault={fault}"]
+    environment = os.environ | {"PYTHONPATH": os.path.dirname(__file__)}
+    with started("train", *keys, f"+optimizer.rank={rank}", env=environment) as process:
+        code, output = ending(process)
+    lines = [each for each in output.splitlines() if not each.startswith(("hybrid: ", "[Gloo]"))]
+    if error:
+        assert (code, len(lines)) == (2, 1), output
+        assert lines[0].startswith(error)
+    else:
+        assert (code, lines) == (-signal.SIGKILL, [])
+    assert load_checkpoint(tmp_path / LAST)["fit"]["step"] == 8
+
+
+def test_a_process_that_fails_to_start_is_not_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(team, "Child", lambda _, **environment: Child(id, **environment))
+    with pytest.raises(UserError, match="has ended early"):
+        small_fit(tmp_path, device=Device("cpu", count=2))()
 
 
 @pytest.mark.parametrize(

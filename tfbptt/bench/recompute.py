@@ -1,9 +1,8 @@
 """`backprop=recompute` beside `full`: time, bytes saved for backward, and the process's peak."""
 
 import re
-import subprocess
-import sys
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from tfbptt.core.batch import Batch
 from tfbptt.core.records import Record
 from tfbptt.modules import HiddenRecurrent
 from tfbptt.probes.memory import saved_bytes
+from tfbptt.training.child import Child, Link
 
 _WAYS = ("full", "recompute")
 _STATUS = Path("/proc/self/status")
@@ -40,23 +40,24 @@ def _pass(
     return run, [*batch, *parameters]
 
 
-def print_peak(way: str, device: str, *shape: int) -> None:
-    """Runs one pass, and prints the most bytes that this process has held on the device."""
+def _send_peak(parent: Link) -> None:
+    """Runs one pass, and sends the most bytes that this process has held on the device."""
+    shape, device, way = parent.receive()
     torch.set_num_threads(1)
-    _pass(Shape(*shape), torch.device(device), way, "auto")[0]()
-    if device == "cuda":
-        print(torch.cuda.max_memory_allocated())
+    _pass(shape, device, way, "auto")[0]()
+    if device.type == "cuda":
+        parent.send(torch.cuda.max_memory_allocated())
     else:  # not getrusage, whose peak a new process inherits from its parent
-        print(1024 * int(re.findall(r"VmHWM:\s*(\d+)", _STATUS.read_text())[0]))
+        parent.send(1024 * int(re.findall(r"VmHWM:\s*(\d+)", _STATUS.read_text())[0]))
 
 
 def _peak_bytes(shape: Shape, device: torch.device, way: str) -> int | None:
     """Of a process that does nothing else; None on a system that does not tell."""
     if device.type == "cpu" and not _STATUS.exists():
         return None
-    code = f"from {__name__} import print_peak; print_peak{(way, device.type, *shape)}"
-    done = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, check=True)
-    return int(done.stdout)
+    with closing(Child(_send_peak)) as child:
+        child.send((shape, device, way))
+        return int(child.receive())
 
 
 def race_recompute(shape: Shape, rounds: int, device: torch.device) -> Record:

@@ -4,13 +4,8 @@ A piece is given the true output before its first step, and no hidden state. P c
 """
 
 import os
-import pickle
-import subprocess
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from typing import IO, Any
+from contextlib import closing, contextmanager
 
 import torch
 from torch import Tensor
@@ -20,6 +15,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from tfbptt.core.batch import Batch
 from tfbptt.modules.base import SequenceModule
 from tfbptt.probes.gradient import gradient
+from tfbptt.training.child import Child, Link
 
 
 def pieces(batch: Batch, starts: Tensor, steps: int) -> Batch:
@@ -36,37 +32,20 @@ def _summed(module: SequenceModule, batch: Batch) -> Tensor:
     return gradient(module.loss(batch) * batch.mask.sum(), module.parameters())
 
 
-def _send(stream: IO[bytes], message: Any) -> None:
-    pickle.dump(message, stream)
-    stream.flush()
-
-
 class TwoProcesses:
     """This process takes the first half of time, and a process of its own takes the second."""
 
-    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
-        self._requests, self._replies = requests, replies
-
-    @cached_property
-    def process_ids(self) -> list[int]:
-        """Waits until the other process has started."""
-        return [os.getpid(), self._reply()]
-
-    def _reply(self) -> Any:
-        try:
-            return pickle.load(self._replies)
-        except EOFError:
-            raise RuntimeError("The second process ended early; its error is above.") from None
+    def __init__(self, other: Child) -> None:
+        self._link, self.process_ids = other, [os.getpid(), other.pid]
 
     def share(self, module: SequenceModule, batch: Batch) -> None:
-        """Hand out the data, once. The other process never sees the first half's inputs."""
+        """Hand out the data, once. Of the first half, the other process gets one step."""
         steps = batch.mask.shape[1]
         half = steps // 2
         self._module, self._count = module, batch.mask.sum()
         self._own = pieces(batch, torch.tensor([0]), half)
         self._other = pieces(batch, torch.tensor([half]), steps - half)
-        assert len(set(self.process_ids)) == 2
-        _send(self._requests, (module, self._other))
+        self._link.send((module, self._other))
 
     def in_one_process(self) -> Tensor:
         """The same halves in turn. The whole at once is no fair rival: it fits caches worse."""
@@ -74,38 +53,23 @@ class TwoProcesses:
 
     def gradient(self) -> Tensor:
         """As in training, the weights go out and a gradient comes back at each call: [P]."""
-        _send(self._requests, parameters_to_vector(self._module.parameters()).detach().numpy())
+        self._link.send(parameters_to_vector(self._module.parameters()).detach().numpy())
         own = _summed(self._module, self._own)
-        return (own + torch.from_numpy(self._reply())) / self._count
+        return (own + torch.from_numpy(self._link.receive())) / self._count
 
 
 @contextmanager
 def two_processes() -> Iterator[TwoProcesses]:
-    # A plain subprocess: a launcher's workers may not start multiprocessing's children.
-    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True
-    ) as other:
-        assert other.stdin and other.stdout
-        try:
-            yield TwoProcesses(other.stdin, other.stdout)
-        finally:
-            other.kill()
+    with closing(Child(_serve)) as other:
+        yield TwoProcesses(other)
 
 
-def _serve() -> None:
+def _serve(parent: Link) -> None:
     torch.set_num_threads(1)
-    replies, sys.stdout = sys.stdout.buffer, sys.stderr
-    _send(replies, os.getpid())
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        request = pickle.load(sys.stdin.buffer)
+    while True:
+        request = parent.receive()
         if isinstance(request, tuple):
             module, batch = request
         else:
             vector_to_parameters(torch.from_numpy(request), module.parameters())
-            _send(replies, _summed(module, batch).numpy())
-
-
-if __name__ == "__main__":
-    _serve()
+            parent.send(_summed(module, batch).numpy())

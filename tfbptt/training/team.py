@@ -6,10 +6,8 @@ or a comparison there. A process that is started here runs one fit and nothing e
 
 import io
 import os
-import pickle
+import re
 import socket
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -20,12 +18,15 @@ from torch import distributed
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import pick_device
+from tfbptt.training.child import Child, Link
 from tfbptt.training.places import Place
 from tfbptt.training.settings import Device
-from tfbptt.training.stopping import end_with, note_signals
+from tfbptt.training.stopping import note_signals
 
 _MEETING_TIME = timedelta(minutes=10)
 _LOOPBACK = "127.0.0.1"
+# gloo raises a plain RuntimeError, so only its words tell that another process is gone.
+_LOST = re.compile("(closed|reset) by peer|unexpectedly closed|Broken pipe|ncclRemoteError")
 
 
 class Team:
@@ -79,7 +80,7 @@ def assembled(wanted: Device, place: Place, follow: Callable[[Team], object]) ->
     team, before = Team(wanted, place), dict(os.environ)
     alone = place.spawns and wanted.nodes == 1
     address = _LOOPBACK if alone else os.environ["MASTER_ADDR"]
-    started: list[subprocess.Popen[bytes]] = []
+    children: list[Child] = []
     try:
         store = _store(address, 0 if alone else int(os.environ["MASTER_PORT"]), team)
         os.environ.update(
@@ -92,20 +93,21 @@ def assembled(wanted: Device, place: Place, follow: Callable[[Team], object]) ->
         if address == _LOOPBACK:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
         for local in range(1, wanted.count if place.spawns else 0):
-            started.append(_start(local))
-        for local, process in enumerate(started, 1):
-            assert process.stdin
-            with process.stdin:
-                pickle.dump((wanted, Place(place.node, local, False), follow), process.stdin)
+            children.append(Child(_serve, LOCAL_RANK=str(local)))
+        for local, child in enumerate(children, 1):
+            child.send((wanted, Place(place.node, local, False), follow))
+        for child in children:
+            child.receive()  # the meeting would wait many minutes for one that failed to start
         team.meet(store)
         yield team
+    except RuntimeError as error:
+        if not _LOST.search(str(error)):
+            raise
+        raise UserError(_why_parted(team, children)) from error
     finally:
         # A process that waits in another exchange would only report the broken connection.
-        for process in started:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(10 if team.in_step and distributed.is_initialized() else 0)
-            process.kill()
-            process.wait()
+        for child in children:
+            child.close(10 if team.in_step and distributed.is_initialized() else 0)
         if distributed.is_initialized():
             distributed.destroy_process_group()
         os.environ.clear()
@@ -135,19 +137,24 @@ def _store(address: str, port: int, team: Team) -> distributed.TCPStore:
         ) from None
 
 
-def _start(local: int) -> subprocess.Popen[bytes]:
-    environment = {"LOCAL_RANK": str(local), "PYTHONPATH": os.pathsep.join(sys.path)}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-c", f"import {__name__} as team; team._serve({os.getpid()})"],
-        stdin=subprocess.PIPE,
-        env=os.environ | environment,
-        process_group=0,  # Ctrl-C reaches the parent alone, which stops all at one step
+def _why_parted(team: Team, children: list[Child]) -> str:
+    for child in children:
+        if cause := child.unread():
+            return str(cause)
+    return (
+        f"One of the run's {team.size} processes has ended or cannot be reached. Unless it gave "
+        "an error, it was killed, perhaps for lack of memory. To resume, repeat the command with "
+        "the run's folder as hydra.run.dir."
     )
 
 
-def _serve(parent: int) -> None:
-    end_with(parent)
+def _serve(parent: Link) -> None:
+    """The parent alone reports errors, so that one which all processes meet is printed once."""
     note_signals()
-    wanted, place, follow = pickle.load(sys.stdin.buffer)
-    with suppress(UserError), assembled(wanted, place, follow) as team:  # the parent reports it
-        follow(team)
+    wanted, place, follow = parent.receive()
+    parent.send("started")
+    with suppress(UserError), assembled(wanted, place, follow) as team:
+        try:
+            follow(team)
+        except UserError as error:
+            parent.send(str(error))  # before the parent can see the connection break
