@@ -30,7 +30,8 @@ def configured_launcher() -> Launcher:
             raise UserError(f"hydra.launcher.{refused[0]} is not supported. Set n_jobs alone.")
         return Pool(options["n_jobs"])
     if kind in ("SlurmLauncher", "LocalLauncher"):
-        from tfbptt.runner.launchers.queues import Local, Slurm
+        from tfbptt.runner.launchers.local import Local
+        from tfbptt.runner.launchers.slurm import Slurm
 
         return Slurm(options) if kind == "SlurmLauncher" else Local(options)
     raise UserError(
