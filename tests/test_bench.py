@@ -143,6 +143,8 @@ def test_a_wrong_engine_is_not_timed_and_fails_the_command(cli, monkeypatch, no_
     ("override", "message"),
     [
         ("only=[tahn]", "Did you mean tanh"),
+        ("device.precision=bfloat16", "one process in float32"),
+        ("device.count=2", "one process in float32"),
         ("rounds=0", "rounds=0 is out of range"),
         ("shapes=[]", "shapes is empty"),
         ("shapes=[[8,8]]", "Give [steps,batch,width]"),

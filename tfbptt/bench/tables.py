@@ -41,6 +41,11 @@ class Bench:
 
     def __post_init__(self) -> None:
         check_range("rounds", self.rounds, 1, 1000)
+        if self.device.processes > 1 or self.device.mixed:
+            raise UserError(
+                "The bench times one process in float32. Remove device.count, device.nodes and "
+                "device.precision."
+            )
         for name in self.only:
             check_choice("only", name, TABLES)
         if not self.shapes:
