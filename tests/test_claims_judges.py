@@ -14,6 +14,7 @@ from tfbptt.claims.book.linear_memory import LinearMemory
 from tfbptt.claims.book.linear_time import LinearTime
 from tfbptt.claims.book.sequential import Sequential
 from tfbptt.claims.book.shared_weights import SharedWeights
+from tfbptt.claims.plan import Setup
 from tfbptt.claims.verdicts import Judgement, with_control
 
 LENGTHS = [16, 64, 256]
@@ -154,6 +155,19 @@ def test_a_reason_names_its_cause():
     assert "busy" in LinearTime.judge(changed(HOLDS[LinearTime], {"disturbed": "busy"})).reason
     lost = changed(HOLDS[HybridNeedsBptt], {"cut.0": None})
     assert "1 of 3 runs diverged" in HybridNeedsBptt.judge(lost).reason
+
+
+def test_the_deciding_figure_of_expressiveness_is_the_one_that_was_judged():
+    accuracies = {"output_recurrent": CHANCE, "hidden_recurrent": CHANCE, "hybrid": SOLVED}
+    arms = [
+        {"name": name, "width": 2, "parameters": 9, "forced": each, "free": each}
+        for name, each in accuracies.items()
+    ]
+    case = HOLDS[Expressiveness] | {"arms": arms, "by_hand": 1.0}
+    claim = Expressiveness(width=2, delay=4, length=24)
+    assert claim.judge(case).verdict == "supported"
+    account = claim.account(Setup(seed=0, seeds=3, steps=1, lengths=LENGTHS), case, case)
+    assert account.figure.endswith("0.50, against 1.00 with a hidden state")
 
 
 @pytest.mark.parametrize("verdict", ["supported", "qualified", "contradicted"])

@@ -5,6 +5,7 @@ import os
 import pytest
 import torch
 
+from tfbptt.claims.book.backprop import Backprop
 from tfbptt.claims.book.exposure_bias import oracle
 from tfbptt.claims.book.expressiveness import ceiling, parity_by_hand
 from tfbptt.claims.book.shared_weights import worked_example
@@ -98,6 +99,18 @@ def test_two_processes_give_the_whole_gradient_only_without_a_hidden_state():
             errors[name] = relative_error(pair.gradient(), gradient_of(module, batch))
     assert errors["output_recurrent"] < 1e-12
     assert errors["hybrid"] > 1e-3
+
+
+def test_a_subclass_of_a_claim_is_not_handed_its_parent_s_measurement():
+    class Mine(Backprop):
+        pass
+
+    setup = Setup(seed=0, seeds=1, steps=1, lengths=[16, 32])
+    first, again, mine = (
+        kind(width=2, length=2).trials(setup)["gradients"].folder
+        for kind in (Backprop, Backprop, Mine)
+    )
+    assert first == again != mine
 
 
 def test_two_values_of_seed_share_no_fit():

@@ -98,7 +98,10 @@ class Measurement(Trial):
 
     @property
     def identity(self) -> str:
-        return digest([self.method.__qualname__, asdict(self.method.__self__), asdict(self.setup)])
+        claim = self.method.__self__  # a subclass may inherit the method and measure otherwise
+        return digest(
+            [path_of(type(claim)), self.method.__name__, asdict(claim), asdict(self.setup)]
+        )
 
     @property
     def needs(self) -> Needs:

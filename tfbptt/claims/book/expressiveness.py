@@ -23,6 +23,7 @@ from tfbptt.scoring.scores import score
 SOLVED = 0.9  # the accuracy from which a task counts as learnt
 GAP = 0.2
 _FORCED, _HIDDEN = "output_recurrent", "hidden_recurrent"
+_WITH_STATE = (_HIDDEN, "hybrid")
 
 
 def ceiling(task: Task) -> float:
@@ -71,9 +72,10 @@ def parity_by_hand(task: Parity) -> float | None:
     return score(network, dataset, dataset.test, None).free
 
 
-def _by_seed(arms: list[Record], pick: Any) -> list[float | None]:
-    columns = zip(*(each["forced"] for each in arms), strict=True)
-    return [None if None in each else pick(each) for each in columns]
+def _best(case: Record, *models: str) -> list[float | None]:
+    """For each seed, the highest forced accuracy among the arms of those models."""
+    arms = [each["forced"] for each in case["arms"] if each["name"] in models]
+    return [None if None in each else max(each) for each in zip(*arms, strict=True)]
 
 
 @dataclass(kw_only=True)
@@ -99,7 +101,7 @@ class Expressiveness(Claim):
 
     def trials(self, setup: Setup) -> Trials:
         delay, parity = self._tasks(setup)
-        arms = [(_FORCED, matched_width(self.width)), (_HIDDEN, self.width), ("hybrid", self.width)]
+        arms = [(_FORCED, matched_width(self.width)), *((each, self.width) for each in _WITH_STATE)]
         runs: list[tuple[str, Task, str, int]] = [("evidence", delay, _FORCED, self.width)]
         runs += [("evidence", delay, *arm) for arm in arms]
         runs += [("control", parity, *arm) for arm in arms]
@@ -135,8 +137,7 @@ class Expressiveness(Claim):
     @staticmethod
     def checks(case: Record) -> list[Check]:
         """The output-recurrent net is taken at its best width, and with the true past outputs."""
-        own = _by_seed([each for each in case["arms"] if each["name"] == _FORCED], max)
-        others = _by_seed([each for each in case["arms"] if each["name"] != _FORCED], max)
+        own, others = _best(case, _FORCED), _best(case, *_WITH_STATE)
         return [
             estimated("accuracy with a hidden state", others, at_least=SOLVED, role="premise"),
             estimated("its lead over output recurrence", differences(others, own), at_least=GAP),
@@ -156,10 +157,7 @@ class Expressiveness(Claim):
             ]
             return Panel("accuracy", None, series, title, marks={"ceiling": case["ceiling"]})
 
-        def accuracy(case: Record, model: str) -> list[float | None]:
-            return _by_seed([each for each in case["arms"] if each["name"] == model], max)
-
-        learnt = sum((each or 0) >= SOLVED for each in accuracy(control, _HIDDEN))
+        learnt = sum((each or 0) >= SOLVED for each in _best(control, _HIDDEN))
         parity = (
             "With weights set by hand, a hidden-recurrent net's accuracy on parity is "
             f"{show(control['by_hand'], '.2f')}. BPTT taught it parity on {learnt} of "
@@ -179,8 +177,8 @@ class Expressiveness(Claim):
         ]
         return Account(
             figure=(
-                f"accuracy on delay {self.delay}: {mean(accuracy(evidence, _FORCED))}, against "
-                f"{mean(accuracy(evidence, _HIDDEN))} with a hidden state"
+                f"accuracy on delay {self.delay}: {mean(_best(evidence, _FORCED))}, against "
+                f"{mean(_best(evidence, *_WITH_STATE))} with a hidden state"
             ),
             ran=(
                 f"All three models were trained for {setup.steps:,} batches to repeat a bit from "
@@ -191,7 +189,7 @@ class Expressiveness(Claim):
             control=(
                 "Parity, where the last output is all the state that is needed: the ceiling is "
                 f"{control['ceiling']:.2f}, and the output-recurrent net scores "
-                f"{mean(accuracy(control, _FORCED))}."
+                f"{mean(_best(control, _FORCED))}."
             ),
             panels=[panel(task.capitalize(), case) for task, case in tasks.items()],
             caption=(
