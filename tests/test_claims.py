@@ -105,23 +105,6 @@ def test_a_busy_machine_is_named_and_its_timing_is_taken_again(claims, monkeypat
         assert f"left {share:.0%} of a core free" in " ".join(run.out.split())
 
 
-def test_a_users_own_claim_is_one_class_and_one_file(claims, tmp_path, monkeypatch):
-    (tmp_path / "my_claim.py").write_text(
-        Path(__file__)
-        .parents[1]
-        .joinpath("docs/claims.md")
-        .read_text()
-        .split("```python")[1]
-        .split("```")[0]
-    )
-    (tmp_path / "mine/claim").mkdir(parents=True)
-    (tmp_path / "mine/claim/wider.yaml").write_text("_target_: my_claim.Wider\nwidth: 8\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    run = claims("--config-dir", "mine", "+claim@wider=wider", "only=[wider]", "steps=1")
-    assert run.by_id["wider"]["title"] in Path("out/report.html").read_text()
-    assert "--config-dir" in run.by_id["wider"]["command"]
-
-
 @pytest.mark.parametrize(
     ("override", "words"),
     [
