@@ -2,11 +2,18 @@
 
 import json
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from tfbptt.claims.plan import Measurement
+from tfbptt import UserError
+from tfbptt.cells import Tanh
+from tfbptt.claims.account import Account, Panel, Series, over
+from tfbptt.claims.base import Claim, scores
+from tfbptt.claims.plan import Measurement, Setup
+from tfbptt.claims.verdicts import estimated
+from tfbptt.data import Delay
 from tfbptt.probes import timing
 from tfbptt.runner.trials import Fit
 
@@ -46,7 +53,72 @@ def test_the_exact_claims_hold_and_their_controls_do_not(claims):
     assert "3 supported, 1 qualified" in run.out
     assert "0.5 × 2.5 + 1 × 3 = 4.25" in page
     assert "backprop=recompute keeps" in page
+    assert page.count("What the book says") == 4
+    assert "added claim" not in page
     assert len(set(run.by_id["linear_memory"]["control"]["evidence"]["bytes"])) == 1
+
+
+class OwnCell(Tanh):
+    pass
+
+
+@dataclass(kw_only=True)
+class Own(Claim):
+    title = says = "Any net will do"
+
+    def trials(self, setup):
+        task, cell = Delay(delay=1, length=8), f"{__name__}.OwnCell"
+        return {"fits": setup.fits(task, "hybrid", 4, cell=cell, depth=2, output_lags=3, lr=0.1)}
+
+    def cases(self, records):
+        return {"free": scores(records["fits"], "free")}, {"free": [0.0, 0.0]}
+
+    @staticmethod
+    def checks(case):
+        return [estimated("accuracy", case["free"], at_least=0.1)]
+
+    def account(self, _setup, evidence, _control):
+        panel = Panel("accuracy", None, [Series("net", "", [over(evidence["free"])])])
+        return Account("figure", "ran", "control", [panel], "caption")
+
+
+def test_a_users_claim_varies_the_model_and_is_not_credited_to_the_book(claims):
+    overrides = f"+own._target_={__name__}.Own", "steps=1", "seeds=2"
+    claim = claims(*overrides, "only=own").by_id["own"]
+    config = json.loads(Path("out", claim["trials"][0], "result.json").read_text())["config"]
+    assert config["lr"] == 0.1
+    wanted = {"cell": f"{__name__}.OwnCell", "depth": 2, "output_lags": 3}
+    assert config["model"].items() >= wanted.items()
+    page = Path("out/report.html").read_text()
+    assert not [each for each in ("the book", "Goodfellow") if each in page]
+    claims(*overrides, "only=[own,backprop]")
+    page = Path("out/report.html").read_text()
+    assert "chapter 10, and 1 added claim, measured" in page
+    assert page.count("What the book says") == page.count("<h3>The claim</h3>") == 1
+
+
+def fits(model, **options):
+    return Setup(seed=0, seeds=1, steps=1, lengths=[16, 32]).fits(Delay(), model, 4, **options)
+
+
+def test_a_cell_may_be_given_as_its_class():
+    [by_class], [by_path] = (fits("hybrid", cell=each) for each in (OwnCell, f"{__name__}.OwnCell"))
+    assert by_class.identity == by_path.identity
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "words"),
+    [
+        ("hybrid", {"dept": 2}, "Did you mean depth?"),
+        ("hybrid", {"seed": 2}, "takes no seed"),
+        ("hybrid", {"forcing": "never"}, "as a dict"),
+        ("output_recurrent", {"cell": "gru"}, "takes no cell for output_recurrent"),
+        ("hybird", {}, "Did you mean hybrid?"),
+    ],
+)
+def test_a_key_that_a_fit_lacks_is_refused(model, options, words):
+    with pytest.raises(UserError, match=words):
+        fits(model, **options)
 
 
 def test_a_changed_key_moves_the_verdict_the_words_and_the_command(claims, cli):

@@ -1,7 +1,7 @@
 """What all claims of one run share, and the two kinds of trial that they are made of."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from tfbptt.core.classes import locate, path_of
-from tfbptt.core.errors import UserError, check_range
+from tfbptt.core.errors import UserError, check_range, suggestion
 from tfbptt.core.machine import hardware, pick_device, software
 from tfbptt.core.records import RESULT, Record, digest, write_record
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.tasks import Task
 from tfbptt.runner.trials import Fit, Needs, OnStep, Trial
+from tfbptt.training.build import model_options
 from tfbptt.training.settings import Device, Settings
 
 MAX_SEEDS = 1000
@@ -62,12 +63,18 @@ class Setup:
         return range(self.seed * MAX_SEEDS, self.seed * MAX_SEEDS + self.seeds)
 
     def fits(self, task: Task, model: str, width: int, **options: Any) -> list[Trial]:
-        """One for each seed. The last weights are scored, so validation has nothing to choose."""
+        """One for each seed. The last weights are scored, so validation has nothing to choose.
+
+        `options` are the model's, such as `cell`, and the fit's, such as `lr`.
+        """
+        of_model, of_fit = _sorted_options(model, options)
         task = replace(task, seed=self.seed)
-        shared = {"steps": self.steps, "validations": 1, "device": self.device, **options}
+        shared = {"steps": self.steps, "validations": 1, "device": self.device, **of_fit}
         trials: list[Trial] = []
         for seed in self.each_seed:
-            settings = Settings(model={"name": model, "width": width}, seed=seed, **shared)
+            settings = Settings(
+                model={"name": model, "width": width, **of_model}, seed=seed, **shared
+            )
             fit = Fit(Path(), task, settings, dataset_of(task))
             name = f"{type(task).__name__.lower()}-{model}-{seed}-{fit.identity[:8]}"
             trials.append(replace(fit, folder=_TRIALS / name))
@@ -77,6 +84,25 @@ class Setup:
         """`method` is a claim's own. It trains nothing, so it stands for any number of steps."""
         trial = Measurement(Path(), method, replace(self, steps=1), timed)
         return replace(trial, folder=_TRIALS / f"{method.__qualname__}-{trial.identity[:8]}")
+
+
+def _sorted_options(model: str, options: Record) -> tuple[Record, Record]:
+    """Those of the model, and those of the fit."""
+    model_keys = model_options(model) - {"forcing", "width"}
+    fit_keys = {each.name for each in fields(Settings)} - {"model", "seed"}
+    for key, value in options.items():
+        if key not in (known := model_keys | fit_keys):
+            raise UserError(
+                f"setup.fits takes no {key} for {model}.{suggestion(key, known)} It takes the "
+                f"model's {', '.join(sorted(model_keys))}; and the fit's "
+                f"{', '.join(sorted(fit_keys))}."
+            )
+        if key in ("forcing", "backprop") and not (isinstance(value, dict) and "name" in value):
+            raise UserError(f'setup.fits takes {key} as a dict: {key}={{"name": NAME, ...}}.')
+    of_model = {key: value for key, value in options.items() if key in model_keys}
+    if isinstance(cell := of_model.get("cell"), type):
+        of_model["cell"] = path_of(cell)  # a record holds plain values
+    return of_model, {key: value for key, value in options.items() if key in fit_keys}
 
 
 def dataset_of(task: Task) -> Dataset:

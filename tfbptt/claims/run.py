@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from tfbptt.claims import book
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Measurement, Setup
 from tfbptt.claims.verdicts import QUALIFIED, with_control
@@ -58,6 +59,7 @@ def judged(claim: Claim, setup: Setup, records: Record) -> Record:
     return {
         "title": claim.title,
         "says": claim.says,
+        "from_book": type(claim).__module__.startswith(f"{book.__name__}."),
         **with_control(own, of_control).as_record(),
         "evidence": evidence,
         "control": {**of_control.as_record(), "evidence": control},

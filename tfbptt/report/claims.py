@@ -12,7 +12,7 @@ from tfbptt.report.wirings import EQUATIONS, SIZE, draw_wiring
 
 _VERDICTS = {
     "supported": "Every figure is within its margin, and the control does not pass.",
-    "qualified": "True of the book's method, with a measured counter-example.",
+    "qualified": "True of the method that it names, with a measured counter-example.",
     "contradicted": "A figure lies wholly outside its margin.",
     "inconclusive": "This run cannot tell; the claim's section says why.",
 }
@@ -30,7 +30,8 @@ def write_claims_page(folder: Path) -> Path:
     for claim in record["claims"]:
         panels = claim["account"]["panels"]
         drawn = picture(folder, claim["id"], partial(draw_panels, panels=panels), height_of(panels))
-        claims.append(claim | {"picture": drawn, "rows": _check_rows(claim)})
+        # A record without the key is taken for the book's.
+        claims.append({"from_book": True} | claim | {"picture": drawn, "rows": _check_rows(claim)})
     wirings = {
         name: picture(folder, f"wiring_{name}", partial(draw_wiring, model=name), SIZE, SIZE)
         for name in EQUATIONS
