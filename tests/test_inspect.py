@@ -55,6 +55,18 @@ def test_warnings(frame, warning):
     assert [warning in each for each in warnings] == ([True] if warning else [])
 
 
+def test_what_several_columns_share_is_one_warning():
+    level = clean().level
+    coded = {name: level.mask(level.index < count, -200) for name, count in (("a{}", 2), ("b", 3))}
+    frame = clean().assign(**coded, c=level.mask(level.index == 5, 9999), d=1, e=2)
+    code, other_code, constant = inspect_table(Table(path=frame))["warnings"]
+    assert "of a{} (2 rows), b (3 rows). If" in code
+    assert other_code.startswith("c is 9999 in 1 of 400 rows")
+    assert constant == "These columns are constant: d, e."
+    notes = Table(path=frame, targets=list(coded)).build().notes
+    assert [each for each in notes if "-200" in each] == [code]
+
+
 def test_a_stray_word_is_an_error_only_in_a_column_that_may_be_used():
     frame = clean().assign(other=["oops", *map(str, range(399))])
     report = inspect_table(Table(path=frame))

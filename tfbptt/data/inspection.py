@@ -13,6 +13,7 @@ from tfbptt.data.reading.files import read_cells
 from tfbptt.data.reading.limits import MAX_CATEGORIES
 from tfbptt.data.reading.names import counted, shown
 from tfbptt.data.reading.options import DECIMAL_NAMES, Wanted, listed
+from tfbptt.data.reading.remarks import Remark, merged
 from tfbptt.data.reading.roles import choose_columns
 from tfbptt.data.reading.time_columns import named_like_time, read_times, time_names
 from tfbptt.data.reading.timeline import Timeline, lay_timeline
@@ -33,7 +34,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
     columns = Columns(cells, table)
     inputs, targets = choose_columns(columns, table.inputs, table.targets)
     group = columns.group()
-    warnings: list[str] = []
+    warnings: list[Remark | str] = []
     times, timeline = _timeline(columns, {*inputs, *targets, *listed(group)}, warnings)
     timing = times.names if times else []
     span = None
@@ -79,13 +80,13 @@ def inspect_table(table: Table) -> dict[str, Any]:
         "series": len(timeline.runs),
         "columns": described,
         "notes": list(cells.notes),
-        "warnings": [*timeline.warnings, *warnings],
+        "warnings": [*timeline.warnings, *merged(warnings)],
         "errors": errors,
     }
 
 
 def _timeline(
-    columns: Columns, used: set[str], warnings: list[str]
+    columns: Columns, used: set[str], warnings: list[Remark | str]
 ) -> tuple[Times | None, Timeline]:
     """What training would refuse in the time column becomes a warning."""
     time_names(columns)  # but a column that is not there is a mistake in the command
@@ -145,18 +146,29 @@ def _column_warnings(
     numbers: np.ndarray | None,
     parts: tuple[np.ndarray, np.ndarray],
     rows: int,
-) -> Iterator[str]:
+) -> Iterator[Remark]:
     if about["missing"] == rows:
-        yield f"{shown(name)} is empty: every value is missing."
+        yield Remark(
+            name, f"{shown(name)} is empty: every value is missing.", "These columns are empty: {}."
+        )
         return
     if about["missing"] > rows / 2:
-        yield f"{shown(name)} is missing in {about['missing'] / rows:.0%} of the rows."
+        share = f"{about['missing'] / rows:.0%}"
+        yield Remark(
+            name,
+            f"{shown(name)} is missing in {share} of the rows.",
+            "Most rows are missing in {}.",
+            share,
+        )
     if about.get("categories") == 1 or about.get("min", 0) == about.get("max", 1):
-        yield f"{shown(name)} is constant."
+        yield Remark(name, f"{shown(name)} is constant.", "These columns are constant: {}.")
     elif about.get("categories", 0) > MAX_CATEGORIES:
-        yield (
+        yield Remark(
+            name,
             f"{shown(name)} is text with {about['categories']:,} different values; an input may "
-            f"have {MAX_CATEGORIES}."
+            f"have {MAX_CATEGORIES}.",
+            f"An input may have {MAX_CATEGORIES} different texts, and these have more: {{}}.",
+            f"{about['categories']:,}",
         )
     elif numbers is not None:
         yield from cautions.missing_code(name, numbers)

@@ -7,14 +7,19 @@ import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Split
-from tfbptt.data.reading.names import override, shown
+from tfbptt.data.reading.names import counted, override, shown
+from tfbptt.data.reading.remarks import Remark, merged
 
 _SAMPLE = 50_000
 _WILD = 100
 
 
-def of_parts(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> Iterator[str]:
+def of_parts(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> list[str]:
     """Refuses a target that there is nothing to learn of, and warns of the rest."""
+    return merged(_remarks(parts, schema))
+
+
+def _remarks(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> Iterator[Remark | str]:
     train, validation, test = parts
     features, targets = schema["features"], schema["targets"]
     for side, names in (("y", targets), ("x", features)):
@@ -28,7 +33,12 @@ def of_parts(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> Itera
                         f"The target {shown(name)} is {what} in all training rows, so there is "
                         "nothing to learn. Choose another, or check data.split and data.missing."
                     )
-                yield f"The input {shown(name)} is {what} in all training rows."
+                yield Remark(
+                    name,
+                    f"The input {shown(name)} is {what} in all training rows.",
+                    "These inputs never change in the training rows: {}.",
+                    what,
+                )
             elif name in (*schema["inputs"], *targets):
                 yield from missing_code(name, known)
                 later = [getattr(each, side)[test.warmup :, index] for each in test.series]
@@ -37,16 +47,19 @@ def of_parts(parts: tuple[Split, Split, Split], schema: dict[str, Any]) -> Itera
                 yield from _far_out(name, known, np.concatenate(later))
                 if len(known) < len(seen):
                     effect = "masked" if side == "y" else "filled with the last known value"
-                    yield (
-                        f"{shown(name)} is missing in {len(seen) - len(known):,} of "
-                        f"{len(seen):,} training steps; those are {effect}."
+                    count, steps = len(seen) - len(known), f"{len(seen):,} training steps"
+                    yield Remark(
+                        name,
+                        f"{shown(name)} is missing in {count:,} of {steps}; those are {effect}.",
+                        f"Of {steps}, some are missing in {{}}; those are {effect}.",
+                        f"{count:,}",
                     )
     first = [each.cut(0, _SAMPLE) for each in train.series[:50]]
     x, y = np.concatenate([each.x for each in first]), np.concatenate([each.y for each in first])
     yield from leaks(features, x, targets, y)
 
 
-def missing_code(name: str, values: np.ndarray) -> Iterator[str]:
+def missing_code(name: str, values: np.ndarray) -> Iterator[Remark]:
     """An extreme such as -200 or 9999 that stands far from all other values."""
     values = values[~np.isnan(values)]
     for code in {values.min(), values.max()} if len(values) > 10 else ():
@@ -66,35 +79,50 @@ def missing_code(name: str, values: np.ndarray) -> Iterator[str]:
         else:
             suspect = code == -1 and only_negative and count > 1 and distance > 3
         if suspect:
-            yield (
-                f"{shown(name)} is {code:.10g} in {count:,} of {len(values):,} rows, far from its "
-                "other values. If that is a code for missing, set "
-                f"{override('data.missing', f'{code:.10g}', several=True)}."
+            value = f"{code:.10g}"
+            yield Remark(
+                name,
+                f"{shown(name)} is {value} in {count:,} of {len(values):,} rows, far from its "
+                f"other values. {_if_a_code(value)}",
+                f"{value} stands far from the other values of {{}}. {_if_a_code(value)}",
+                counted(count, "row"),
             )
 
 
-def outside_range(name: str, train: np.ndarray, test: np.ndarray) -> Iterator[str]:
+def _if_a_code(value: str) -> str:
+    return f"If that is a code for missing, set {override('data.missing', value, several=True)}."
+
+
+def outside_range(name: str, train: np.ndarray, test: np.ndarray) -> Iterator[Remark]:
     train, test = train[~np.isnan(train)], test[~np.isnan(test)]
     if len(train) and len(test):
         low, high = train.min(), train.max()
         share = ((test < low) | (test > high)).mean()
         # Among few training rows, a new extreme is to be expected.
         if share > max(0.1, 10 / len(train)):
-            yield (
+            yield Remark(
+                name,
                 f"{share:.0%} of the test part of {shown(name)} lies outside the training range "
-                f"({low:.6g} to {high:.6g}), so a model must extrapolate there."
+                f"({low:.6g} to {high:.6g}), so a model must extrapolate there.",
+                "Some of the test part lies outside the training range of {}, so a model must "
+                "extrapolate there.",
+                f"{share:.0%} outside {low:.6g} to {high:.6g}",
             )
 
 
-def _far_out(name: str, train: np.ndarray, held_out: np.ndarray) -> Iterator[str]:
+def _far_out(name: str, train: np.ndarray, held_out: np.ndarray) -> Iterator[Remark]:
     """One wild value in the held-out rows is enough to decide every score."""
     distance = np.nan_to_num(np.abs(held_out - train.mean()))
     if distance.max(initial=0) > _WILD * train.std():
         value = f"{held_out[distance.argmax()]:.10g}"
-        yield (
-            f"{shown(name)} is {value} in a held-out row, over {_WILD} standard deviations from "
-            "its training mean, which can swamp the scores. If that is a code for missing, set "
-            f"{override('data.missing', value, several=True)}."
+        how_far = (
+            f"over {_WILD} standard deviations from its training mean, which can swamp the "
+            f"scores. {_if_a_code(value)}"
+        )
+        yield Remark(
+            name,
+            f"{shown(name)} is {value} in a held-out row, {how_far}",
+            f"Each of {{}} is {value} in a held-out row, {how_far}",
         )
 
 
