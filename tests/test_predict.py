@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -86,6 +87,23 @@ def test_targets_after_the_warmup_change_nothing(cli, tmp_path, plant, arm):
     assert len(written) == 1
     frame = pd.read_csv(tmp_path / "o.csv")
     assert (list(frame.columns), len(frame)) == (["level"], 60)
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e6, 1), (0, 1e-30), (0, 1e12)])
+def test_written_values_have_the_digits_that_carry_information(cli, tmp_path, offset, scale):
+    y = offset + scale * np.resize([0.5, -1.5, 2.0, 0.25], 200)
+    table = pd.DataFrame({"t": np.arange(200) / 10, "y": y})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    source = Table(path=tmp_path / "a.csv", time="t", length=16, horizon=4)
+    run_fit(tmp_path / "run", source, steps=1, validations=1, engine="loop")
+    assert cli("predict", "run=run", "data.path=a.csv", "steps=24", "out=o.csv").code == 0
+    written = pd.read_csv(tmp_path / "o.csv", dtype=str)
+    assert list(written.columns) == ["y", "t"]
+    assert written["t"].tolist() == [str(each / 10) for each in range(200, 224)]
+    exact = tfbptt.load(tmp_path / "run").forecast(table, 24)["y"].to_numpy()
+    assert np.abs(written["y"].map(float) - exact).max() < 1e-6 * y.std()
+    digits = [len(Decimal(each).normalize().as_tuple().digits) for each in written["y"]]
+    assert max(digits) <= (14 if offset else 8)
 
 
 @pytest.mark.parametrize("arm", ARMS)

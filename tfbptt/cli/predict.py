@@ -62,7 +62,7 @@ def predict(config: Record, folder: Path) -> int:
             frame = model.simulate(file, keys.warmup, **keys.data)
         else:
             frame = model.forecast(file, keys.steps, **keys.data)
-        out, content = out or folder / "predictions.csv", csv_bytes(frame)
+        out, content = out or folder / "predictions.csv", csv_bytes(model.rounded(frame))
         summary = f"{len(frame):,} rows of {', '.join(model.targets)}"
         for note in frame.attrs["notes"]:
             say(f"note: {note}")

@@ -20,6 +20,7 @@ from tfbptt.data.dataset import Scaler
 from tfbptt.data.reading.for_model import ModelRows, encode_inputs, read_for_model
 from tfbptt.data.text import UNKNOWN, composed, encode
 from tfbptt.heads import HEADS, RULES
+from tfbptt.predictor.digits import as_computed, rounded
 from tfbptt.scoring.scores import RUNAWAY
 
 MAX_STEPS = 1_000_000
@@ -119,6 +120,17 @@ class Predictor:
             o = self._warmed(rows).advance(np.empty((steps, 0)))
             frames.append(self._frame(o, _continued(rows.time, steps), rows.group))
         return _joined(frames, self._cautions(series))
+
+    def rounded(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        """What `simulate` or `forecast` gave, with only the digits that carry information."""
+        frame = predictions.copy()
+        if self._head_name != "categorical":
+            scaler = self._y_scaler
+            for place, (mean, std) in enumerate(zip(scaler.mean, scaler.std, strict=True)):
+                # A probability has as many digits however small it is.
+                scale = std if self._head_name == "gaussian" else 0.0
+                frame.isetitem(place, as_computed(frame.iloc[:, place].to_numpy(), mean, scale))
+        return frame
 
     def reset(self, history: Any = None, **reading: Any) -> None:
         """Start `step` anew: from rest, or after a table of known inputs and targets."""
@@ -255,10 +267,7 @@ def _continued(time: np.ndarray | None, steps: int) -> np.ndarray | None:
         return None
     recent = time[-12:]
     if time.dtype.kind != "M":
-        gaps = np.diff(recent)
-        return (
-            time[-1] + gaps[-1] * np.arange(1, steps + 1) if np.allclose(gaps, gaps[-1]) else None
-        )
+        return _counted_on(recent, steps)
     with warnings.catch_warnings(action="ignore"):  # of a coming type, which serves as well
         frequency = pd.infer_freq(pd.DatetimeIndex(recent))
     if frequency is None:
@@ -267,3 +276,15 @@ def _continued(time: np.ndarray | None, steps: int) -> np.ndarray | None:
         return pd.date_range(time[-1], periods=steps + 1, freq=frequency)[1:].to_numpy()
     except (OverflowError, ValueError):  # past the calendar's end
         return None
+
+
+def _counted_on(recent: np.ndarray, steps: int) -> np.ndarray | None:
+    gaps, ahead = np.diff(recent), np.arange(1, steps + 1)
+    if not np.allclose(gaps, gaps[-1]):
+        return None
+    if recent.dtype.kind != "f":
+        return np.asarray(recent[-1] + gaps[-1] * ahead)
+    # Unrounded, 0.1 and 0.2 would go on to 0.30000000000000004.
+    size = np.abs(recent).max()
+    times = recent[-1] + rounded(gaps[-1:], 2 * np.spacing(size)) * ahead
+    return rounded(times, 2 * np.spacing(np.maximum(np.abs(times), size)))

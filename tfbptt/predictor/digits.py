@@ -1,0 +1,18 @@
+"""Rounding away the digits that arithmetic adds and that carry nothing."""
+
+import numpy as np
+
+_EPSILON = float(np.finfo(np.float32).eps)
+
+
+def rounded(values: np.ndarray, resolution: np.ndarray | float) -> np.ndarray:
+    """Values [T], each to the last decimal place that is no finer than its resolution."""
+    places = np.floor(-np.log10(np.maximum(resolution, np.finfo(float).tiny))).astype(int)
+    pairs = zip(values.tolist(), np.broadcast_to(places, values.shape).tolist(), strict=True)
+    # NumPy's round scales by a power of ten, which leaves stray digits in very small values.
+    return np.array([round(value, place) + 0.0 for value, place in pairs])
+
+
+def as_computed(values: np.ndarray, mean: float, std: float) -> np.ndarray:
+    """Values [T] that were standardised in float32: the offset `mean` cost them no digit."""
+    return rounded(values, _EPSILON * np.maximum(np.abs(values - mean), std))
