@@ -17,12 +17,10 @@ hydra:
     sweeps:
       _target_: tfbptt.cli.grid.TakeOver
   help:
+    # `groups` is in tfbptt/cli/help.py.
     template: |
       usage: tfbptt ${hydra.job.name} [KEY=VALUE ...] [-m]
 
-      Choose from a group with GROUP=OPTION:
-
-      $APP_CONFIG_GROUPS
-      Set a key with KEY=VALUE, such as data.length=64. With the choices given, the keys are:
+      ${groups:${hydra.runtime.choices}}Set a key with KEY=VALUE, and one within another with KEY.KEY=VALUE. The keys now are:
 
       $CONFIG

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from tfbptt.cli.arguments import for_hydra
 from tfbptt.cli.display import note
 from tfbptt.cli.grid import Point, SweepAsked, enter, grid
+from tfbptt.cli.help import choosable, register_groups
 from tfbptt.cli.schema import is_an_options_key, register_sources, resolved
 from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.records import Record, digest, flatten, write_atomically
@@ -31,16 +32,28 @@ Task = Callable[[Record, Path], int]
 Sweep = Callable[[Path, list[Point]], int]
 
 _CONFIGS = "tfbptt.conf"
+# The commands whose work is trials, which are what a launcher can send elsewhere.
+_LAUNCHING = ("train", "compare", "claims")
 
 
-def run_command(command: str, task: Task, arguments: list[str], sweep: Sweep | None = None) -> int:
-    """With the config `conf/COMMAND.yaml`. Without a `sweep`, `-m` runs the task point by point."""
+def run_command(
+    command: str,
+    task: Task,
+    arguments: list[str],
+    sweep: Sweep | None = None,
+    fixed: Collection[str] = (),
+) -> int:
+    """With the config `conf/COMMAND.yaml`. Without a `sweep`, `-m` runs the task point by point.
+
+    `fixed` names the groups of which the command can use the default alone.
+    """
     codes = [0]
     refusals: list[UserError] = []
 
     def job(config: DictConfig) -> None:
         folder = Path(HydraConfig.get().runtime.output_dir)
         try:
+            _check_launcher(command)
             with _resumable_in(folder):
                 codes.append(task(resolved(config), folder))
         except UserError as error:
@@ -54,10 +67,12 @@ def run_command(command: str, task: Task, arguments: list[str], sweep: Sweep | N
         except SweepAsked as error:
             asked = error
         folder, points = grid(asked)
+        _check_launcher(command)
         with _resumable_in(folder), env_override(asked.config.hydra.job.env_set):
             codes.append(sweep(folder, points) if sweep else _in_turn(task, asked, folder, points))
 
     register_sources()
+    register_groups(fixed)
     overrides = for_hydra(arguments)
     sys.argv = [f"tfbptt {command}", *overrides]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, in place of printing and exiting
@@ -75,6 +90,16 @@ def run_command(command: str, task: Task, arguments: list[str], sweep: Sweep | N
     if refusals:
         raise refusals[0]
     return max(codes)
+
+
+def _check_launcher(command: str) -> None:
+    hydra = HydraConfig.get()
+    if command not in _LAUNCHING and not hydra.launcher._target_.endswith(".BasicLauncher"):
+        raise UserError(
+            f"{command} runs in this process and takes no launcher; only {', '.join(_LAUNCHING)} "
+            f"do. Remove hydra/launcher={hydra.runtime.choices['hydra/launcher']}. For a compute "
+            f"node, write `srun tfbptt {command} ...`."
+        )
 
 
 @contextmanager
@@ -120,7 +145,7 @@ def _explain(error: Exception, command: str, overrides: list[str]) -> str:
     text = str(error)
     if isinstance(error, MissingConfigException) and error.options:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
-        options = [each for each in error.options if not each.startswith("_")]
+        options = choosable(error.options)
         return (
             f"{group}={choice} is not known.{suggestion(choice, options)} "
             f"Choose one of: {', '.join(options)}."

@@ -25,7 +25,7 @@ class _Keys:
 
 
 def main(arguments: list[str]) -> int:
-    return run_command("inspect", inspect, arguments)
+    return run_command("inspect", inspect, arguments, fixed=["data"])
 
 
 def inspect(keys: Record, _folder: Path) -> int:
