@@ -62,6 +62,11 @@ def strict_json(path):
     return json.loads(path.read_text(), parse_constant=refuse)
 
 
+def scored(part):
+    """[R] bool: known, and past its series' warm-up."""
+    return part.known & (part.steps >= part.warmup)
+
+
 def plant_table(rows=600, seed=0):
     """A linear plant far from zero mean and unit variance, with a little sensor noise."""
     random = np.random.default_rng(seed)

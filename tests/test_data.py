@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from support import scored
 
 from tfbptt import SequenceData, UserError
 from tfbptt.data import Adding, Delay, Lorenz, Parity, PianoRoll, Plant, Table, Text
@@ -39,7 +40,7 @@ def test_the_tasks_follow_their_rules():
     dataset = Delay(delay=3).build()
     x, y = sequences(dataset, "test")
     assert np.array_equal(y[:, 3:], x[:, :-3].round())
-    assert np.array_equal(dataset.test.scored, dataset.test.steps >= 3)
+    assert np.array_equal(scored(dataset.test), dataset.test.steps >= 3)
     x, y = sequences(Adding().build(), "test")
     assert (x[..., 1].round().sum(1) == 2).all()
     assert y[:, -1, 0] == pytest.approx((x[..., 0] * x[..., 1]).sum(1), abs=1e-5)
@@ -88,7 +89,7 @@ def test_a_texts_alphabet_comes_from_its_training_part(tmp_path, mark, line):
     alphabet = dataset.schema["alphabet"]
     assert set(alphabet) == {"\n", "a", "é", "😀", "\ufffd"}
     assert "".join(alphabet[n] for n in dataset.test.y[-6:, 0]) == "😀\n" + "\ufffd" * 4
-    assert dataset.test.scored.sum() == 60
+    assert scored(dataset.test).sum() == 60
 
 
 def test_pieces_of_unequal_length_are_masked(tmp_path):

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from support import scored
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.table import Table
@@ -31,9 +32,13 @@ def noted(dataset, text):
 def test_parts_are_cut_in_time_and_the_schema_is_plain():
     frame = plant()
     data = build(frame, inputs=["Valve ", "MODE"])
-    assert [part.scored.sum() for part in (data.train, data.validation, data.test)] == [108, 30, 30]
-    scored = data.y_scaler.unscale(data.test.y)[data.test.scored, 0]
-    np.testing.assert_allclose(scored, frame.level[170:], rtol=1e-6)
+    assert [scored(part).sum() for part in (data.train, data.validation, data.test)] == [
+        108,
+        30,
+        30,
+    ]
+    values = data.y_scaler.unscale(data.test.y)[scored(data.test), 0]
+    np.testing.assert_allclose(values, frame.level[170:], rtol=1e-6)
     assert data.schema == json.loads(json.dumps(data.schema))
     assert data.schema["inputs"] == ["valve", "mode"]
     assert data.schema["features"] == ["valve", "mode=auto", "mode=manual"]
@@ -131,7 +136,7 @@ def test_a_separate_test_file(tmp_path):
     )
     data = table.build()
     assert table.files() == paths
-    assert (data.train.lengths[0], data.validation.scored.sum(), data.test.warmup) == (150, 50, 32)
+    assert (data.train.lengths[0], scored(data.validation).sum(), data.test.warmup) == (150, 50, 32)
     np.testing.assert_allclose(data.y_scaler.unscale(data.test.y)[:, 0], test.level, rtol=1e-6)
     assert noted(data, "times that the training file has too")
     with pytest.raises(UserError, match="is the training file"):

@@ -85,11 +85,6 @@ class Part:
         """Each row's place in its series: [R]."""
         return np.arange(len(self.known)) - np.repeat(self.starts, self.lengths)
 
-    @property
-    def scored(self) -> np.ndarray:
-        """[R] bool: known, and past its series' warm-up."""
-        return self.known & (self.steps >= self.warmup)
-
     def known_across(self, lag: int) -> np.ndarray:
         """[R] bool: known, as is the step `lag` before it in its series."""
         return self.known & np.roll(self.known, lag) & (self.steps >= lag)

@@ -1,7 +1,7 @@
 """Piano rolls in JSON: pieces, then frames, then the MIDI pitches that sound."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
-from tfbptt.data.source import Source, check_shares, cuts_by_share, existing_file
+from tfbptt.data.source import SymbolFile, check_shares, cuts_by_share
 from tfbptt.data.text import read_text
 
 PITCHES = range(21, 109)
@@ -69,14 +69,8 @@ def piano_dataset(file: Path, shares: list[float], warmup: int) -> Dataset:
 
 
 @dataclass(kw_only=True)
-class PianoRoll(Source):
+class PianoRoll(SymbolFile):
     batch_size: int = 16
-    warmup: int = 1
-    path: str | None = None
-    split: list[float] = field(default_factory=lambda: [0.7, 0.15, 0.15])
-
-    def files(self) -> list[Path]:
-        return [existing_file(self.path)]
 
     def build(self) -> Dataset:
         check_shares(self.split)

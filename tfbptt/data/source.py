@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfbptt.core.errors import UserError, check_range
@@ -44,6 +44,18 @@ class Source:
     def window_warmup(self, steps: int | None = None) -> int:
         """The warm-up, cut to half of a window, or of a training series of `steps` if shorter."""
         return min(self.warmup, min(self.length, steps or self.length) // 2)
+
+
+@dataclass(kw_only=True)
+class SymbolFile(Source):
+    """One file of characters or notes, split by shares."""
+
+    warmup: int = 1
+    path: str | None = None
+    split: list[float] = field(default_factory=lambda: [0.7, 0.15, 0.15])
+
+    def files(self) -> list[Path]:
+        return [existing_file(self.path)]
 
 
 def existing_file(path: str | Path | None, key: str = "data.path") -> Path:

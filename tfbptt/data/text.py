@@ -1,14 +1,14 @@
 """UTF-8 text, one character a step."""
 
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
-from tfbptt.data.source import Source, check_shares, cut_in_time, cuts_by_share, existing_file
+from tfbptt.data.source import SymbolFile, check_shares, cut_in_time, cuts_by_share
 
 MAX_TEXT_BYTES = 20_000_000
 MAX_SYMBOLS = 8192
@@ -56,14 +56,7 @@ def text_dataset(
 
 
 @dataclass(kw_only=True)
-class Text(Source):
-    warmup: int = 1
-    path: str | None = None
-    split: list[float] = field(default_factory=lambda: [0.7, 0.15, 0.15])
-
-    def files(self) -> list[Path]:
-        return [existing_file(self.path)]
-
+class Text(SymbolFile):
     def build(self) -> Dataset:
         check_shares(self.split)
         text = read_text(*self.files())
