@@ -1,6 +1,7 @@
 """`tfbptt claims` as a user runs it."""
 
 import json
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -138,6 +139,10 @@ def test_with_one_step_nothing_that_rests_on_learning_is_supported(claims):
     run = claims(f"only=[{','.join(LEARNING)}]", "steps=1", "seeds=2")
     assert run.verdicts == dict.fromkeys(LEARNING, "inconclusive")
     assert all(each["reason"] for each in run.by_id.values())
+    page = Path("out/report.html").read_text()
+    rows = re.findall(r"<td>accuracy with[^<]*</td>.*", page)
+    ends = [float(end) for pair in re.findall(r"\((\S+) to (\S+)\)", "".join(rows)) for end in pair]
+    assert 0 <= min(ends) <= max(ends) <= 1
 
 
 def test_diverged_fits_are_counted(claims):

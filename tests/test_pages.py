@@ -50,8 +50,11 @@ def test_the_comparison_is_drawn_from_its_records_and_names_stay_text(compared):
     moved = Path(shutil.move(compared, compared.with_name("moved")))
     record = json.loads((moved / "compare.json").read_text())
     record["arms"][0]["free"] = {"mean": 12345.0, "low": 12000.0, "high": 12690.0}
+    record["arms"][0]["forced"] = {"mean": 0.91, "low": -1.247, "high": 3.067}
     (moved / "compare.json").write_text(json.dumps(record))
-    assert "12,345 (12,000 to 12,690)" in write_compare_page(moved).read_text()
+    page = write_compare_page(moved).read_text()
+    assert "12,345 (12,000 to 12,690)" in page
+    assert "0.91 (0 to 3.067)" in page
     assert "12,345" in figure_texts(moved / "figures/free.svg")
 
 

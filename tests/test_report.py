@@ -14,9 +14,13 @@ from scipy import stats
 
 import tfbptt
 from tfbptt.core.records import digest
+from tfbptt.core.stats import NON_NEGATIVE, interval
+from tfbptt.report.runs import charts
 from tfbptt.report.runs.collect import collect
+from tfbptt.report.runs.columns import column
 from tfbptt.report.runs.groups import sections
-from tfbptt.report.runs.tables import plus_minus, table
+from tfbptt.report.runs.latex import latex
+from tfbptt.report.runs.tables import table
 
 HOSTILE = "=1+<script>x</script> \\input{/x} $a_b^c$ 5% & #{~} [*] --\x1b\n|"
 
@@ -198,9 +202,9 @@ def test_names_stay_text_in_every_file(hostile_report):
         cells = [cell for row in csv.reader(stream) for cell in row]
     assert f"'{HOSTILE}" in cells
     assert not [each for each in cells if each.startswith("=")]
-    latex = (hostile_report / "report.tex").read_text()
-    assert r"\input" not in latex
-    assert r"\textbackslash{}input\{/x\} \$a\_b\textasciicircum{}c\$ 5\% \& \#" in latex
+    tex = (hostile_report / "report.tex").read_text()
+    assert r"\input" not in tex
+    assert r"\textbackslash{}input\{/x\} \$a\_b\textasciicircum{}c\$ 5\% \& \#" in tex
 
 
 @pytest.mark.slow
@@ -220,7 +224,43 @@ def test_the_latex_compiles(hostile_report):
     [(0.98765, 0.0123, "0.988 ± 0.012"), (1234.5, 56.7, "1,234 ± 57"), (0.5, 0, "0.5")],
 )
 def test_a_mean_has_the_digits_that_its_interval_supports(mean, half, text):
-    assert plus_minus({"mean": mean, "low": mean - half, "high": mean + half}) == text
+    assert column([{"mean": mean, "low": mean - half, "high": mean + half}], NON_NEGATIVE) == [text]
+
+
+def test_a_column_has_the_same_decimals_in_every_row():
+    values = [0.68, 0.69, 0.70], [0.4982], [1.0], [], [1e-12], [3e30, 1e30]
+    *cells, huge = column([interval(each) for each in values], NON_NEGATIVE)
+    assert cells == ["0.6900 ± 0.0248", "0.4982", "1.0000", "–", "1e-12"]
+    assert huge.startswith("2e+30 (0 to ")
+
+
+@pytest.mark.parametrize(
+    ("metric", "text"), [("rmse", "0.8 (0.0 to 2.1)"), ("accuracy", "0.8 (0.0 to 1.0)")]
+)
+def test_an_interval_is_shown_only_as_far_as_the_score_can_go(
+    metric, text, add, tmp_path, monkeypatch
+):
+    for seed, value in enumerate([0.7, 0.9]):
+        add(seed, accuracy__metric=metric, accuracy__free=value, time__step_ms=value)
+    [section] = sections(collect([tmp_path]).runs)
+    header, [row], *_ = table(section)
+    assert row[header.index("test, free")] == text
+    assert row[header.index("step ms")] == "0.8 (0.0 to 2.1)"
+    drawn = []
+    monkeypatch.setattr(charts, "whisker", lambda _axes, _row, point, **_: drawn.append(point))
+    charts.charts(section, tmp_path, "runs")
+    assert min(each["low"] for each in drawn) == 0
+    assert rows_of(tmp_path, "free").low.item() < 0
+
+
+def test_every_latex_table_has_a_label_of_its_own(add, tmp_path):
+    for n in range(41):
+        add(0, config__lr=n)
+    add(0, data__name="Plant%", data__checksum="other")
+    text = latex(sections(collect([tmp_path]).runs))
+    labels = re.findall(r"\\label\{([a-z0-9:-]+)\}", text)
+    assert len(set(labels)) == text.count(r"\begin{table}") == 6
+    assert "tab:plant:scores" in labels
 
 
 @pytest.mark.parametrize(

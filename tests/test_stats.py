@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from tfbptt.claims.verdicts import differences, estimated
-from tfbptt.core.stats import CONFIDENCE, interval, log_slope
+from tfbptt.core.stats import CONFIDENCE, bounded, interval, limits_of, log_slope
 
 REPEATS = 4000
 
@@ -57,3 +57,10 @@ def test_a_real_difference_is_found_through_the_seeds_shared_luck():
         estimated("lead", differences(a, b), at_least=0) for a, b in zip(first, second, strict=True)
     ]
     assert sum(each.outcome == "holds" for each in checks) > 0.95 * len(checks)
+
+
+def test_an_interval_is_cut_to_its_limits():
+    wide = interval([0.1, 0.9])
+    assert bounded(wide, limits_of("accuracy")) == {"mean": 0.5, "low": 0, "high": 1}
+    assert bounded(wide, limits_of("rmse")) == wide | {"low": 0}
+    assert bounded(interval([0.5]), limits_of("rmse")) == interval([0.5])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tfbptt.core.stats import Interval, interval
+from tfbptt.core.stats import UNLIMITED, Interval, Limits, bounded, interval
 
 
 @dataclass
@@ -31,6 +31,7 @@ class Panel:
     log_x: bool = False
     log_y: bool = False
     marks: dict[str, float] = field(default_factory=dict)  # reference values, drawn as rules
+    limits: Limits = UNLIMITED  # of the figure; intervals are drawn no further
 
 
 @dataclass
@@ -84,8 +85,9 @@ def mean(values: Sequence[float | None], form: str = ".2f") -> str:
     return show(over(values)["mean"], form)
 
 
-def spread(found: Interval, form: str = ".2f") -> str:
+def spread(found: Interval, form: str = ".2f", limits: Limits = UNLIMITED) -> str:
     """The mean, and its interval unless that is too narrow to show."""
+    found = bounded(found, limits)
     if show(found["low"], form) == show(found["high"], form):
         return show(found["mean"], form)
     return f"{found['mean']:{form}} ({found['low']:{form}} to {found['high']:{form}})"

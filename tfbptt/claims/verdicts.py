@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from tfbptt.core.records import Record
-from tfbptt.core.stats import interval
+from tfbptt.core.stats import UNLIMITED, Limits, bounded, interval
 
 SUPPORTED, QUALIFIED = "supported", "qualified"
 CONTRADICTED, INCONCLUSIVE = "contradicted", "inconclusive"
@@ -35,6 +35,7 @@ class Check:
     at_most: float | None = None
     role: Role = "test"
     doubt: str | None = None  # why the figure cannot be used
+    limits: Limits = UNLIMITED  # of the figure; its interval is shown no further, but judged whole
 
     @property
     def outcome(self) -> str:
@@ -120,9 +121,9 @@ def _reason(check: Check) -> str:
         return f"{check.name}: {check.doubt}"
     figure = f"{check.name} is {check.value:.3g}"
     if check.outcome == "unclear":
-        return (
-            f"{figure}, and its interval ({check.low:.3g} to {check.high:.3g}) crosses the margin"
-        )
+        shown = bounded({"mean": check.value, "low": check.low, "high": check.high}, check.limits)
+        ends = f"{shown['low']:.3g} to {shown['high']:.3g}"
+        return f"{figure}, and its interval ({ends}) crosses the margin"
     assert check.value is not None
     if check.at_least is not None and check.value < check.at_least:
         missed = f"{figure}, below {check.at_least:g}"

@@ -1,12 +1,18 @@
 """Intervals over seeds."""
 
-from collections.abc import Sequence
-from typing import TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
 
 import numpy as np
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
+
+# The least and the most that a figure can be; None is no limit.
+Limits = tuple[float | None, float | None]
+UNLIMITED: Limits = None, None
+NON_NEGATIVE: Limits = 0, None
+SHARE: Limits = 0, 1
 
 
 class Interval(TypedDict):
@@ -25,6 +31,23 @@ def interval(values: Sequence[float], confidence: float = CONFIDENCE) -> Interva
     error = np.std(values, ddof=1) / np.sqrt(len(values))
     half = float(stdtrit(len(values) - 1, (1 + confidence) / 2) * error)
     return Interval(mean=mean, low=mean - half, high=mean + half)
+
+
+def limits_of(metric: str) -> Limits:
+    return SHARE if metric == "accuracy" else NON_NEGATIVE
+
+
+def bounded(point: Mapping[str, Any], limits: Limits) -> Interval:
+    """For showing. Student's interval is symmetric, so over few seeds it reaches impossible values.
+
+    Cutting those off loses no coverage.
+    """
+    mean, low, high = (point.get(key) for key in ("mean", "low", "high"))
+    least, most = limits
+    if mean is not None and low is not None and high is not None:
+        low = low if least is None else min(max(low, least), mean)
+        high = high if most is None else max(min(high, most), mean)
+    return Interval(mean=mean, low=low, high=high)
 
 
 def log_slope(x: Sequence[float], y: Sequence[float]) -> float:

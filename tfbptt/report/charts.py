@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfbptt.core.records import Record
+from tfbptt.core.stats import UNLIMITED, bounded
 from tfbptt.report.figures import HEIGHT, band, legend, log_scale, name_rows, whisker, write_values
 from tfbptt.report.style import MUTED, look
 
@@ -38,6 +39,10 @@ def draw_panels(figure: Figure, panels: Sequence[Record]) -> None:
     legend(figure)
 
 
+def _points(panel: Record, series: Record) -> list[Record]:
+    return [dict(bounded(each, panel.get("limits", UNLIMITED))) for each in series["points"]]
+
+
 def _lines(axes: Axes, panel: Record, narrow: bool) -> None:
     for series in panel["series"]:
         style = look(series["model"], series["variant"])
@@ -45,7 +50,7 @@ def _lines(axes: Axes, panel: Record, narrow: bool) -> None:
             style["marker"] = None
         if not series["joined"]:
             style.update(linestyle="none", markevery=1)
-        band(axes, series["x"], series["points"], series["name"], **style)
+        band(axes, series["x"], _points(panel, series), series["name"], **style)
     for name, value in panel["marks"].items():
         axes.axhline(value, color=MUTED, linestyle=":", linewidth=1.2, label=name)
     if panel["log_y"]:
@@ -58,7 +63,7 @@ def _lines(axes: Axes, panel: Record, narrow: bool) -> None:
 
 def _rows(axes: Axes, panel: Record) -> None:
     for row, series in enumerate(panel["series"]):
-        [point] = series["points"]
+        [point] = _points(panel, series)
         whisker(axes, row, point, **look(series["model"], series["variant"]))
     name_rows(axes, [each["name"] for each in panel["series"]])
     for name, value in panel["marks"].items():

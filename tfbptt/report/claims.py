@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from tfbptt.core.records import CLAIMS, Record, read_record
+from tfbptt.core.stats import UNLIMITED, bounded
 from tfbptt.report.charts import draw_panels, height_of
 from tfbptt.report.figures import picture
 from tfbptt.report.page import number, with_interval, write_page
@@ -71,4 +72,5 @@ def _margin(least: float | None, most: float | None) -> str:
 def _measured(check: Record | None) -> Record | None:
     if check is None:
         return None
-    return {"outcome": check["outcome"], "text": with_interval(check | {"mean": check["value"]})}
+    point = bounded(check | {"mean": check["value"]}, check.get("limits", UNLIMITED))
+    return {"outcome": check["outcome"], "text": with_interval(point)}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbptt.core.records import COMPARISON, RESULT, Record, read_record
-from tfbptt.core.stats import CONFIDENCE
+from tfbptt.core.stats import CONFIDENCE, SHARE, Limits, bounded, limits_of
 from tfbptt.report import compare_figures as figures
 from tfbptt.report.figures import Picture, over_seeds, picture
 from tfbptt.report.page import number, with_interval, write_page
@@ -25,11 +25,14 @@ def write_compare_page(folder: Path) -> Path:
     metric = record["metric"] if record["metric"] == "accuracy" else record["metric"].upper()
     forced = f"{metric} ({record['unit']})" if record["unit"] else metric
     names = {"forced": forced, "free": forced}
+    limits = dict.fromkeys(names, limits_of(record["metric"]))
+    for arm in arms:
+        arm |= {kind: bounded(arm[kind], limits[kind]) for kind in names}
     if record["metric"] == "nll":  # a free run has no likelihood, but a measure of its own
-        names["free"] = "free run"
+        names["free"], limits["free"] = "free run", SHARE
         for arm in arms:
             runs = [each["accuracy"].get("free_run") for each in arm["records"]]
-            arm["free"] = over_seeds([each and each["value"] for each in runs])
+            arm["free"] = over_seeds([each and each["value"] for each in runs], SHARE)
             if runs[0]:
                 names["free"] = runs[0]["metric"].replace("_", " ")
     return write_page(
@@ -41,13 +44,17 @@ def write_compare_page(folder: Path) -> Path:
         scores=[_score_row(arm) for arm in arms],
         costs=[_cost_row(arm, record["pace"]) for arm in arms if arm["kind"] == "network"],
         settings=[[arm["name"], _settings(arm), arm["best_run"]] for arm in arms],
-        pictures=_pictures(folder, record, arms, names),
+        pictures=_pictures(folder, record, arms, names, limits),
         samples=_samples(folder, record, arms),
     )
 
 
 def _pictures(
-    folder: Path, record: Record, arms: Sequence[Record], names: dict[str, str]
+    folder: Path,
+    record: Record,
+    arms: Sequence[Record],
+    names: dict[str, str],
+    limits: dict[str, Limits],
 ) -> dict[str, Picture]:
     made = {}
 
@@ -61,7 +68,7 @@ def _pictures(
         ceiling = (record["ceiling"] or {}).get(kind)
         add(kind, figures.draw_scores, arms, kind=kind, name=name, ceiling=ceiling)
     finished = [arm for arm in arms if not arm["diverged"]]
-    add("horizon", figures.draw_horizon, finished, name=names["free"])
+    add("horizon", figures.draw_horizon, finished, name=names["free"], limits=limits["free"])
     if pace := record["pace"]:
         kind = "forced" if record["metric"] == "nll" else "free"
         timed = [arm for arm in arms if arm["name"] in pace["arms"]]
@@ -71,6 +78,7 @@ def _pictures(
             timed,
             kind=kind,
             name=names[kind],
+            limits=limits[kind],
             target=pace["target"],
         )
     add("span", figures.draw_span, [arm for arm in arms if arm["span"] is not None])

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tfbptt.core.records import Record
+from tfbptt.core.stats import Limits
 from tfbptt.report.figures import (
     band,
     floats,
@@ -90,24 +91,28 @@ def _draw_curves(
     return grid[0, 0]
 
 
-def draw_horizon(figure: Figure, arms: Sequence[Record], name: str) -> None:
+def draw_horizon(figure: Figure, arms: Sequence[Record], name: str, limits: Limits) -> None:
     curves: list[_Curve] = []
     for arm in arms:
         runs = [each["accuracy"]["by_horizon"] for each in arm["records"]]
-        points = [over_seeds(each) for each in zip(*(run["free"] for run in runs), strict=True)]
+        points = [
+            over_seeds(each, limits) for each in zip(*(run["free"] for run in runs), strict=True)
+        ]
         curves.append((arm, runs[0]["steps"], points))
     axes = _draw_curves(figure, curves, "steps ahead", name)
     axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5], integer=True, min_n_ticks=1))
 
 
-def draw_pace(figure: Figure, arms: Sequence[Record], kind: str, name: str, target: float) -> None:
+def draw_pace(
+    figure: Figure, arms: Sequence[Record], kind: str, name: str, limits: Limits, target: float
+) -> None:
     """Seeds validate at the same steps, so each point is a mean of both time and score."""
     curves: list[_Curve] = []
     for arm in arms:
         steps = list(zip(*(each["curve"] for each in arm["records"]), strict=True))
         seconds = [statistics.fmean(point["train_s"] for point in step) for step in steps]
         curves.append(
-            (arm, seconds, [over_seeds([point[kind] for point in step]) for step in steps])
+            (arm, seconds, [over_seeds([point[kind] for point in step], limits) for step in steps])
         )
     _draw_curves(figure, curves, "seconds of training", name, target).set_xlim(left=0)
 

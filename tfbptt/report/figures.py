@@ -18,7 +18,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from tfbptt.core.records import Record, write_atomically
-from tfbptt.core.stats import interval
+from tfbptt.core.stats import Limits, bounded, interval
 from tfbptt.core.text import blanked
 from tfbptt.report.style import INK, MUTED, RULE
 
@@ -101,10 +101,10 @@ def floats(values: Iterable[float | None]) -> np.ndarray:
     return np.array(list(values), float)
 
 
-def over_seeds(values: Sequence[float | None]) -> Record:
+def over_seeds(values: Sequence[float | None], limits: Limits) -> Record:
     """No figure where a seed has none: a mean over the rest would drop the worst runs."""
     known = [each for each in values if each is not None]
-    return dict(interval(known if len(known) == len(values) else []))
+    return dict(bounded(interval(known if len(known) == len(values) else []), limits))
 
 
 def legend(figure: Figure, columns: int = 2) -> None:

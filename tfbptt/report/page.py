@@ -19,7 +19,7 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
-def with_interval(point: Mapping[str, float | None] | None, digits: int = 3) -> str:
+def with_interval(point: Mapping[str, Any] | None, digits: int = 3) -> str:
     """{mean, low, high} as `mean (low to high)`."""
     mean, low, high = ((point or {}).get(key) for key in ("mean", "low", "high"))
     if number(low, digits) == number(high, digits):

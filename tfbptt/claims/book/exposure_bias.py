@@ -11,6 +11,7 @@ from tfbptt.claims.specimens import MAX_WIDTH
 from tfbptt.claims.verdicts import Check, estimated, ratios
 from tfbptt.core.errors import check_range
 from tfbptt.core.records import Record
+from tfbptt.core.stats import NON_NEGATIVE
 from tfbptt.data.tasks import Plant
 
 LEARNT = 0.85  # the most error that counts as learning, as a share of the training mean's
@@ -98,11 +99,17 @@ class ExposureBias(Claim):
             ("closed loop: error over the mean's", closed["free"]),
         )
         return [
-            *(estimated(a, ratios(b, of_mean), at_most=LEARNT, role="premise") for a, b in learnt),
+            *(
+                estimated(
+                    a, ratios(b, of_mean), at_most=LEARNT, role="premise", limits=NON_NEGATIVE
+                )
+                for a, b in learnt
+            ),
             estimated(
                 "free error, forced over closed loop",
                 ratios(forced["free"], closed["free"]),
                 at_least=WORSE,
+                limits=NON_NEGATIVE,
             ),
         ]
 
@@ -114,7 +121,7 @@ class ExposureBias(Claim):
                 series.append(
                     Series(name, _MODEL, points, case[key]["ahead"], 2 * variant, marked=False)
                 )
-            return Panel("steps ahead", "free RMSE", series, title)
+            return Panel("steps ahead", "free RMSE", series, title, limits=NON_NEGATIVE)
 
         def free(case: Record) -> str:
             return f"{mean(case['always']['free'])} teacher-forced, {mean(case['never']['free'])}"
@@ -123,7 +130,10 @@ class ExposureBias(Claim):
         rows = [
             [
                 f"{noise.lower()}, {name}",
-                *(spread(over(case[key][kind])) for kind in ("forced", "free")),
+                *(
+                    spread(over(case[key][kind]), limits=NON_NEGATIVE)
+                    for kind in ("forced", "free")
+                ),
                 f"{case['floor']:.2f}",
             ]
             for noise, case in cases.items()

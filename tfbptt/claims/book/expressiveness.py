@@ -14,6 +14,7 @@ from tfbptt.claims.verdicts import ROUNDING, Check, differences, estimated, exac
 from tfbptt.core.batch import lagged
 from tfbptt.core.errors import check_range
 from tfbptt.core.records import Record
+from tfbptt.core.stats import SHARE
 from tfbptt.data.module import whole_series
 from tfbptt.data.tasks import Delay, Parity, Task
 from tfbptt.modules import HiddenRecurrent
@@ -139,8 +140,19 @@ class Expressiveness(Claim):
         """The output-recurrent net is taken at its best width, and with the true past outputs."""
         own, others = _best(case, _FORCED), _best(case, *_WITH_STATE)
         return [
-            estimated("accuracy with a hidden state", others, at_least=SOLVED, role="premise"),
-            estimated("its lead over output recurrence", differences(others, own), at_least=GAP),
+            estimated(
+                "accuracy with a hidden state",
+                others,
+                at_least=SOLVED,
+                role="premise",
+                limits=SHARE,
+            ),
+            estimated(
+                "its lead over output recurrence",
+                differences(others, own),
+                at_least=GAP,
+                limits=(-1, 1),
+            ),
             exact(
                 "output recurrence's excess over its ceiling",
                 None if None in own else max(each or 0 for each in own) - case["ceiling"],
@@ -155,7 +167,9 @@ class Expressiveness(Claim):
                 Series(f"{each['name']} {each['width']}", each["name"], [over(each["forced"])])
                 for each in case["arms"]
             ]
-            return Panel("accuracy", None, series, title, marks={"ceiling": case["ceiling"]})
+            return Panel(
+                "accuracy", None, series, title, marks={"ceiling": case["ceiling"]}, limits=SHARE
+            )
 
         learnt = sum((each or 0) >= SOLVED for each in _best(control, _HIDDEN))
         parity = (
@@ -170,7 +184,7 @@ class Expressiveness(Claim):
             [
                 f"{task}, {each['name']}",
                 *(f"{each[key]:,}" for key in ("width", "parameters")),
-                *(spread(over(each[key])) for key in ("forced", "free")),
+                *(spread(over(each[key]), limits=SHARE) for key in ("forced", "free")),
             ]
             for task, case in tasks.items()
             for each in case["arms"]

@@ -14,6 +14,7 @@ from tfbptt.claims.verdicts import ROUNDING, Check, estimated, exact, worst
 from tfbptt.core.batch import Batch
 from tfbptt.core.errors import check_range
 from tfbptt.core.records import Record
+from tfbptt.core.stats import NON_NEGATIVE
 from tfbptt.network import Network
 from tfbptt.probes.gradient import relative_error
 
@@ -106,8 +107,18 @@ class GradientDecay(Claim):
     def checks(case: Record) -> list[Check]:
         errors = [error for each in case.values() for error in each["errors"]]
         return [
-            estimated("factor per step, small W", case["small"]["factor"], at_most=VANISHES),
-            estimated("factor per step, large W", case["large"]["factor"], at_least=EXPLODES),
+            estimated(
+                "factor per step, small W",
+                case["small"]["factor"],
+                at_most=VANISHES,
+                limits=NON_NEGATIVE,
+            ),
+            estimated(
+                "factor per step, large W",
+                case["large"]["factor"],
+                at_least=EXPLODES,
+                limits=NON_NEGATIVE,
+            ),
             exact("error of the Jacobian product", worst(errors), at_most=ROUNDING),
         ]
 

@@ -9,6 +9,7 @@ from tfbptt.claims.specimens import CUT, MAX_WIDTH, batch_of, exact_model, gradi
 from tfbptt.claims.verdicts import Check, differences, estimated, exact
 from tfbptt.core.errors import check_range
 from tfbptt.core.records import Record
+from tfbptt.core.stats import SHARE
 from tfbptt.data.tasks import Delay, Parity
 from tfbptt.probes.gradient import relative_error
 
@@ -74,9 +75,14 @@ class HybridNeedsBptt(Claim):
     @staticmethod
     def checks(case: Record) -> list[Check]:
         return [
-            estimated("accuracy with BPTT", case["full"], at_least=SOLVED, role="premise"),
             estimated(
-                "accuracy lost to the cut", differences(case["full"], case["cut"]), at_least=LOSS
+                "accuracy with BPTT", case["full"], at_least=SOLVED, role="premise", limits=SHARE
+            ),
+            estimated(
+                "accuracy lost to the cut",
+                differences(case["full"], case["cut"]),
+                at_least=LOSS,
+                limits=(-1, 1),
             ),
             exact("gradient error from the cut", min(case["errors"]), at_least=WRONG),
         ]
@@ -87,7 +93,7 @@ class HybridNeedsBptt(Claim):
                 Series("with BPTT", model, [over(case["full"])]),
                 Series("with the cut", model, [over(case["cut"])], variant=1),
             ]
-            return Panel("accuracy", None, series, title, marks={"chance": 0.5})
+            return Panel("accuracy", None, series, title, marks={"chance": 0.5}, limits=SHARE)
 
         return Account(
             figure=(

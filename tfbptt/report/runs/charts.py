@@ -7,6 +7,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tfbptt.core.stats import NON_NEGATIVE, bounded, limits_of
 from tfbptt.report.figures import (
     Picture,
     band,
@@ -39,7 +40,8 @@ def charts(section: Section, folder: Path, stem: str) -> list[tuple[Picture, str
         kinds = [k for k in ("forced", "free") if any(each.measures[k].n for each in groups)]
         for axes, kind in zip(_panels(figure, section, groups, len(kinds)), kinds, strict=False):
             for row, group in enumerate(groups):
-                whisker(axes, row, dict(group.measures[kind].point), **look(group.config["model"]))
+                point = bounded(group.measures[kind].point, limits_of(section.metric))
+                whisker(axes, row, dict(point), **look(group.config["model"]))
             axes.set(title=f"Test, {kind}", xlabel=label(section.scale))
 
     # Each hardware has an axis of its own: a distance between two of them would mean nothing.
@@ -47,7 +49,7 @@ def charts(section: Section, folder: Path, stem: str) -> list[tuple[Picture, str
     for row, group in enumerate(groups):
         for (name, _), timing in group.timings.items():
             if timing["step_ms"].n:
-                step_times[name].append((row, dict(timing["step_ms"].point)))
+                step_times[name].append((row, dict(bounded(timing["step_ms"].point, NON_NEGATIVE))))
     shown = sorted(step_times)[:_MOST_HARDWARE]
 
     def times(figure: Figure) -> None:
@@ -116,7 +118,7 @@ def _curves(figure: Figure, section: Section, groups: list[Group]) -> None:
             by_step = defaultdict(list)
             for point in (point for run in group.finished for point in run.curve):
                 by_step[point[0] or 0.0].append(point[column])
-            points = [over_seeds(each) for each in by_step.values()]
+            points = [over_seeds(each, limits_of(section.metric)) for each in by_step.values()]
             band(axes, list(by_step), points, name, **styles[name])
             means += [each["mean"] for each in points if each["mean"] is not None]
         axes.set(title=f"Validation, {kind}", xlabel="step", ylabel=label(section.scale))

@@ -1,15 +1,17 @@
 """A section's table as text, the same on the terminal, on the page and in LaTeX."""
 
-import math
 from typing import NamedTuple
 
-from tfbptt.core.stats import Interval
-from tfbptt.report.page import number
-from tfbptt.report.runs.collect import SCORES, STATUSES
+from tfbptt.core.stats import NON_NEGATIVE, limits_of
+from tfbptt.report.runs.collect import SCORES, STATUSES, TIMES
+from tfbptt.report.runs.columns import column
 from tfbptt.report.runs.groups import Group, Section
 
 NONE = "–"
-SPREAD = "Mean ± half of the 95% Student interval over the finished seeds."
+SPREAD = (
+    "Mean ± half of the 95% Student interval over the finished seeds, or its ends where it is cut "
+    "to the possible values."
+)
 
 
 class Table(NamedTuple):
@@ -30,18 +32,6 @@ class Table(NamedTuple):
         )
 
 
-def plus_minus(point: Interval) -> str:
-    """The mean to as many places as two digits of its interval's half-width have."""
-    mean, high = point["mean"], point["high"]
-    if mean is None or high is None or high - mean <= 1e-7 * abs(mean):
-        return number(mean, 4)
-    half = high - mean
-    places = max(1 - math.floor(math.log10(half)), 0)
-    if places > 7 or max(abs(mean), half) > 1e9:
-        return f"{mean:.4g} ± {half:.2g}"
-    return f"{mean:,.{places}f} ± {half:,.{places}f}"
-
-
 def seeds(group: Group) -> str:
     """How many the means rest on, and what became of the rest."""
     rest = [f"{group.statuses[each]} {each}" for each in STATUSES[1:] if group.statuses[each]]
@@ -55,16 +45,21 @@ def letters(section: Section) -> dict[str, str]:
 
 
 def table(section: Section) -> Table:
-    marks = letters(section)
+    marks, groups = letters(section), section.groups
+    limits = dict.fromkeys(SCORES, limits_of(section.metric))
+    limits |= dict.fromkeys(("parameters", "span"), NON_NEGATIVE)
+    measures = [column([each.measures[k].point for each in groups], limits[k]) for k in limits]
+    timings = [timing for group in groups for timing in group.timings.values()]
+    times = zip(
+        *(column([each[k].point for each in timings], NON_NEGATIVE) for k in TIMES), strict=True
+    )
     rows = []
-    for group in section.groups:
-        scores = [plus_minus(group.measures[name].point) for name in SCORES]
-        costs = [plus_minus(group.measures[name].point) for name in ("parameters", "span")]
-        first = [*section.levels(group), seeds(group), *scores, *costs]
+    for group, *cells in zip(groups, *measures, strict=True):
+        first = [*section.levels(group), seeds(group), *cells]
         for (name, engine), timing in group.timings.items():
             n = timing["train_s"].n
             mark = f"{marks[name]} {engine}".strip() + f" ({n})" * (n < len(group.finished))
-            rows.append([*first, *(plus_minus(each.point) for each in timing.values()), mark])
+            rows.append([*first, *next(times), mark])
             first = [""] * len(first)  # further hardware continues the row above
         if not group.timings:
             rows.append([*first, NONE, NONE, NONE])

@@ -1,0 +1,51 @@
+"""A column of means and their intervals as text, with the same decimals in every row."""
+
+import math
+from collections.abc import Sequence
+
+from tfbptt.core.stats import Interval, Limits, bounded
+from tfbptt.report.page import number, with_interval
+
+_MOST_PLACES = 7
+_LARGEST = 1e9
+
+
+def column(points: Sequence[Interval], limits: Limits) -> list[str]:
+    """To as many places as the most precise row has."""
+    needs = [_places(each) for each in points]
+    places = max((each for each in needs if each is not None), default=0)
+    return [
+        _cell(point, limits, None if need is None else places)
+        for point, need in zip(points, needs, strict=True)
+    ]
+
+
+def _half(point: Interval) -> float:
+    """Half of the interval; 0 if there is none, or if it is only rounding."""
+    mean, high = point["mean"], point["high"]
+    return 0.0 if mean is None or high is None or high - mean <= 1e-7 * abs(mean) else high - mean
+
+
+def _places(point: Interval) -> int | None:
+    """For two digits of the half-width, or else four of the mean. None if it takes an exponent."""
+    mean, half = point["mean"], _half(point)
+    if mean is None or max(abs(mean), half) > _LARGEST:
+        return None
+    if half:
+        places = 1 - math.floor(math.log10(half))
+    else:
+        digits, _, power = f"{mean:.3e}".partition("e")
+        places = len(digits.partition(".")[2].rstrip("0")) - int(power)
+    return max(places, 0) if places <= _MOST_PLACES else None
+
+
+def _cell(point: Interval, limits: Limits, places: int | None) -> str:
+    mean, half, shown = point["mean"], _half(point), bounded(point, limits)
+    if places is None:
+        if half and shown != point:
+            return with_interval(shown, 4)
+        return f"{mean:.4g} ± {half:.2g}" if half else number(mean, 4)
+    form = f",.{places}f"
+    if half and shown != point:  # ± would reach a value that cannot be
+        return f"{mean:{form}} ({shown['low']:{form}} to {shown['high']:{form}})"
+    return f"{mean:{form}} ± {half:{form}}" if half else f"{mean:{form}}"
