@@ -12,5 +12,7 @@ lr: ${oc.select:data.suggested.lr,0.01}
 lr_schedule: cosine
 clip: 1.0
 validations: 10
+average: ${oc.select:data.suggested.average,0.0}
+refit_steps: ${oc.select:data.suggested.refit_steps,0}
 engine: auto
 threads: 1

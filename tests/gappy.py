@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from support import REGULARISED
 
 from tfbptt.data.dataset import Protocol, Series, Split, assemble
 from tfbptt.data.source import Source
@@ -17,7 +18,7 @@ CASES = {
     "hidden_recurrent": {"model": {"name": "hidden_recurrent", "cell": "gru"}},
     "hybrid": {"model": {"name": "hybrid"}},
     "random draws": {
-        "model": {"name": "hybrid", "dropout": 0.3},
+        "model": {"name": "hybrid", **REGULARISED},
         "forcing": {"name": "scheduled", "start": 0.5},
     },
     "truncated": {"model": {"name": "hybrid"}, "backprop": {"name": "truncated", "window": 3}},

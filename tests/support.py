@@ -19,6 +19,10 @@ WIRINGS = [(OutputRecurrent, {})] + [
 MODEL_NAMES = ["output_recurrent", "hidden_recurrent", "hybrid"]
 
 
+# All that is random in a pass of a model with a cell.
+REGULARISED = {"dropout": 0.3, "input_dropout": 0.2, "recurrent_dropout": 0.4, "input_noise": 0.1}
+
+
 def wiring_id(value):
     return value.get("cell", "") if isinstance(value, dict) else getattr(value, "__name__", None)
 

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import WIRINGS, loss_and_gradient, random_batch, small, wiring_id
+from support import REGULARISED, WIRINGS, loss_and_gradient, random_batch, small, wiring_id
 from torch.testing import assert_close
 
 from tfbptt import HiddenRecurrent, Hybrid
@@ -24,7 +24,9 @@ every_engine = pytest.mark.parametrize("engine", ["loop", "native", "fused"])
     ids=str,
 )
 def test_the_gradient_is_full_bptts(kind, options, engine, backprop):
-    batch, options = random_batch(), options | {"input_lags": 2, "dropout": 0.2, "depth": 2}
+    batch, options = random_batch(), options | {"input_lags": 2, "depth": 2, **REGULARISED}
+    if "cell" not in options:
+        del options["recurrent_dropout"]
     batch.mask[0, 6:] = False
     assert_close(
         loss_and_gradient(small(kind, options, engine=engine, backprop=backprop), batch),

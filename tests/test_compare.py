@@ -6,7 +6,7 @@ import pytest
 import torch
 from support import MODEL_NAMES, plant_table, strict_json, weekly_table
 
-from tfbptt import SequenceData
+from tfbptt import SequenceData, UserError
 from tfbptt.compare.arms import Arm
 from tfbptt.compare.matching import match_parameters
 from tfbptt.compare.plan import Plan, arm_settings, candidates
@@ -79,6 +79,20 @@ def test_parameter_counts_match_within_five_percent(cell, width):
     matched = match_parameters(trials, trials[-2], data)
     sizes = [sum(p.numel() for p in build_module(each, data).parameters()) for each in matched]
     assert max(sizes) <= 1.05 * min(sizes)
+
+
+def test_alternatives_follow_the_first_trial_unless_their_key_is_fixed():
+    data, base = SequenceData(Plant()), Settings(model={"output_lags": 1})
+    own = [{"lr": 0.5, "lags": 3}, {"lags": 7}]
+    assert candidates(base, data, Plan(trials=3, alternatives=own)) == [{}, *own]
+    fixed = Plan(trials=2, tune=["lags"], alternatives=own)
+    assert candidates(base, data, fixed) == [{}, {"lags": 3}]
+
+
+@pytest.mark.parametrize("change", [{"width": 3}, {"lags": "many"}, {"lr": True}, {"lags": 1.5}])
+def test_a_bad_alternative_is_refused(change):
+    with pytest.raises(UserError, match="alternatives"):
+        Plan(alternatives=[change])
 
 
 def test_the_test_part_decides_nothing(tmp_path):

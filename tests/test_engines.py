@@ -71,7 +71,7 @@ class Case:
             "x": torch.randn(B, T + 1, self.inputs if self.closed else reads),
             "state": torch.randn(stack.rest(B).shape) / 2,
             "past": torch.randn(B, self.lags, outputs),
-            "keep": (torch.rand(B, self.depth, self.width) > 0.3) / 0.7 if self.dropout else None,
+            "keep": torch.rand(B, T, self.depth, self.width).round() * 2 if self.dropout else None,
             "noise": torch.randn(B, T, outputs) if self.noise else None,
             "truth": torch.randn(B, T, outputs) if self.forced else None,
             "weight": (2 * torch.rand(B, T) - 0.5).clamp(0, 1) if self.forced else None,

@@ -64,7 +64,7 @@ def test_sparse_forces_every_kth_step():
 def test_every_method_sees_the_same_batches_and_schedule(tmp_path, monkeypatch):
     seen, batch = [], SequenceData.batch
 
-    def watched(data, step):
+    def watched(data, step, refit=False):
         seen[-1].append((step, batch(data, step).x.sum().item()))
         return batch(data, step)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from running import SMALL, assert_same_run, ending, record_in, small_fit, started, until, weights_in
+from support import REGULARISED
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from tfbptt.core.errors import UserError
@@ -52,7 +53,8 @@ def crash_at(fit, step):
 
 
 CASES = {
-    "scheduled, dropout": {"forcing": {"name": "scheduled"}, "options": {"dropout": 0.3}},
+    "scheduled, dropout": {"forcing": {"name": "scheduled"}, "options": REGULARISED},
+    "a mean of the weights": {"average": 0.3},
     "closed loop, momentum": {
         "model": "output_recurrent",
         "forcing": {"name": "never"},

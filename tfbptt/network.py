@@ -1,12 +1,13 @@
 """The forced and the free pass. Wiring only decides what a step reads and whether state carries.
 
-Shapes: B batch, T steps, I inputs, O outputs, H width.
+Shapes: B batch, T steps, I inputs, O outputs, H width, G gates.
 """
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from tfbptt import engines
 from tfbptt.cells import Layer, Stack
@@ -16,18 +17,28 @@ from tfbptt.heads import Head
 
 
 class Draws(NamedTuple):
-    """A training pass's random choices. They are drawn before it, so that it can be repeated."""
+    """A training pass's random choices. They are given to it, so that it can be repeated."""
 
     weight: Tensor | None = None  # [B, T], of y(t) in what step t + 1 reads; None is all ones
     noise: Tensor | None = None  # [B, T, O], for sampled feedback
-    keep: Tensor | None = None  # [B, depth, H], for dropout
-
-    def during(self, steps: slice) -> "Draws":
-        weight, noise = (each if each is None else each[:, steps] for each in self[:2])
-        return Draws(weight, noise, self.keep)
+    jitter: Tensor | None = None  # [B, T, I + O], added to x and to the y that is read
+    keep_W: Tensor | None = None  # [depth, G*H, H], dropout of the recurrent weights
+    keep_read: Tensor | None = None  # [B, T, I + O], dropout of x and of the y that is read
+    keep: Tensor | None = None  # [B, T, depth, H], dropout of each layer's output
 
 
 _NO_DRAWS = Draws()
+
+
+def _disturbed(x: Tensor, truth: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    if draws.jitter is None and draws.keep_read is None:
+        return x, truth
+    read = torch.cat([x, truth], -1)
+    if draws.jitter is not None:
+        read = read + draws.jitter
+    if draws.keep_read is not None:
+        read = read * draws.keep_read
+    return read[..., : x.shape[-1]], read[..., x.shape[-1] :]
 
 
 class Network(nn.Module):
@@ -96,7 +107,15 @@ class Network(nn.Module):
         self, x: Tensor, y: Tensor, carry: Carry, draws: Draws = _NO_DRAWS
     ) -> tuple[Tensor, Carry]:
         """x [B, T, I] and y [B, T, O] give o [B, T, O], where o(t) has seen y before t alone."""
-        truth = self.head.encode(y, self.stack.V.dtype)
+        if draws.keep_W is None:
+            return self.forward(x, y, carry, draws)
+        weights = [item for item in self.named_parameters() if item[0].endswith(".W")]
+        thinned = {name: W * keep for (name, W), keep in zip(weights, draws.keep_W, strict=True)}
+        return functional_call(self, thinned, (x, y, carry, draws))
+
+    def forward(self, x: Tensor, y: Tensor, carry: Carry, draws: Draws) -> tuple[Tensor, Carry]:
+        """The forced pass, on the weights as they stand."""
+        x, truth = _disturbed(x, self.head.encode(y, self.stack.V.dtype), draws)
         weight = draws.weight
         if self.reads_context:
             shown = torch.ones_like(truth[..., :1]) if weight is None else weight[..., None]

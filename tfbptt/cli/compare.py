@@ -17,6 +17,7 @@ _TUNED_AS = {
     "model.output_lags": "lags",
     "model.input_lags": "lags",
     "model.difference": "difference",
+    "model.per_target": "per_target",
 }
 
 

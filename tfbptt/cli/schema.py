@@ -31,7 +31,11 @@ class _Model:
     input_lags: int = 0
     difference: int = 0
     skip: bool = False
+    per_target: bool = False
     dropout: float = 0.0
+    input_dropout: float = 0.0
+    recurrent_dropout: float = 0.0
+    input_noise: float = 0.0
     feedback: str = ""
 
 

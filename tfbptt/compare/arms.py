@@ -72,7 +72,7 @@ class Arm:
 
 def validation_score(record: Record) -> float | None:
     """What choices go by. Nothing of the test part enters it, not even an overflow there."""
-    complete = record["validation"] and record["steps"] == record["config"].get("steps", 0)
+    complete = record["validation"] and record["steps"] >= record["config"].get("steps", 0)
     return record["validation"]["score"] if complete else None
 
 

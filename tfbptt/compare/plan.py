@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tfbptt.core.errors import UserError, check_choice, check_range
 from tfbptt.core.records import Record, digest
@@ -13,7 +14,7 @@ from tfbptt.modules import MODELS
 from tfbptt.training.build import model_options
 from tfbptt.training.settings import Settings
 
-_TUNABLE = ("lr", "lags", "difference")
+_TUNABLE = {"lr": (float, int), "lags": (int,), "difference": (int,), "per_target": (bool,)}
 _VARIANTS = [f"{m}+{f}" for m in ("output_recurrent", "hybrid") for f in ("never", "scheduled")]
 
 
@@ -25,12 +26,21 @@ class Plan:
     seeds: int = 3
     trials: int = 1  # settings that each arm tries on validation
     tune: list[str] = field(default_factory=lambda: list(_TUNABLE))
+    alternatives: list[dict[str, Any]] = field(default_factory=list)  # the trials after the first
 
     def __post_init__(self) -> None:
         check_range("seeds", self.seeds, 1, 1000)
         check_range("trials", self.trials, 1, 1000)
         for each in self.tune:
             check_choice("tune", each, _TUNABLE)
+        for change in self.alternatives:
+            for key, value in change.items():
+                check_choice("alternatives", key, _TUNABLE)
+                if type(value) not in _TUNABLE[key]:
+                    raise UserError(
+                        f"alternatives gives {key} the value {value!r}, which does not fit. Write "
+                        "them as in [{lr:0.003},{lags:4,difference:1,per_target:true}]."
+                    )
         if self.arms is not None and not self.arms:
             raise UserError("arms=[] leaves no network. Name one, as in arms=[hybrid].")
         for arm in self.arms or ():
@@ -50,8 +60,8 @@ def _arms_on_offer() -> list[str]:
 def candidates(base: Settings, data: SequenceData, plan: Plan) -> list[Record]:
     """Each tuning trial's changes to the configured settings, alike for every arm.
 
-    The first changes nothing. The next few are those that most often help, and the rest are
-    drawn from the grid. There are fewer than `plan.trials` if the grid is smaller.
+    The first changes nothing. Then come the plan's alternatives, then those that most often help,
+    and the rest are drawn from the grid. There are fewer than `plan.trials` if the grid is smaller.
     """
     dataset = data.dataset
     forecasting = not dataset.inputs and dataset.protocol.head == "gaussian"
@@ -66,9 +76,12 @@ def candidates(base: Settings, data: SequenceData, plan: Plan) -> list[Record]:
         "lr": [base.lr * factor for factor in (1, 1 / 3, 3, 1 / 10)],
         "lags": sorted({each for each in (1, 2, 4, 8, 16, 32, seasonal) if each <= reach}),
         "difference": [0, *differences] if differences else [],
+        "per_target": [False, True] if forecasting and dataset.outputs > 1 else [],
     }
     grid = {key: values for key, values in grid.items() if key in plan.tune and values}
-    likely: list[Record] = [{}]
+    likely: list[Record] = [{}, *plan.alternatives]
+    if "per_target" in grid:
+        likely += [{"per_target": True, "lags": seasonal}]
     if season:
         likely += [{"difference": season, "lags": short}]
     if 1 in differences:
@@ -81,7 +94,7 @@ def candidates(base: Settings, data: SequenceData, plan: Plan) -> list[Record]:
     order = Stream.TUNING.at(0).permutation(len(rest))
     distinct: dict[str, Record] = {}
     for change in [*likely, *(rest[each] for each in order)]:
-        change = {key: value for key, value in change.items() if key in grid}
+        change = {key: value for key, value in change.items() if key in plan.tune}
         settings = _changed(base, change, dataset.inputs)
         distinct.setdefault(digest([settings.model, settings.lr]), change)
     return list(distinct.values())[: plan.trials]
@@ -94,8 +107,7 @@ def _changed(base: Settings, change: Record, inputs: int) -> Settings:
     if not inputs:
         # The hidden-recurrent model reads y(t-1) as its input, and gets as much past as the rest.
         model["input_lags"] = model.get("output_lags", 1) - 1
-    if "difference" in change:
-        model["difference"] = change["difference"]
+    model |= {key: change[key] for key in ("difference", "per_target") if key in change}
     return replace(base, model=model, lr=change.get("lr", base.lr))
 
 

@@ -16,6 +16,10 @@ class Stream(IntEnum):
     DROPOUT = 4
     SAMPLING = 5
     TUNING = 6
+    INPUT_DROPOUT = 7
+    RECURRENT_DROPOUT = 8
+    INPUT_NOISE = 9
+    TARGETS = 10
 
     def at(self, seed: int, step: int = 0) -> np.random.Generator:
         return np.random.default_rng([seed, self.value, step])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sized
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -82,17 +82,16 @@ class SequenceData(pl.LightningDataModule):
             )
         return notes
 
-    @cached_property
-    def _weights(self) -> np.ndarray:
-        """Series are drawn by their length, so that a short one is not trained on more often."""
-        return np.cumsum(np.maximum(self.dataset.train.lengths, self.length))
-
-    def batch(self, step: int) -> Batch:
-        """The training batch of that step: [batch_size, length]."""
+    def batch(self, step: int, refit: bool = False) -> Batch:
+        """The training batch of that step: [batch_size, length]. A refit's has validation rows."""
         part, size = self.dataset.train, self.source.batch_size
+        if refit:
+            assert self.dataset.refit
+            part = replace(self.dataset.refit, warmup=part.warmup)
+        # Series are drawn by their length, so that a short one is not trained on more often.
+        weights = np.cumsum(np.maximum(part.lengths, self.length))
         random = Stream.BATCHES.at(self.seed, step)
-        drawn = random.integers(self._weights[-1], size=size)
-        series = np.searchsorted(self._weights, drawn, side="right")
+        series = np.searchsorted(weights, random.integers(weights[-1], size=size), side="right")
         offsets = random.integers(np.maximum(part.lengths[series] - self.length, 0) + 1)
         return windows(part, series, offsets, self.length)
 
@@ -111,8 +110,11 @@ class SequenceData(pl.LightningDataModule):
 class TrainingBatches(Sized):
     """`count` batches an epoch, from where the Trainer stands. DDP shares out each batch's rows."""
 
-    def __init__(self, data: SequenceData, count: int, steps_before: int = 0) -> None:
-        self.data, self.count, self.steps_before = data, count, steps_before
+    def __init__(
+        self, data: SequenceData, count: int, steps_before: int = 0, refit_from: float = math.inf
+    ) -> None:
+        self.data, self.count = data, count
+        self.steps_before, self.refit_from = steps_before, refit_from
 
     def __len__(self) -> int:
         return self.count
@@ -128,7 +130,7 @@ class TrainingBatches(Sized):
         if trainer:
             first += trainer.global_step * trainer.accumulate_grad_batches
         for step in range(first, first + self.count):
-            batch = self.data.batch(step)
+            batch = self.data.batch(step, refit=step >= self.refit_from)
             yield batch if processes == 1 else Batch(*(each[rank::processes] for each in batch))
 
 

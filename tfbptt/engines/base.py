@@ -61,8 +61,8 @@ class Engine:
     ) -> tuple[Tensor, Tensor]:
         """All that the steps read is known: u [B, T, I] gives o [B, T, O] and the next state.
 
-        `state` is [B, depth, S, H]. `keep` [B, depth, H] is dropout: it scales what each layer
-        passes upwards, alike at every step.
+        `state` is [B, depth, S, H]. `keep` [B, T, depth, H] is dropout: it scales what each
+        layer passes upwards, and not what it passes to its next step.
         """
         h, finals = u, []
         for level, layer in enumerate(stack.layers):
@@ -72,7 +72,7 @@ class Engine:
             else:
                 h, _ = layer.step(layer.drive(h), ())
             if keep is not None:
-                h = h * keep[:, level, None]
+                h = h * keep[:, :, level]
         return stack.readout(h, u), torch.stack(finals, 1) if finals else state
 
     def closed_loop(

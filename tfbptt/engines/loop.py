@@ -35,7 +35,7 @@ class Loop(Engine):
             for level, layer in enumerate(layers):
                 h, carried[level] = layer.step(layer.drive(h), carried[level])
                 if keep is not None:
-                    h = h * keep[:, level]
+                    h = h * keep[:, t, level]
             o = stack.readout(h, u)
             outputs.append(o)
             fed = RULES[feedback.rule](o if feedback.noise is None else o + feedback.noise[:, t])

@@ -32,8 +32,11 @@ class OutputRecurrent(SequenceModule):
 class HiddenRecurrent(SequenceModule):
     """h(t) = tanh(b + U x(t) + W h(t-1)). BPTT trains it; nothing is fed back."""
 
-    def __init__(self, *, cell: str | type[Cell] = "tanh", **shared: Any) -> None:
-        super().__init__(cell_class(cell), {"cell": cell}, **shared)
+    def __init__(
+        self, *, cell: str | type[Cell] = "tanh", recurrent_dropout: float = 0.0, **shared: Any
+    ) -> None:
+        own = {"cell": cell, "recurrent_dropout": recurrent_dropout}
+        super().__init__(cell_class(cell), own, **shared)
 
 
 class Hybrid(SequenceModule):
@@ -43,14 +46,16 @@ class Hybrid(SequenceModule):
         self,
         *,
         cell: str | type[Cell] = "tanh",
+        recurrent_dropout: float = 0.0,
         output_lags: int = 1,
         feedback: str = "auto",
         forcing: Option = "always",
         **shared: Any,
     ) -> None:
         check_range("model.output_lags", output_lags, 1, MAX_LAGS)
-        own = {"cell": cell, "output_lags": output_lags, "feedback": feedback, "forcing": forcing}
-        super().__init__(cell_class(cell), own, **shared)
+        recurrence = {"cell": cell, "recurrent_dropout": recurrent_dropout}
+        fed_back = {"output_lags": output_lags, "feedback": feedback, "forcing": forcing}
+        super().__init__(cell_class(cell), recurrence | fed_back, **shared)
 
 
 MODELS: dict[str, Callable[..., SequenceModule]] = {

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
@@ -19,9 +18,11 @@ from tfbptt.core.streams import Stream
 from tfbptt.data.source import DEFAULT_HORIZON
 from tfbptt.forcing import Forcing
 from tfbptt.heads import HEADS
+from tfbptt.modules.chance import Chance
 from tfbptt.modules.differencing import Differenced, as_changes
 from tfbptt.modules.optimizers import LR_SCHEDULES, build_optimizer
-from tfbptt.network import Draws, Network
+from tfbptt.modules.per_target import PerTarget
+from tfbptt.network import Network
 
 MAX_WIDTH = 8192
 MAX_DEPTH = 16
@@ -48,8 +49,10 @@ class SequenceModule(pl.LightningModule):
     """`inputs`, `outputs`, `head`, `warmup` and `horizon` are the data module's `spec`.
 
     `difference` > 0 forecasts changes over that lag, of the size `change_size` [O].
+    `per_target` forecasts each target from its own past, with one set of weights for all.
+    `first_bias` [O] is where the output's bias c starts, in place of 0.
     `clip` bounds the gradient's norm; 0 turns it off. `seed` fixes the first weights, the coins
-    of forcing and dropout, each from a stream of its own.
+    of forcing and dropout, and the noise, each from a stream of its own.
     """
 
     def __init__(
@@ -68,8 +71,12 @@ class SequenceModule(pl.LightningModule):
         input_lags: int = 0,
         skip: bool = False,
         dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        input_noise: float = 0.0,
+        per_target: bool = False,
         difference: int = 0,
         change_size: Sequence[float] | None = None,
+        first_bias: Sequence[float] | None = None,
         engine: str = "auto",
         backprop: Option = "full",
         optimizer: Option = "adam",
@@ -93,11 +100,12 @@ class SequenceModule(pl.LightningModule):
         self._change_size = list(change_size or [1.0] * outputs)
         self.progress = 0.0  # the share of the training that is done
         self.steps_before = 0  # batches that an earlier attempt trained on
+        self.refit_steps = 0  # the last of the Trainer's steps, which have a schedule of their own
 
         def network() -> Network:
             return Network(
                 kind,
-                HEADS[head](outputs),
+                HEADS[head](1 if per_target else outputs),
                 inputs=inputs,
                 width=width,
                 depth=depth,
@@ -119,6 +127,8 @@ class SequenceModule(pl.LightningModule):
             first = int(Stream.INITIALISATION.at(seed).integers(2**63))
             torch.default_generator.manual_seed(first)
             self.network = network()
+        if first_bias:
+            self.network.stack.c.data.copy_(torch.tensor(first_bias))
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Lightning notes the running hook's name some forty times a step, and nn.Module would
@@ -137,24 +147,31 @@ class SequenceModule(pl.LightningModule):
             ("model.depth", 1, MAX_DEPTH),
             ("model.input_lags", 0, MAX_LAGS),
             ("model.dropout", 0, 0.95),
+            ("model.input_dropout", 0, 0.95),
+            ("model.recurrent_dropout", 0, 0.95),
+            ("model.input_noise", 0, 100),
             ("model.difference", 0, MAX_LAGS),
             ("lr", 0, math.inf),
             ("clip", 0, math.inf),
             ("seed", 0, 2**63),
         ):
-            value = options[key.removeprefix("model.")]
+            value = options.get(key.removeprefix("model."), low)
             check_range(key, math.nan if value is None else value, low, high)
-        if options["difference"] and (options["inputs"] or options["head"] != "gaussian"):
-            raise UserError(
-                "model.difference serves forecasts of numbers without inputs. "
-                "Set model.difference=0."
-            )
+        for key, off in (("difference", "0"), ("per_target", "false")):
+            if options[key] and (options["inputs"] or options["head"] != "gaussian"):
+                raise UserError(
+                    f"model.{key} serves forecasts of numbers without inputs. "
+                    f"Set model.{key}={off}."
+                )
 
     @property
     def forecaster(self) -> Forecaster:
         """The forced and the free pass, on scaled data."""
+        inner: Forecaster = self.network
+        if self.options["per_target"]:
+            inner = PerTarget(inner, self.options["outputs"])
         lag = self.options["difference"]
-        return Differenced(self.network, lag, self._change_size) if lag else self.network
+        return Differenced(inner, lag, self._change_size) if lag else inner
 
     @property
     def closed_loop(self) -> bool:
@@ -176,13 +193,18 @@ class SequenceModule(pl.LightningModule):
             x, y, mask = as_changes(
                 Batch(x, y, mask), self.options["difference"], self._change_size
             )
-        draws = self._draws(alive, step, progress)
-        network = self.network
+        network, processes = self.network, self.trainer.world_size if self._trainer else 1
+        chance = Chance(
+            network, self.options, step, alive, self.global_rank, processes, self.training
+        )
+        if self.options["per_target"]:
+            y = y.take_along_dim(chance.targets()[:, None, None], 2)
+        draws = chance.draws(self.forcing, progress)
 
         def window_loss(steps: slice, carry: Carry) -> tuple[Tensor, Carry]:
             # Padding is zeroed, not just left out of the sum: 0 × NaN would reach the gradient.
             inputs, truth = (torch.where(alive[:, steps, None], v[:, steps], 0) for v in (x, y))
-            o, carry = network.forced(inputs, truth, carry, draws.during(steps))
+            o, carry = network.forced(inputs, truth, carry, chance.during(steps, draws))
             return torch.where(mask[:, steps], network.head.loss(o, truth), 0).sum(), carry
 
         start, parameters = network.start(len(x)), list(network.parameters())
@@ -196,49 +218,17 @@ class SequenceModule(pl.LightningModule):
         total = self.trainer.strategy.reduce(count, reduce_op="sum")
         return total.clamp(min=1) / self.trainer.world_size
 
-    def _draws(self, alive: Tensor, step: int, progress: float) -> Draws:
-        """For a batch whose steps before the padding are `alive` [B, T]."""
-        options, network = self.options, self.network
-        (rows, steps), like = alive.shape, network.stack.V
-        weight = noise = keep = None
-        # Every process draws for the whole batch and takes its rows, as one process would have.
-        processes = self.trainer.world_size if self._trainer else 1
-        drawn, mine = rows * processes, slice(self.global_rank, None, processes)
-
-        def tensor(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(values[mine]).to(like)
-
-        if self.closed_loop or network.reads_context:
-            # The last step of the context is read by the first step of the span: still forced.
-            context = options["warmup"]
-            if not options["inputs"]:
-                length = alive.sum(1, keepdim=True)
-                context = length - (length // 2).clamp(max=options["horizon"])
-            in_context = (torch.arange(steps, device=like.device) < context).expand(rows, steps)
-            weight = in_context.to(like)
-            if self.closed_loop:
-                coins = Stream.FORCING.at(options["seed"], step)
-                weight = weight.maximum(tensor(self.forcing.weights(drawn, steps, progress, coins)))
-        if self.closed_loop and network.samples:
-            shape = (drawn, steps, network.head.outputs)
-            noise = network.head.noise(
-                tensor(Stream.SAMPLING.at(options["seed"], step).random(shape))
-            )
-        if self.training and (rate := options["dropout"]):
-            shape = (drawn, options["depth"], options["width"])
-            keep = tensor(
-                (Stream.DROPOUT.at(options["seed"], step).random(shape) >= rate) / (1 - rate)
-            )
-        return Draws(weight, noise, keep)
-
     def on_train_start(self) -> None:
         planned = self.trainer.estimated_stepping_batches
-        self._last_step = self.steps_before + planned - 1 if planned > 0 else math.inf
+        total = self.steps_before + planned if planned > 0 else math.inf
+        self._refit_from = total - self.refit_steps
 
     def training_step(self, batch: Batch, _index: int) -> Tensor:
         step = self.steps_before + self.global_step
-        self.progress = min(step / max(self._last_step, 1), 1.0)
-        rate = self.options["lr"] * LR_SCHEDULES[self.options["lr_schedule"]](self.progress)
+        share = self.progress = min(step / max(self._refit_from - 1, 1), 1.0)
+        if self.refit_steps and step >= self._refit_from:
+            share = (step - self._refit_from) / max(self.refit_steps - 1, 1)
+        rate = self.options["lr"] * LR_SCHEDULES[self.options["lr_schedule"]](share)
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = rate
         return self.loss(batch, step, self.progress)

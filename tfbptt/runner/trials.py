@@ -165,7 +165,7 @@ class Fit(Trial):
 
     @property
     def steps(self) -> int:
-        return self.settings.steps
+        return self.settings.all_steps
 
     @property
     def needs(self) -> Needs:

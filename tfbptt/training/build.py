@@ -3,9 +3,12 @@
 import inspect
 from typing import Any
 
+import numpy as np
+
 from tfbptt.cells import Cell
 from tfbptt.core.classes import locate
 from tfbptt.core.errors import UserError, check_choice, suggestion
+from tfbptt.data.dataset import Dataset
 from tfbptt.data.module import SequenceData
 from tfbptt.modules import MODELS
 from tfbptt.modules.base import SequenceModule
@@ -14,13 +17,15 @@ from tfbptt.training.settings import Settings
 
 # The most values in one layer's activations for one batch: 8 GB in float32.
 MAX_ACTIVATIONS = 2**31
-_SHAPE_OPTIONS = ("width", "depth", "input_lags", "skip", "dropout", "difference")
+_SHAPE_OPTIONS = ("width", "depth", "input_lags", "skip", "difference", "per_target")
+_REGULARISERS = ("dropout", "input_dropout", "input_noise")
 
 
 def model_options(name: str) -> set[str]:
     """The `model.*` keys that mean something for that model, and `forcing` if it has feedback."""
     check_choice("model", name, MODELS)
-    return {*inspect.signature(MODELS[name]).parameters, *_SHAPE_OPTIONS} - {"shared"}
+    own = inspect.signature(MODELS[name]).parameters.keys() - {"shared"}
+    return {*own, *_SHAPE_OPTIONS, *_REGULARISERS}
 
 
 def build_module(settings: Settings, data: SequenceData) -> SequenceModule:
@@ -49,6 +54,8 @@ def build_module(settings: Settings, data: SequenceData) -> SequenceModule:
         )
     if lag > 0 and data.spec["head"] == "gaussian":
         options["change_size"] = changes_of(data.dataset.train, lag)[1]
+    if data.dataset.protocol.metric == "nll":
+        options["first_bias"] = _base_rates(data.dataset)
     module = MODELS[name](
         **data.spec,
         **options,
@@ -61,7 +68,26 @@ def build_module(settings: Settings, data: SequenceData) -> SequenceModule:
         seed=settings.seed,
     )
     _check_size(module, data)
+    if settings.refit_steps and not data.dataset.refit:
+        raise UserError(
+            "refit_steps serves the public sets that have no validation part of their own: "
+            "silverbox, tanks and shakespeare. Set refit_steps=0."
+        )
+    module.refit_steps = settings.refit_steps
     return module
+
+
+def _base_rates(dataset: Dataset) -> list[float]:
+    """The logits [O] of the training part's add-one frequencies.
+
+    A network that must learn them saturates its hidden units to do so, and recovers slowly.
+    """
+    y = dataset.train.y[dataset.train.known]
+    if dataset.protocol.head == "categorical":
+        logits = np.log1p(np.bincount(y[:, 0], minlength=dataset.outputs))
+        return list(map(float, logits - logits.mean()))
+    ones = y.sum(0, dtype=np.float64)
+    return list(map(float, np.log((ones + 1) / (len(y) - ones + 1))))
 
 
 def _check_size(module: SequenceModule, data: SequenceData) -> None:

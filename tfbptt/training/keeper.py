@@ -1,11 +1,13 @@
 """The leading process's callback: it also validates, keeps the best weights and saves."""
 
+import copy
 import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import pytorch_lightning as pl
+import torch
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record, plain
@@ -55,6 +57,10 @@ class Keeper(Supervisor):
         steps, count = settings.steps, settings.validations
         self._validation_steps = {-(-steps * each // count) for each in range(1, count + 1)}
         self._saved_at = self._counted_at = time.monotonic()
+        # What is validated and kept: the module, or a copy with the running mean of its weights.
+        self._candidate = copy.deepcopy(module) if settings.average else module
+        if self.fit.mean_weights:
+            self._candidate.load_state_dict(self.fit.mean_weights)
 
     def progress(self) -> FitState:
         """The state, with its wall time brought up to now."""
@@ -64,18 +70,38 @@ class Keeper(Supervisor):
         return self.fit
 
     def after_step(self, trainer: pl.Trainer) -> None:
+        if self.settings.average:
+            self._average()
         validating = self.fit.step in self._validation_steps
         if validating:
             self._validate()
+        elif self.fit.step == self.settings.all_steps:  # a refit has no rows left to choose by
+            self._keep()
         if validating or self.signal or time.monotonic() - self._saved_at > _SAVE_EVERY_S:
             self._save(trainer)
         if validating:
             self.board.add_point(self.fit.curve[-1])
         self.on_step(self.fit.step)
 
+    @torch.no_grad()
+    def _average(self) -> None:
+        """A plain mean until it has as many steps as it remembers. A refit starts it anew."""
+        settings, step = self.settings, self.fit.step
+        seen, steps = step, settings.steps
+        if step > steps:
+            seen, steps = step - steps, settings.refit_steps
+        share = 1 / max(min(seen, settings.average * steps), 1)
+        for mean, now in zip(self._candidate.parameters(), self.module.parameters(), strict=True):
+            mean.lerp_(now, share)
+
+    def _keep(self) -> None:
+        weights = self._candidate.state_dict().items()
+        self.fit.best_step = self.fit.step
+        self.fit.best_weights = {name: each.to("cpu", copy=True) for name, each in weights}
+
     def _validate(self) -> None:
         fit, module = self.fit, self.module
-        scores = validate(module.forecaster, self.data)
+        scores = validate(self._candidate.forecaster, self.data)
         point = {
             "step": fit.step,
             "train_s": fit.train_s,
@@ -88,14 +114,14 @@ class Keeper(Supervisor):
         fit.curve.append(plain(point))
         best = fit.best_validation["score"] if fit.best_validation else None
         if badness(scores.metric, scores.deciding) <= badness(scores.metric, best):
-            fit.best_step = fit.step
             fit.best_validation = plain(validation_record(scores, self.data))
-            weights = module.state_dict().items()
-            fit.best_weights = {name: each.to("cpu", copy=True) for name, each in weights}
+            self._keep()
 
     def _save(self, trainer: pl.Trainer) -> None:
         if self.fit.best_step == self.fit.step:
             self.save_best()
+        if self.settings.average:
+            self.fit.mean_weights = dict(self._candidate.state_dict())
         last = {
             "identity": self.identity,
             "state_dict": self.module.state_dict(),

@@ -51,13 +51,21 @@ class Settings:
     lr_schedule: str = "cosine"
     clip: float = 1.0
     validations: int = 10  # evenly spaced; the best of them is the model that is scored
+    average: float = 0.0  # the share of `steps` that a running mean of the weights remembers
+    refit_steps: int = 0  # after validation has chosen: batches from training and validation rows
     threads: int = 1
 
     def __post_init__(self) -> None:
         check_range("seed", self.seed, 0, 2**63)
         check_range("steps", self.steps, 1, 10**9)
         check_range("validations", self.validations, 1, 10_000)
+        check_range("average", self.average, 0, 1)
+        check_range("refit_steps", self.refit_steps, 0, 10**9)
         check_range("threads", self.threads, 1, 1024)
+
+    @property
+    def all_steps(self) -> int:
+        return self.steps + self.refit_steps
 
 
 def data_config(source: Source) -> Record:

@@ -25,6 +25,7 @@ class FitState:
     best_step: int = 0
     best_validation: dict[str, Any] | None = None
     best_weights: dict[str, Tensor] | None = None
+    mean_weights: dict[str, Tensor] | None = None  # the running mean, as last saved
 
     def begin_attempt(self, hardware: Record) -> Record:
         """The record's `hardware`. It names any `earlier` one, so that no report pools the time."""

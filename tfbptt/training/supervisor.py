@@ -43,6 +43,8 @@ class Supervisor(pl.Callback):
             trainer.optimizers[0].load_state_dict(self._optimizer_state)
 
     def on_train_batch_start(self, *_: Any) -> None:
+        if self.fit.step == self.settings.steps:  # a refit goes on from what validation chose
+            self.module.load_state_dict(self.team.share(self.fit.best_weights))
         self._began = now(self.module.device)
 
     def on_train_batch_end(self, trainer: pl.Trainer, _module: Any, outputs: Any, *_: Any) -> None:

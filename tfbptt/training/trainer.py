@@ -14,7 +14,7 @@ from tfbptt.training.supervisor import Supervisor
 def train(supervisor: Supervisor) -> None:
     """Run the steps that remain."""
     done, team = supervisor.fit.step, supervisor.team
-    remaining = supervisor.settings.steps - done
+    remaining = supervisor.settings.all_steps - done
     if not remaining:
         return
     for name in ("pytorch_lightning", "lightning_fabric"):
@@ -44,4 +44,5 @@ def train(supervisor: Supervisor) -> None:
         # With no profiler, Lightning still wraps each of a step's two dozen hooks in a generator.
         trainer.profiler.profile = nullcontext  # type: ignore[attr-defined]
         supervisor.data.trainer = trainer
-        trainer.fit(supervisor.module, TrainingBatches(supervisor.data, remaining, done))
+        batches = TrainingBatches(supervisor.data, remaining, done, supervisor.settings.steps)
+        trainer.fit(supervisor.module, batches)

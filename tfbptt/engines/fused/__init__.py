@@ -94,9 +94,9 @@ def _run(
     first = None
     if kind.states:
         first = _checked("the state", state, dtype, batch, *levels, kind.states, width)
-    keep = _constant("keep", keep, dtype, batch, depth, width)
+    keep = _constant("keep", keep, dtype, batch, steps, depth, width)
     past = weight = noise = truth = None
-    lags, rule, keep_every = 0, plan.OPEN, 1
+    lags, rule = 0, plan.OPEN
     if feedback is not None:
         lags, rule = max(1, feedback.past.shape[1]), _RULES[feedback.rule]
         past = _checked("the past outputs", feedback.past, dtype, batch, lags, outputs)
@@ -106,7 +106,7 @@ def _run(
             weight = _constant("the weight", feedback.weight, dtype, batch, steps)
     elif not kind.states:
         # No step needs another, so each is a row of its own, and even one sequence fills threads.
-        batch, steps, keep_every = batch * steps, 1, steps
+        batch, steps = batch * steps, 1
     tensors = (first, past, *_parameters(stack, layers, inputs + lags * outputs, dtype))
     taped = torch.is_grad_enabled() and (
         x.requires_grad or any(each is not None and each.requires_grad for each in tensors)
@@ -123,7 +123,7 @@ def _run(
         outputs,
         rule,
         skip=tensors[4] is not None,
-        keep_every=0 if keep is None else keep_every,
+        dropout=keep is not None,
         taped=taped,
         x_grad=taped and x.requires_grad,
         past_grad=taped and past is not None and past.requires_grad,

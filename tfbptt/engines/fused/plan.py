@@ -43,7 +43,7 @@ class Problem(NamedTuple):
     outputs: int  # 0: no readout, the output is h
     rule: int
     skip: bool
-    keep_every: int  # how many rows in succession have one dropout mask; 0: no dropout
+    dropout: bool
     taped: bool  # whether a backward pass may follow
     x_grad: bool
     past_grad: bool
@@ -233,7 +233,7 @@ def plan_for(of: Problem) -> tuple[Plan, "array[int]"]:
             "u": u,
             "h": h,
             "a": h if gates == 1 else record.take(drive),
-            "passed": (u := record.take(padded) if of.keep_every else h),
+            "passed": (u := record.take(padded) if of.dropout else h),
             "Ut": forth.matrix(below, drive),
             "Wt": forth.matrix(lead * of.width, drive),
             "b": forth.take(drive),

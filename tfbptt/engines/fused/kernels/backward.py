@@ -50,9 +50,9 @@ def _layer(
 
 @kernel
 def _steps(
-    call: Call, work: Pointer, records: Pointer, grads: Pointer, first: int, rows: int, steps: int
+    call: Call, work: Pointer, records: Pointer, grads: Pointer, at: int, rows: int, steps: int
 ) -> None:
-    """From the gradient at o to that at u."""
+    """From the gradient at o to that at u. `at` is the first step's place in [B, T]."""
     plan, of = call.plan, call.plan.of
     pitch, count, zeros = plan.grad_pitch, steps * rows, (work, 0)
     do, dh, du = (grads + plan.do, pitch), (grads + plan.dh, pitch), (grads + plan.du, pitch)
@@ -60,8 +60,8 @@ def _steps(
         times(dh, zeros, do, count, work, plan.V)
     for d in range(of.depth - 1, -1, -1):
         level = plan.levels[d]
-        if of.keep_every:
-            drop(call, d, dh, dh, first, rows, steps)
+        if of.dropout:
+            drop(call, d, dh, dh, at, rows, steps)
         _layer(plan, level, work, records, grads, rows, steps)
         times(dh if d else du, zeros, (grads + level.da, pitch), count, work, level.U)
     if of.skip:
@@ -111,7 +111,7 @@ def _chunk(
         now, grad = records + s * rows * plan.pitch, grads + s * rows * pitch
         if plan.chained:
             feed_backward(call, now, grad, work + plan.dpast, first, rows, t + s)
-        _steps(call, work, now, grad, first, rows, span)
+        _steps(call, work, now, grad, at + s, rows, span)
         if plan.chained:
             shift_backward(call, grad, work + plan.dpast, rows)
     if of.x_grad:

@@ -67,9 +67,9 @@ def _steps(
     for d in range(of.depth):
         level = plan.levels[d]
         _layer(plan, level, work, records, rows, steps)
-        if of.keep_every:
+        if of.dropout:
             passed = (records + level.passed, pitch)
-            drop(call, d, passed, (records + level.h, pitch), first, rows, steps)
+            drop(call, d, passed, (records + level.h, pitch), at, rows, steps)
     h = (records + plan.levels[of.depth - 1].passed, pitch)
     if not of.outputs:
         move(call.o + at * of.width, of.steps, h, rows, steps, of.width, False)

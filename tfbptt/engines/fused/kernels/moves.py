@@ -43,15 +43,15 @@ def move_state(
 
 @kernel
 def drop(
-    call: Call, level: int, target: View, source: View, first: int, rows: int, steps: int
+    call: Call, level: int, target: View, source: View, at: int, rows: int, steps: int
 ) -> None:
-    """target = source * keep, for `steps` steps of a tile. The padding is copied."""
+    """target = source * keep, for a tile's steps from `at` in [B, T]. The padding is copied."""
     out_of_line()
     of = call.plan.of
     whole = of.width - of.width % lanes(call.keep)
     for row in range(rows):
-        keep = call.keep + ((first + row) // of.keep_every * of.depth + level) * of.width
         for t in range(steps):
+            keep = call.keep + ((at + row * of.steps + t) * of.depth + level) * of.width
             to = target[0] + (t * rows + row) * target[1]
             h = source[0] + (t * rows + row) * source[1]
             for j in range(0, whole, lanes(h)):
