@@ -91,6 +91,17 @@ def test_per_target_is_refused_where_targets_cannot_share_weights(data):
         Hybrid(outputs=2, per_target=True, **data)
 
 
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_a_gate_bias_makes_the_state_last(cell):
+    def memory(bias):
+        module = small(HiddenRecurrent, {"cell": cell, "gate_bias": bias})
+        x, y, _ = random_batch(steps=20)
+        module(x.requires_grad_(), y)[:, -1].sum().backward()
+        return x.grad[:, 0].norm() / x.grad[:, -1].norm()
+
+    assert memory(3.0) > 5 * memory(0.0)
+
+
 def test_a_likelihood_starts_from_the_training_parts_frequencies(tmp_path):
     def first_bias(source):
         return build_module(Settings(), SequenceData(source)).network.stack.c.detach().numpy()

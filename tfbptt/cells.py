@@ -49,10 +49,16 @@ class Cell(Layer):
     """A layer with a hidden recurrence, W [G*H, H]. A subclass sets `gates`, `states`, `step`."""
 
     states = 1
+    keeping_gate: ClassVar[int | None] = None  # the gate that holds on to the state, if one does
 
     def __init__(self, reads: int, width: int) -> None:
         super().__init__(reads, width)
         self.W = _uniform(self.gates * width, width, fan_in=width)
+
+    def favour_keeping(self, bias: float) -> None:
+        """A state then starts out fading over about 1 + exp(bias) steps."""
+        assert self.keeping_gate is not None
+        self.b.data.view(self.gates, self.width)[self.keeping_gate] += bias
 
 
 class Tanh(Cell):
@@ -67,6 +73,7 @@ class GRU(Cell):
     """torch's GRU, gates in the order r, z, n; b_n [H] is the bias under the reset gate."""
 
     gates = 3
+    keeping_gate = 1
 
     def __init__(self, reads: int, width: int) -> None:
         super().__init__(reads, width)
@@ -87,11 +94,11 @@ class LSTM(Cell):
 
     gates = 4
     states = 2
+    keeping_gate = 1
 
     def __init__(self, reads: int, width: int) -> None:
         super().__init__(reads, width)
-        with torch.no_grad():
-            self.b[width : 2 * width] += 1  # start by remembering
+        self.favour_keeping(1)
 
     def step(self, drive: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
         i, f, g, o = (drive + linear(state[0], self.W)).chunk(4, -1)

@@ -21,10 +21,12 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 @dataclass(frozen=True)
 class Forcing:
     name: str = "always"
-    # scheduled: a coin per step, whose chance of the truth goes from `start` to `end`
+    # scheduled: a coin per step, whose chance of the truth goes from `start` to `end` over the
+    # share `until` of the training. The rest trains at `end`, while the learning rate still counts
     schedule: str = "linear"
     start: float = 1.0
     end: float = 0.0
+    until: float = 0.6
     every: int = 4  # sparse: the truth at every k-th step
     alpha: float = 0.5  # blend: the truth's share in what is fed
 
@@ -33,12 +35,14 @@ class Forcing:
         check_choice("forcing.schedule", self.schedule, SCHEDULES)
         for key in ("start", "end", "alpha"):
             check_range(f"forcing.{key}", getattr(self, key), 0, 1)
+        check_range("forcing.until", self.until, 0.001, 1)
         check_range("forcing.every", self.every, 1, 10**9)
 
     def level(self, progress: float) -> float:
         """The mean weight at a share of the training."""
         if self.name == "scheduled":
-            return self.start + (self.end - self.start) * SCHEDULES[self.schedule](progress)
+            gone = SCHEDULES[self.schedule](min(progress / self.until, 1))
+            return self.start + (self.end - self.start) * gone
         return {"always": 1.0, "never": 0.0, "sparse": 1 / self.every, "blend": self.alpha}[
             self.name
         ]

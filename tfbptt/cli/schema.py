@@ -27,6 +27,7 @@ class _Model:
     width: int = 0
     depth: int = 0
     cell: str = ""
+    gate_bias: float = 0.0
     output_lags: int = 0
     input_lags: int = 0
     difference: int = 0

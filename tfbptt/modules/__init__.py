@@ -33,9 +33,14 @@ class HiddenRecurrent(SequenceModule):
     """h(t) = tanh(b + U x(t) + W h(t-1)). BPTT trains it; nothing is fed back."""
 
     def __init__(
-        self, *, cell: str | type[Cell] = "tanh", recurrent_dropout: float = 0.0, **shared: Any
+        self,
+        *,
+        cell: str | type[Cell] = "tanh",
+        gate_bias: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        **shared: Any,
     ) -> None:
-        own = {"cell": cell, "recurrent_dropout": recurrent_dropout}
+        own = {"cell": cell, "gate_bias": gate_bias, "recurrent_dropout": recurrent_dropout}
         super().__init__(cell_class(cell), own, **shared)
 
 
@@ -46,6 +51,7 @@ class Hybrid(SequenceModule):
         self,
         *,
         cell: str | type[Cell] = "tanh",
+        gate_bias: float = 0.0,
         recurrent_dropout: float = 0.0,
         output_lags: int = 1,
         feedback: str = "auto",
@@ -53,7 +59,7 @@ class Hybrid(SequenceModule):
         **shared: Any,
     ) -> None:
         check_range("model.output_lags", output_lags, 1, MAX_LAGS)
-        recurrence = {"cell": cell, "recurrent_dropout": recurrent_dropout}
+        recurrence = {"cell": cell, "gate_bias": gate_bias, "recurrent_dropout": recurrent_dropout}
         fed_back = {"output_lags": output_lags, "feedback": feedback, "forcing": forcing}
         super().__init__(cell_class(cell), recurrence | fed_back, **shared)
 

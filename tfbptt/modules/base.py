@@ -127,6 +127,10 @@ class SequenceModule(pl.LightningModule):
             first = int(Stream.INITIALISATION.at(seed).integers(2**63))
             torch.default_generator.manual_seed(first)
             self.network = network()
+        for layer in self.network.stack.layers:
+            # A cell without such a gate has nothing to set, so one sweep can span all cells.
+            if isinstance(layer, Cell) and layer.keeping_gate is not None:
+                layer.favour_keeping(own["gate_bias"])
         if first_bias:
             self.network.stack.c.data.copy_(torch.tensor(first_bias))
 
@@ -150,6 +154,7 @@ class SequenceModule(pl.LightningModule):
             ("model.input_dropout", 0, 0.95),
             ("model.recurrent_dropout", 0, 0.95),
             ("model.input_noise", 0, 100),
+            ("model.gate_bias", -10, 10),
             ("model.difference", 0, MAX_LAGS),
             ("lr", 0, math.inf),
             ("clip", 0, math.inf),

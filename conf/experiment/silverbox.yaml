@@ -1,0 +1,19 @@
+# @package _global_
+defaults: [override /data: silverbox, _self_]
+
+data:
+  length: 320
+  batch_size: 16
+  warmup: 100  # the oscillator rings for long, and a hidden state starts at rest
+model:
+  cell: tanh
+  width: 32
+  output_lags: 4
+  input_lags: 4
+  skip: true
+optimizer:
+  weight_decay: 0.0
+steps: 8000
+lr: 0.01
+trials: 2
+alternatives: [{lags: 10}]
