@@ -48,11 +48,12 @@ def test_never_trains_on_the_free_run_that_is_scored(kind, inputs, context):
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize(("start", "end"), [(1.0, 0.0), (0.2, 0.9)])
 def test_a_schedule_goes_from_start_to_end_and_its_coins_follow(schedule, start, end):
-    forcing = Forcing("scheduled", schedule, start, end)
-    levels = np.array([forcing.level(share) for share in np.linspace(0, 1, 11)])
+    forcing = Forcing("scheduled", schedule, start, end, until=0.5)
+    levels = np.array([forcing.level(share) for share in np.linspace(0, 0.5, 11)])
+    assert forcing.level(0.7) == forcing.level(1) == levels[-1]
     assert levels[[0, -1]] == pytest.approx([start, end])
     assert (np.sign(np.diff(levels)) == np.sign(end - start)).all()
-    coins = forcing.weights(100, 200, 0.3, np.random.default_rng(0))
+    coins = forcing.weights(100, 200, 0.15, np.random.default_rng(0))
     assert coins.mean() == pytest.approx(levels[3], abs=0.01)
 
 
@@ -69,7 +70,7 @@ def test_every_method_sees_the_same_batches_and_schedule(tmp_path, monkeypatch):
         return batch(data, step)
 
     monkeypatch.setattr(SequenceData, "batch", watched)
-    scheduled = {"forcing": {"name": "scheduled"}}
+    scheduled = {"forcing": {"name": "scheduled", "until": 1}}
     methods = [
         ("output_recurrent", scheduled),
         ("hybrid", scheduled | {"backprop": {"name": "truncated", "window": 3}}),
