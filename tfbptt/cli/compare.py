@@ -10,6 +10,7 @@ from tfbptt.cli.launch import run_as_configured
 from tfbptt.cli.schema import settings_from, source_from, typed
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import COMPARISON, Record
+from tfbptt.core.stats import bounded, limits_of
 
 # Setting one of these keys takes its subject out of the tuning.
 _TUNED_AS = {
@@ -58,8 +59,7 @@ def show(record: Record) -> None:
         [
             arm["name"],
             f"{arm['diverged']} diverged" if arm["diverged"] else figure(arm["validation"]),
-            _interval(arm["forced"]),
-            _interval(arm["free"]),
+            *(_interval(arm[kind], record["metric"]) for kind in ("forced", "free")),
         ]
         for arm in record["arms"]
     ]
@@ -74,9 +74,11 @@ def show(record: Record) -> None:
     say("\n" + textwrap.fill(record["recommendation"]["text"], width) + "\n")
 
 
-def _interval(score: Record) -> str:
+def _interval(score: Record, metric: str) -> str:
     if score["low"] is None or score["low"] == score["high"]:
         return figure(score["mean"])
+    if (possible := bounded(score, limits_of(metric))) != score:
+        return f"{figure(score['mean'])} ({figure(possible['low'])} to {figure(possible['high'])})"
     half = score["high"] - score["mean"]
     return f"{figure(score['mean'])} ± {figure(float(f'{half:.2g}'))}"
 

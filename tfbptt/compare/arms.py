@@ -32,8 +32,11 @@ class Arm:
             return None
         return statistics.fmean(each["validation"]["score"] for each in self.records)
 
-    def test_score(self, kind: str) -> Interval:
-        values = [each["accuracy"][kind] for each in self.records]
+    def test_score(self, kind: str, other_test: str | None = None) -> Interval:
+        scores = [each["accuracy"] for each in self.records]
+        if other_test:
+            scores = [each.get("other_tests", {}).get(other_test, {}) for each in scores]
+        values = [each.get(kind) for each in scores]
         if None in values:
             return interval([])
         # A baseline has no seed: fitted again, it gives the same score.
@@ -56,6 +59,9 @@ class Arm:
             "diverged": self.diverged,
             "step_ms": self.seconds("step_ms"),
             "train_s": self.seconds("train_s"),
+            "longest_fit_s": max(
+                each["time"].get("wall_s", each["time"]["train_s"]) for each in self.records
+            ),
             "span": first["parallelism"]["span"],
             "work": first["parallelism"]["work"],
             "saved_bytes": first["memory"]["saved_bytes"],
@@ -63,6 +69,10 @@ class Arm:
             "validation": self.validation,
             "forced": self.test_score("forced"),
             "free": self.test_score("free"),
+            "other_tests": {
+                name: {kind: self.test_score(kind, name) for kind in ("forced", "free")}
+                for name in first["accuracy"].get("other_tests", ())
+            },
             "settings": self.settings,
             "tuning": self.tuning,
             "runs": list(self.runs),
