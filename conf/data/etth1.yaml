@@ -2,6 +2,10 @@ defaults: [/source/ETTh1@_here_, _self_]
 
 suggested:
   steps: 800
+  lr: 0.002
+  weight_decay: 0.3
+  average: 0.1
   cell: gru
+  output_lags: 48
   skip: true
-  lr: 0.003
+  per_target: true

@@ -1,6 +1,1 @@
-defaults: [/source/JSB@_here_, _self_]
-
-suggested:
-  steps: 2000
-  width: 128
-  dropout: 0.1
+defaults: [/source/JSB@_here_, _notes, _self_]

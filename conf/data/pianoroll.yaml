@@ -1,6 +1,1 @@
-defaults: [/source/PianoRoll@_here_, _self_]
-
-suggested:
-  steps: 1500
-  width: 128
-  dropout: 0.1
+defaults: [/source/PianoRoll@_here_, _notes, _self_]

@@ -1,5 +1,1 @@
-defaults: [/source/Shakespeare@_here_, _self_]
-
-suggested:
-  steps: 2000
-  width: 128
+defaults: [/source/Shakespeare@_here_, _characters, _self_]

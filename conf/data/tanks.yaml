@@ -2,7 +2,10 @@ defaults: [/source/Tanks@_here_, _self_]
 
 suggested:
   steps: 1000
-  width: 24
-  output_lags: 2
-  input_lags: 2
-  skip: true
+  refit_steps: 500
+  weight_decay: 0.2
+  average: 0.1
+  cell: gru
+  width: 8
+  gate_bias: 2.0
+  input_noise: 0.15

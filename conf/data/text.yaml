@@ -1,5 +1,1 @@
-defaults: [/source/Text@_here_, _self_]
-
-suggested:
-  steps: 1000
-  width: 128
+defaults: [/source/Text@_here_, _characters, _self_]
