@@ -77,8 +77,9 @@ def show(record: Record) -> None:
 def _interval(score: Record, metric: str) -> str:
     if score["low"] is None or score["low"] == score["high"]:
         return figure(score["mean"])
-    if (possible := bounded(score, limits_of(metric))) != score:
-        return f"{figure(score['mean'])} ({figure(possible['low'])} to {figure(possible['high'])})"
+    cut = bounded(score, limits_of(metric))
+    if (cut["low"], cut["high"]) != (score["low"], score["high"]):
+        return f"{figure(score['mean'])} ({figure(cut['low'])} to {figure(cut['high'])})"
     half = score["high"] - score["mean"]
     return f"{figure(score['mean'])} ± {figure(float(f'{half:.2g}'))}"
 

@@ -96,15 +96,21 @@ def _remembered_checksum(file: Path, *_version: int) -> str:
     return sha256(file)
 
 
+def _in_use(keys: Record) -> Record:
+    """Less those that are off. A later version can then add one, and stored runs still resume."""
+    return {key: value for key, value in keys.items() if value}
+
+
 def describe(source: Source, settings: Settings) -> Record:
     """A fit's resolved config, its data's checksum, and the identity that follows from both."""
     data = data_config(source)
     files = [_checksum(each) for each in source.files()]
     # Where a file lies is no part of the data: its checksum is.
     content = {key: value for key, value in data.items() if not (files and key.endswith("path"))}
-    checksum = digest([content, files])
+    checksum = digest([{key: value for key, value in content.items() if value is not None}, files])
+    keys = _in_use(asdict(settings) | {"model": _in_use(settings.model)})
     return {
-        "identity": digest([checksum, asdict(settings)]),
+        "identity": digest([checksum, keys]),
         "config": plain({**asdict(settings), "data": data}),
         "data": {"name": type(source).__name__.lower(), "checksum": checksum, "files": files},
     }
