@@ -228,3 +228,17 @@ def test_help_loads_no_heavy_library():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "compare" in done.stdout
     assert not [name for name in ("torch", "numpy", "hydra") if name in done.stderr]
+
+
+@pytest.mark.parametrize(
+    ("keys", "decay"),
+    [
+        ([], 0.05),
+        (["optimizer=sgd"], 0.0),
+        (["optimizer._target_=torch.optim.RMSprop"], 0.0),
+        (["optimizer._target_=torch.optim.RMSprop", "optimizer.weight_decay=0.01"], 0.01),
+    ],
+)
+def test_a_suggested_weight_decay_reaches_no_other_optimiser(keys, decay, cli):
+    done = cli("train", "data=table", *keys, "--cfg", "job", "--resolve", "-p", "optimizer")
+    assert f"weight_decay: {decay}\n" in done.out

@@ -44,6 +44,10 @@ def for_hydra(arguments: list[str]) -> list[str]:
                 f"'{argument}' is not of the form KEY=VALUE. Write, for instance, data.path=FILE, "
                 "and put quotes around a value that has spaces."
             )
+    keys = {each.partition("=")[0].lstrip("+~") for each in overrides}
+    if "optimizer._target_" in keys and "optimizer.weight_decay" not in keys:
+        # A data set's suggestion is AdamW's. Added to the gradient, it would be far too strong.
+        overrides.append("optimizer.weight_decay=0.0")
     sweeping = bool({"-m", "--multirun"} & set(flags))
     return flags + [_quote_override(each, sweeping) for each in overrides]
 
