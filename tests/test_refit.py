@@ -10,9 +10,12 @@ from test_resume import stop_at
 from torch.testing import assert_close
 
 from tfbptt import SequenceData, UserError
+from tfbptt.compare.arms import validation_score
+from tfbptt.compare.plan import Plan
+from tfbptt.compare.run import compare
 from tfbptt.data.dataset import Protocol, Series, Split, assemble
 from tfbptt.data.source import Source
-from tfbptt.training.settings import Device
+from tfbptt.training.settings import Device, Settings
 from tfbptt.training.supervisor import Supervisor
 
 
@@ -114,3 +117,17 @@ def test_a_refit_resumes_exactly(processes, tmp_path):
 def test_data_with_a_validation_part_of_its_own_is_not_refitted(tmp_path):
     with pytest.raises(UserError, match="Set refit_steps=0"):
         small_fit(tmp_path, refit_steps=1)()
+
+
+def test_a_comparison_says_that_it_refits_and_races_up_to_the_last_validation(tmp_path):
+    settings = Settings(model={"width": 4}, steps=6, refit_steps=6, validations=2)
+    plan = Plan(["hybrid+scheduled"], seeds=1, alternatives=[{"lr": 0.1}])
+    record = compare(Flipping(length=8), settings, plan, tmp_path)
+    run = record_in(tmp_path / record["arms"][0]["best_run"])
+    assert record["pace"]["seconds"] == run["curve"][-1]["train_s"] < run["time"]["train_s"]
+    assert record["arms"][0]["longest_fit_s"] == run["time"]["wall_s"]
+    assert "before the networks' refit" in record["notes"][0]
+    assert "Set trials=2" in record["notes"][1]
+    assert run["config"]["forcing"]["until"] == 0.6
+    assert validation_score(run) is not None
+    assert validation_score(run | {"steps": 9}) is None, "it diverged in its refit"

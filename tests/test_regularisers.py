@@ -16,7 +16,8 @@ from tfbptt.training.settings import Settings
 
 
 def draws_of(module, step=0, steps=slice(None)):
-    chance = Chance(module.network, module.options, step, torch.ones(30, 200, dtype=torch.bool))
+    alive = torch.ones(30, 200, dtype=torch.bool)
+    chance = Chance(module.network, module.options, step, alive, len(alive))
     return chance.during(steps, chance.draws(Forcing(), 0.0))
 
 

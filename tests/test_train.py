@@ -242,3 +242,17 @@ def test_help_loads_no_heavy_library():
 def test_a_suggested_weight_decay_reaches_no_other_optimiser(keys, decay, cli):
     done = cli("train", "data=table", *keys, "--cfg", "job", "--resolve", "-p", "optimizer")
     assert f"weight_decay: {decay}\n" in done.out
+
+
+@pytest.mark.parametrize("cell", ["tanh", "gru", "lstm"])
+def test_every_cell_trains_in_mixed_precision(cell, tmp_path):
+    device = Device("cpu", precision="bfloat16")
+    record = run_fit(tmp_path, Plant(length=8), options={"cell": cell}, device=device)
+    assert (record["status"], record["engine"]) == ("finished", "native")
+
+
+@pytest.mark.parametrize("key", ["experiment=jsb", "+experiment=jsb"])
+def test_an_experiment_is_sent_to_compare(key, cli):
+    done = cli("train", key)
+    assert done.code == 2
+    assert "tfbptt compare experiment=" in done.err

@@ -1,7 +1,8 @@
 # Piano rolls are small, and overfit at once without these.
 suggested:
   steps: 1200
-  lr: 0.007
+  lr: ${oc.select:data.suggested.lr_for.${oc.select:model.cell,tanh},0.007}
+  lr_for: {tanh: 0.003}  # at 0.005 its training can break down
   weight_decay: 0.1
   average: 0.05
   cell: lstm

@@ -7,5 +7,6 @@ suggested:
   average: 0.1
   cell: gru
   output_lags: 48
+  input_lags: 47  # as much past for the hidden-recurrent model
   skip: true
   per_target: true

@@ -1,8 +1,9 @@
 defaults: [/source/Tanks@_here_, _self_]
 
 suggested:
-  steps: 1000
-  refit_steps: 500
+  steps: 800
+  refit_steps: ${steps}
+  trials: 2  # one lag is too few for the output-recurrent model
   weight_decay: 0.2
   average: 0.1
   cell: gru

@@ -5,6 +5,7 @@ data:
   length: 64
   batch_size: 8
   horizon: 1  # the score is one step ahead, so no arm spends its training on a longer span
+  suggested: {weight_decay: 0.1}
 model:
   cell: lstm
   width: 128
@@ -12,8 +13,6 @@ model:
   dropout: 0.3
   input_dropout: 0.1
   recurrent_dropout: 0.5
-optimizer:
-  weight_decay: 0.1
 steps: 2200
 lr: 0.007
 average: 0.05

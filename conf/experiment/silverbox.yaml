@@ -5,14 +5,13 @@ data:
   length: 320
   batch_size: 16
   warmup: 100  # the oscillator rings for long, and a hidden state starts at rest
+  suggested: {weight_decay: 0.0}
 model:
   cell: tanh
   width: 32
   output_lags: 4
   input_lags: 4
   skip: true
-optimizer:
-  weight_decay: 0.0
 steps: 8000
 lr: 0.01
 trials: 2

@@ -6,6 +6,7 @@ defaults: [override /data: tanks, _self_]
 data:
   length: 750
   batch_size: 5
+  suggested: {weight_decay: 0.2}
 model:
   cell: gru
   width: 8
@@ -14,10 +15,8 @@ model:
   input_lags: 0
   skip: false
   input_noise: 0.15
-optimizer:
-  weight_decay: 0.2
 steps: 2000
-refit_steps: 2000  # one of the two overflows lies in the validation rows
+refit_steps: ${steps}  # one of the two overflows lies in the validation rows
 lr: 0.01
 average: 0.1
 trials: 2

@@ -74,6 +74,8 @@ def run_command(
     register_sources()
     register_groups(fixed)
     overrides = for_hydra(arguments)
+    if command != "compare" and any(re.match(r"\+*experiment=", each) for each in overrides):
+        raise UserError("An experiment is a comparison. Run `tfbptt compare experiment=NAME`.")
     sys.argv = [f"tfbptt {command}", *overrides]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, in place of printing and exiting
     try:

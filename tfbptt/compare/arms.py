@@ -82,7 +82,8 @@ class Arm:
 
 def validation_score(record: Record) -> float | None:
     """What choices go by. Nothing of the test part enters it, not even an overflow there."""
-    complete = record["validation"] and record["steps"] >= record["config"].get("steps", 0)
+    planned = sum(record["config"].get(key, 0) for key in ("steps", "refit_steps"))
+    complete = record["validation"] and record["steps"] == planned
     return record["validation"]["score"] if complete else None
 
 

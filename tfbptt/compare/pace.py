@@ -18,7 +18,10 @@ def pace(networks: Sequence[Arm], metric: str) -> Record | None:
     if not finished or not on_like_hardware([each for arm in finished for each in arm.records]):
         return None
     kind = "forced" if metric == "nll" else "free"
-    seconds = min(arm.seconds("train_s") or 0.0 for arm in finished)
+    # Up to the last validation: a refit after it is on no curve.
+    seconds = min(
+        statistics.median(each["curve"][-1]["train_s"] for each in arm.records) for arm in finished
+    )
     best = min((arm.validation or 0.0 for arm in finished), key=lambda v: badness(metric, v))
     target = best * (1 + _SLACK[metric])
 

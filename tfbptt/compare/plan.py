@@ -1,7 +1,7 @@
 """What a comparison trains: its arms, and each one's tuning trials."""
 
 import itertools
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tfbptt.core.errors import UserError, check_choice, check_range
@@ -9,8 +9,9 @@ from tfbptt.core.records import Record, digest
 from tfbptt.core.streams import Stream
 from tfbptt.data.module import SequenceData
 from tfbptt.data.season import differences_of
-from tfbptt.forcing import RULES
+from tfbptt.forcing import RULES, Forcing
 from tfbptt.modules import MODELS
+from tfbptt.modules.base import MAX_LAGS
 from tfbptt.training.build import model_options
 from tfbptt.training.settings import Settings
 
@@ -41,6 +42,7 @@ class Plan:
                         f"alternatives gives {key} the value {value!r}, which does not fit. Write "
                         "them as in [{lr:0.003},{lags:4,difference:1,per_target:true}]."
                     )
+            check_range("lags in alternatives", change.get("lags", 1), 1, MAX_LAGS)
         if self.arms is not None and not self.arms:
             raise UserError("arms=[] leaves no network. Name one, as in arms=[hybrid].")
         for arm in self.arms or ():
@@ -65,6 +67,11 @@ def candidates(base: Settings, data: SequenceData, plan: Plan) -> list[Record]:
     """
     dataset = data.dataset
     forecasting = not dataset.inputs and dataset.protocol.head == "gaussian"
+    for key in ("difference", "per_target"):
+        if not forecasting and any(each.get(key) for each in plan.alternatives):
+            raise UserError(
+                f"{key} serves forecasts of numbers without inputs. Take it out of alternatives."
+            )
     # A lag beyond a window's warm-up would read zeros in place of the past.
     reach = max(dataset.train.warmup or data.length // 3, 1)
     # A difference masks the steps that it cannot reach back from, so it may go further.
@@ -116,4 +123,6 @@ def arm_settings(base: Settings, arm: str, change: Record, data: SequenceData) -
     name, _, forcing = arm.partition("+")
     settings = _changed(base, change, data.dataset.inputs)
     model = {key: value for key, value in settings.model.items() if key in model_options(name)}
-    return replace(settings, model={"name": name, **model}, forcing={"name": forcing or "always"})
+    # With its options spelt out, so that the record and the identity have them.
+    rule = asdict(Forcing(forcing)) if forcing else {"name": "always"}
+    return replace(settings, model={"name": name, **model}, forcing=rule)

@@ -92,7 +92,7 @@ def compare(
         "arms": [arm.entry(metric) for arm in arms],
         "recommendation": recommend(arms, metric),
         "pace": pace(networks, metric),
-        "notes": [*data.notes, *_notes(networks, data)],
+        "notes": [*data.notes, *_caveats(base, plan), *_notes(networks, data)],
         "data": description["data"] | {key: dataset.schema[key] for key in ("inputs", "targets")},
         "config": description["config"] | asdict(plan),
         "hardware": networks[0].records[0]["hardware"],
@@ -108,6 +108,19 @@ def _refuse_early(trials: list[Settings], data: SequenceData) -> None:
         # A GPU may be another machine's, where an engine's answer is not this one's.
         if settings.device.name != "gpu" and pick_device(settings.device.name).type == "cpu":
             module.network.engine(module.closed_loop)
+
+
+def _caveats(base: Settings, plan: Plan) -> Iterator[str]:
+    if base.refit_steps:
+        yield (
+            "Validation scores are from before the networks' refit on the training and validation "
+            "rows together, and test scores from after it."
+        )
+    if len(plan.alternatives) >= plan.trials:
+        yield (
+            f"With trials={plan.trials}, not all alternatives were tried. "
+            f"Set trials={len(plan.alternatives) + 1}."
+        )
 
 
 def _notes(networks: list[Arm], data: SequenceData) -> Iterator[str]:

@@ -123,7 +123,7 @@ class Dataset:
     # Plain JSON values that a saved model needs to read new data: `inputs` and `targets` (names)
     # and whatever the source adds.
     schema: dict[str, Any]
-    refit: Part | None = None  # all of a protocol's training rows, for the baselines' final fit
+    refit: Part | None = None  # all of a protocol's training rows, for a fit after the choices
     other_tests: dict[str, Part] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what the user should know of how the data was read
 

@@ -102,7 +102,7 @@ class Book(Engine):
         if job.closed_loop:
             return "has no equations for outputs that are fed back"
         if job.kind not in (Stateless, Tanh):
-            return f"has the equations of the tanh cell, not those of {job.kind.__name__}"
+            return f"has the equations of model.cell=tanh, not those of {job.kind.__name__}"
         if job.dtype not in (torch.float32, torch.float64):
             return "computes in float32 or float64, not in mixed precision"
         return None

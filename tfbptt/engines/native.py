@@ -22,6 +22,9 @@ class Native(Engine):
 
     def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         assert isinstance(layer, Tanh | GRU | LSTM)
+        if u.is_cpu and torch.is_autocast_enabled("cpu"):
+            # Given float32, torch picks oneDNN's LSTM, which lacks bfloat16 on older processors.
+            u = u.to(torch.get_autocast_dtype("cpu"))
         # torch has a second bias, which is redundant everywhere but under the GRU's reset gate.
         second_bias = torch.zeros_like(layer.b)
         if isinstance(layer, GRU):

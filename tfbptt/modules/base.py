@@ -198,10 +198,9 @@ class SequenceModule(pl.LightningModule):
             x, y, mask = as_changes(
                 Batch(x, y, mask), self.options["difference"], self._change_size
             )
-        network, processes = self.network, self.trainer.world_size if self._trainer else 1
-        chance = Chance(
-            network, self.options, step, alive, self.global_rank, processes, self.training
-        )
+        network, (rank, processes) = self.network, self._place
+        rows, count = self._totals(mask)
+        chance = Chance(network, self.options, step, alive, rows, rank, processes, self.training)
         if self.options["per_target"]:
             y = y.take_along_dim(chance.targets()[:, None, None], 2)
         draws = chance.draws(self.forcing, progress)
@@ -213,15 +212,25 @@ class SequenceModule(pl.LightningModule):
             return torch.where(mask[:, steps], network.head.loss(o, truth), 0).sum(), carry
 
         start, parameters = network.start(len(x)), list(network.parameters())
-        return self.backprop.loss(window_loss, x.shape[1], start, parameters) / self._count(mask)
+        return self.backprop.loss(window_loss, x.shape[1], start, parameters) / count
 
-    def _count(self, mask: Tensor) -> Tensor:
-        """Valid steps per process. DDP averages gradients, so all must divide by the same count."""
-        count = mask.sum()
-        if self._trainer is None or not self.training or self.trainer.world_size == 1:
-            return count.clamp(min=1)
-        total = self.trainer.strategy.reduce(count, reduce_op="sum")
-        return total.clamp(min=1) / self.trainer.world_size
+    @property
+    def _place(self) -> tuple[int, int]:
+        """This process's rank, and the number of those that share a batch."""
+        sharing = self._trainer is not None and self.training
+        return (self.global_rank, self.trainer.world_size) if sharing else (0, 1)
+
+    def _totals(self, mask: Tensor) -> tuple[int, Tensor]:
+        """The whole batch's rows, and its valid steps per process.
+
+        DDP averages gradients, so all processes must divide by the same count.
+        """
+        count, processes = mask.sum(), self._place[1]
+        if processes == 1:
+            return len(mask), count.clamp(min=1)
+        own = torch.stack([count.new_tensor(len(mask)), count])
+        rows, count = self.trainer.strategy.reduce(own, reduce_op="sum")
+        return int(rows), count.clamp(min=1) / processes
 
     def on_train_start(self) -> None:
         planned = self.trainer.estimated_stepping_batches

@@ -36,19 +36,20 @@ class Chance:
     options: Mapping[str, Any]  # the module's
     step: int
     alive: Tensor  # [B, T], the steps before the padding
+    rows: int  # of all processes together, which are dealt them in turn
     rank: int = 0
     processes: int = 1
     training: bool = True
 
     def targets(self) -> Tensor:
         """The one target that each window trains a per-target network on: [B]."""
-        drawn = self._at(Stream.TARGETS).integers(self.options["outputs"], size=self._rows)
+        drawn = self._at(Stream.TARGETS).integers(self.options["outputs"], size=self.rows)
         return self._mine(drawn).to(self.alive.device)
 
     def draws(self, forcing: Forcing, progress: float) -> Draws:
         """All but the dropout masks of the steps, which `during` adds."""
         network, closed_loop = self.network, forcing.name != "always"
-        shape = (self._rows, self.alive.shape[1])
+        shape = (self.rows, self.alive.shape[1])
         weight = noise = jitter = keep_W = None
         if closed_loop or network.reads_context:
             weight = self._in_context().to(network.stack.V)
@@ -81,10 +82,6 @@ class Chance:
         return Draws(weight, noise, jitter, draws.keep_W, keep_read, keep)
 
     @property
-    def _rows(self) -> int:
-        return len(self.alive) * self.processes
-
-    @property
     def _columns(self) -> int:
         return int(self.options["inputs"]) + self.network.head.outputs
 
@@ -105,8 +102,8 @@ class Chance:
         if not (rate := self._rate(key)):
             return None
         span = range(self.alive.shape[1])[steps]
-        kept = _kept(self._at(stream), rate, span, self._rows * math.prod(shape))
-        return self._floats(kept.reshape(-1, self._rows, *shape).swapaxes(0, 1)).div_(1 - rate)
+        kept = _kept(self._at(stream), rate, span, self.rows * math.prod(shape))
+        return self._floats(kept.reshape(-1, self.rows, *shape).swapaxes(0, 1)).div_(1 - rate)
 
     def _in_context(self) -> Tensor:
         """[B, T]. The context's last step is read by the span's first, so it is still forced."""

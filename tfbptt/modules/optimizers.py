@@ -22,7 +22,10 @@ LR_SCHEDULES: dict[str, Callable[[float], float]] = {
 def build_optimizer(
     choice: str | Mapping[str, Any], parameters: Iterable[torch.Tensor], lr: float
 ) -> torch.optim.Optimizer:
-    """`choice` is adam, sgd, or {"_target_": a torch optimiser's path, and its options}."""
+    """`choice` is adam, sgd, or {"_target_": a torch optimiser's path, and its options}.
+
+    A name has no weight decay, and without one Adam and the config's AdamW are the same.
+    """
     if isinstance(choice, str):
         check_choice("optimizer", choice, _NAMED)
         choice = {"_target_": _NAMED[choice]}
