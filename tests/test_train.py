@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from tfbptt import Hybrid
 from tfbptt.core.records import flatten
 from tfbptt.data import Plant, Table
+from tfbptt.training.settings import Device
 
 QUICK = ["steps=4", "validations=2", "hydra.run.dir=run"]
 

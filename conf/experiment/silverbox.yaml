@@ -13,6 +13,6 @@ model:
   input_lags: 4
   skip: true
 steps: 8000
-lr: 0.01
+lr: 0.005  # at 0.01, one seed in three of the hidden-recurrent net stays at 18 mV on validation
 trials: 2
 alternatives: [{lags: 10}]

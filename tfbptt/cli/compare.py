@@ -53,7 +53,8 @@ def show(record: Record) -> None:
     spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
     tuned = f", the best of {trials} trials for each arm" if trials > 1 else ""
     say(f"\n{record['data']['name']}: {record['metric']}{unit}, {spread}{tuned}")
-    run = f"{record['horizon']:,} steps from each origin" if record["horizon"] else "one long run"
+    horizon = record["horizon"]
+    run = f"{horizon:,} step{'s' * (horizon > 1)} from each origin" if horizon else "one long run"
     say(f"forced: one step ahead; free: {run} on the model's own outputs\n")
     rows = [
         [
