@@ -61,3 +61,9 @@ def test_an_experiment_runs_with_all_three_models(name, cli, shared_data, tmp_pa
     assert [arm["name"] for arm in arms] == [*models, "mean", "persistence", "linear"]
     for arm in arms[3:]:  # these need no training, so they are the reference's
         assert arm["forced"] == pytest.approx(reference[arm["name"]]["forced"], rel=1e-4)
+
+
+def test_the_speed_page_has_the_records_verdicts():
+    page = (ROOT / "docs/speed.md").read_text()
+    for target in RESULTS["read"]("bench")["targets"]:
+        assert f"| {target['target']} | {target['measured']} | {target['verdict']} |" in page

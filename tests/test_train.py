@@ -170,7 +170,7 @@ def test_every_choice_trains(cli, tmp_path, choice):
         ("engine=native forcing=never", "Use engine=fused"),
         ("forcing=blend forcing.alpha=2", "forcing.alpha=2"),
         ("optimizer._target_=os.system", "no subclass of torch.optim"),
-        ("+optimizer.speed=1", "Adam refuses its options"),
+        ("+optimizer.speed=1", "AdamW refuses its options"),
         ("data.delay=30", "raise data.length"),
         ("data=plant model.feedback=sample", "model.feedback=mean"),
         ("data=table", "data.path=FILE"),

@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from importlib.resources import files
 from pathlib import Path
 
 import hydra
@@ -74,8 +75,8 @@ def run_command(
     register_sources()
     register_groups(fixed)
     overrides = for_hydra(arguments)
-    if command != "compare" and any(re.match(r"\+*experiment=", each) for each in overrides):
-        raise UserError("An experiment is a comparison. Run `tfbptt compare experiment=NAME`.")
+    if command != "compare":
+        _refuse_built_in_experiments(overrides)
     sys.argv = [f"tfbptt {command}", *overrides]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, in place of printing and exiting
     try:
@@ -102,6 +103,13 @@ def _check_launcher(command: str) -> None:
             f"do. Remove hydra/launcher={hydra.runtime.choices['hydra/launcher']}. For a compute "
             f"node, write `srun tfbptt {command} ...`."
         )
+
+
+def _refuse_built_in_experiments(overrides: list[str]) -> None:
+    """A user's own, from --config-dir, may suit any command."""
+    for key, _, name in (each.lstrip("+").partition("=") for each in overrides):
+        if key == "experiment" and (files(_CONFIGS) / "experiment" / f"{name}.yaml").is_file():
+            raise UserError(f"{name} is a comparison. Run `tfbptt compare experiment={name}`.")
 
 
 @contextmanager
