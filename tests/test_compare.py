@@ -132,13 +132,13 @@ def test_a_fine_one_step_fit_whose_simulation_overflows_is_ranked_last(tmp_path,
     assert "output_recurrent" not in winners(record)
 
 
-def made_arm(name, errors):
-    """From each seed's mean squared error in each block."""
+def made_arm(name, errors, score=np.sqrt):
+    """From each seed's mean squared error, or NLL, in each block."""
     runs = {
         str(seed): {
             "status": "finished",
             "validation": {
-                "score": float(np.sqrt(each.mean())),
+                "score": float(score(each.mean())),
                 "blocks": {"total": each, "count": np.ones(len(each))},
             },
             "time": {"train_s": 1.0},
@@ -179,6 +179,13 @@ def test_the_simplest_of_the_tied_arms_is_recommended(factors, arm, tied):
     arms = [made_arm("hybrid", shared * np.array(factors)[:, None]), made_arm("linear", shared)]
     verdict = recommend(arms, "rmse")
     assert (verdict["arm"], verdict["tied"]) == (arm, tied)
+
+
+@pytest.mark.parametrize(("nats", "arm"), [(0.005, "output_recurrent"), (0.05, "hybrid")])
+def test_likelihoods_tie_by_their_difference_whatever_their_size(nats, arm):
+    shared = np.random.default_rng(0).normal(8, 1, (1, 20)).repeat(3, 0)
+    arms = [made_arm("hybrid", shared, float), made_arm("output_recurrent", shared + nats, float)]
+    assert recommend(arms, "nll")["arm"] == arm
 
 
 def test_on_a_random_walk_no_skill_over_persistence_is_reported(cli, tmp_path):

@@ -12,6 +12,8 @@ from tfbptt.scoring.scores import badness
 
 # An arm is worse only if its error is surely more than this many times the best one's.
 NEGLIGIBLE = 1.01
+# A likelihood is a logarithm, so its match is a difference: 1% of a Gaussian's RMSE, in nats.
+NEGLIGIBLE_NATS = 0.01
 # On little data nearly everything ties. Simplicity may then cost this much error, and no more.
 SIMPLICITY_IS_WORTH = 1.1
 _USELESS_INTERVAL = 100  # its high end over its low end
@@ -52,7 +54,8 @@ def recommend(arms: Sequence[Arm], metric: str) -> Record:
         return {"arm": None, "tied": [], "ranking": ranking, "error_ratios": {}, "text": text}
     best, comparisons = finished[0], max(len(arms) - 1, 1)
     ratios = {arm.name: error_ratio(arm, best, metric, comparisons) for arm in finished}
-    tied = [arm for arm in finished if ratios[arm.name].low <= NEGLIGIBLE]
+    bar = 1 + NEGLIGIBLE_NATS / max(best.validation or 0, 1e-9) if metric == "nll" else NEGLIGIBLE
+    tied = [arm for arm in finished if ratios[arm.name].low <= bar]
     choice = _simplest(tied, ratios)
     others = [arm for arm in tied if arm is not choice]
 

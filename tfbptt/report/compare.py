@@ -123,4 +123,5 @@ def _settings(arm: Record) -> str:
     return ", ".join(
         f"{key}={f'{value:g}' if isinstance(value, float) else value}"
         for key, value in arm["settings"].items()
+        if value  # most options are off
     )
