@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sized
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -82,15 +83,23 @@ class SequenceData(pl.LightningDataModule):
             )
         return notes
 
+    def _weighted(self, part: Part) -> tuple[Part, np.ndarray]:
+        """Series are drawn by their length, so that a short one is not trained on more often."""
+        return part, np.cumsum(np.maximum(part.lengths, self.length))
+
+    @cached_property
+    def _training_rows(self) -> tuple[Part, np.ndarray]:
+        return self._weighted(self.dataset.train)
+
+    @cached_property
+    def _refit_rows(self) -> tuple[Part, np.ndarray]:
+        assert self.dataset.refit
+        return self._weighted(replace(self.dataset.refit, warmup=self.dataset.train.warmup))
+
     def batch(self, step: int, refit: bool = False) -> Batch:
         """The training batch of that step: [batch_size, length]. A refit's has validation rows."""
-        part, size = self.dataset.train, self.source.batch_size
-        if refit:
-            assert self.dataset.refit
-            part = replace(self.dataset.refit, warmup=part.warmup)
-        # Series are drawn by their length, so that a short one is not trained on more often.
-        weights = np.cumsum(np.maximum(part.lengths, self.length))
-        random = Stream.BATCHES.at(self.seed, step)
+        part, weights = self._refit_rows if refit else self._training_rows
+        random, size = Stream.BATCHES.at(self.seed, step), self.source.batch_size
         series = np.searchsorted(weights, random.integers(weights[-1], size=size), side="right")
         offsets = random.integers(np.maximum(part.lengths[series] - self.length, 0) + 1)
         return windows(part, series, offsets, self.length)
