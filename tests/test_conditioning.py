@@ -76,6 +76,18 @@ def test_a_step_is_one_of_plain_descent_on_the_primed_weights(cell, depth):
     torch.testing.assert_close(dict(module.network.named_parameters()), moved())
 
 
+def test_the_decay_is_applied_once_in_a_process_that_has_built_a_plain_adam():
+    torch.optim.AdamW([torch.zeros(1)]), torch.optim.Adam([torch.zeros(1)])
+    adam = {"_target_": "torch.optim.AdamW", "weight_decay": 0.5}
+    module, _ = conditioned(optimizer=adam, lr=0.2)
+    W, optimizer = module.network.stack.layers[0].W, module.configure_optimizers()
+    for _ in range(2):  # torch takes the first step, and its operator is called for the second
+        before = W.detach().clone()
+        module.on_before_optimizer_step(optimizer)  # with no gradient, the decay alone acts
+        optimizer.step()
+        torch.testing.assert_close(W.detach(), 0.9 * before)
+
+
 def test_whitening_gives_collinear_lags_unit_variance():
     time = np.arange(4000) / 30
     valve = np.sin(time) + np.sin(2.3 * time)

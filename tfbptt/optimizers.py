@@ -1,5 +1,6 @@
 """The optimiser, from its name or its config, and the clipping before it."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -28,7 +29,10 @@ class _Direct(torch.optim.Optimizer):
         gradients, states = [each.grad for each in weights], list(map(self.state.get, weights))
         usual = len(self.param_groups) == 1 and weights[0].is_cpu and not group["amsgrad"]
         if not (usual and all(states)) or any(each is None for each in gradients):
-            super().step()
+            # Once a plain Adam has been built, torch's own `step` runs the step hooks, as this one
+            # does. Unwrapped, it leaves them to run once.
+            with torch.no_grad():
+                inspect.unwrap(super(_Direct, type(self)).step)(self)
             return loss
         steps, means, squares = ([each[key] for each in states] for key in _MOMENTS)  # type: ignore[index]
         beta1, beta2 = group["betas"]
