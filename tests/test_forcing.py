@@ -58,6 +58,15 @@ def test_a_schedule_goes_from_start_to_end_and_its_coins_follow(schedule, start,
     assert coins.mean() == pytest.approx(levels[3], abs=0.01)
 
 
+@pytest.mark.parametrize(("progress", "level"), [(0.4, 1), (0.5, 0.8), (0.75, 0.4), (1, 0)])
+def test_the_level_is_one_during_the_forced_steps_and_then_the_rules(progress, level):
+    module = small(
+        Hybrid, forcing={"name": "scheduled", "start": 0.8, "until": 1}, forced_first=0.5
+    )
+    module.progress = progress
+    assert module.forcing_level == pytest.approx(level)
+
+
 def test_sparse_forces_every_kth_step():
     weights = Forcing("sparse", every=3).weights(1, 7, 0, np.random.default_rng(0))
     assert weights.tolist() == [[0, 0, 1, 0, 0, 1, 0]]

@@ -61,13 +61,12 @@ class Sampler:
 
     def draws(self, forcing: Forcing, progress: float) -> Draws:
         """All but the dropout masks of the steps, which `during` adds."""
-        network, first = self.network, self.options.forced_first
-        own_outputs = forcing.name != "always" and progress >= first
+        network, progress = self.network, self.options.rule_progress(progress)
+        own_outputs = forcing.name != "always" and progress >= 0
         shape = (self.rows.total, self.mask.shape[1])
         weight = noise = jitter = keep_W = None
-        progress = (progress - first) / (1 - first)
         if own_outputs or network.reads_context:
-            grown = min(progress / _GROWING, 1) if first else 1
+            grown = min(progress / _GROWING, 1) if self.options.forced_first else 1
             weight = self._in_context(grown).to(network.stack.V)
         if weight is not None and own_outputs:
             coins = forcing.weights(*shape, progress, self._at(Stream.FORCING))

@@ -140,6 +140,12 @@ class SequenceModule(SteppingModule):
         """Whether training feeds the model's own outputs back."""
         return self.forcing.name != "always"
 
+    @property
+    def forcing_level(self) -> float:
+        """The truth's mean weight in what the latest training step fed back."""
+        progress = self.options.rule_progress(self.progress)
+        return 1.0 if progress < 0 else self.forcing.level(progress)
+
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         """The forced pass from rest: x [B, T, I] and y [B, T, O] give o [B, T, O]."""
         return self.forecaster.forced(x, y, self.forecaster.start(len(x)))[0]

@@ -117,6 +117,10 @@ class Training(Options):
     # The share of the steps that are teacher-forced before `forcing` takes over.
     forced_first: float = option(0.0, 0, 0.95)
 
+    def rule_progress(self, progress: float) -> float:
+        """How far `forcing` has come at a share of the training: below 0 until it takes over."""
+        return (progress - self.forced_first) / (1 - self.forced_first)
+
 
 @dataclass
 class Device(Options):
