@@ -13,7 +13,7 @@ import tfbptt
 from tfbptt import Hybrid, OutputRecurrent, UserError
 from tfbptt.baselines import fit_baseline
 from tfbptt.data import Table
-from tfbptt.draws import Rows, Sampler
+from tfbptt.draws import Sampler, Shard
 from tfbptt.options import Device
 from tfbptt.scoring.accuracy import validate
 from tfbptt.soap import SOAP
@@ -180,7 +180,7 @@ def test_detached_feedback_has_the_closed_loops_loss_and_another_gradient():
 def test_after_the_forced_steps_the_free_span_grows_to_the_whole_window():
     module = small(Hybrid, forcing="never", forced_first=0.5, warmup=4)
     mask = torch.ones(1, 68, dtype=torch.bool)
-    sampler = Sampler(module.network, module.options, 0, mask, Rows(1))
+    sampler = Sampler(module.network, module.options, 0, mask, Shard(1))
     weights = [sampler.draws(module.forcing, at).weight for at in (0.49, 0.5, 0.574, 0.7, 1)]
     assert weights[0] is None
     assert [int((each == 0).sum()) for each in weights[1:]] == [1, 8, 64, 64]

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData, UserError
 from tfbptt.core.batch import Batch
 from tfbptt.data import PianoRoll, Text
-from tfbptt.draws import Rows, Sampler
+from tfbptt.draws import Sampler, Shard
 from tfbptt.forcing import Forcing
 from tfbptt.training.build import build_module
 from tfbptt.training.settings import Settings
@@ -17,7 +17,7 @@ from tfbptt.training.settings import Settings
 
 def draws_of(module, step=0, steps=slice(None)):
     alive = torch.ones(30, 200, dtype=torch.bool)
-    sampler = Sampler(module.network, module.options, step, alive, Rows(len(alive)))
+    sampler = Sampler(module.network, module.options, step, alive, Shard(len(alive)))
     return sampler.during(steps, sampler.draws(Forcing(), 0.0))
 
 

@@ -30,10 +30,10 @@ def _kept(random: np.random.Generator, rate: float, rows: range, size: int) -> n
     return coins >= round(rate * _LEVELS)
 
 
-class Rows(NamedTuple):
+class Shard(NamedTuple):
     """This process's rows of a batch: DDP deals them out in turn."""
 
-    total: int
+    total: int  # rows in the whole batch
     rank: int = 0
     processes: int = 1
 
@@ -46,7 +46,7 @@ class Sampler:
     options: ModuleOptions
     step: int
     mask: Tensor  # [B, T], the steps that carry a loss
-    rows: Rows
+    shard: Shard
     training: bool = True  # if not, there is neither dropout nor noise
 
     @cached_property
@@ -56,14 +56,14 @@ class Sampler:
 
     def targets(self) -> Tensor:
         """The one target that each window trains a per-target network on: [B]."""
-        drawn = self._at(Stream.TARGETS).integers(self.options.outputs, size=self.rows.total)
+        drawn = self._at(Stream.TARGETS).integers(self.options.outputs, size=self.shard.total)
         return self._mine(drawn).to(self.mask.device)
 
     def draws(self, forcing: Forcing, progress: float) -> Draws:
         """All but the dropout masks of the steps, which `during` adds."""
         network, progress = self.network, self.options.rule_progress(progress)
         own_outputs = forcing.name != "always" and progress >= 0
-        shape = (self.rows.total, self.mask.shape[1])
+        shape = (self.shard.total, self.mask.shape[1])
         weight = noise = jitter = keep_W = None
         if own_outputs or network.reads_context:
             grown = min(progress / _GROWING, 1) if self.options.forced_first else 1
@@ -104,7 +104,7 @@ class Sampler:
         return stream.at(self.options.seed, self.step)
 
     def _mine(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values[self.rows.rank :: self.rows.processes])
+        return torch.from_numpy(values[self.shard.rank :: self.shard.processes])
 
     def _floats(self, values: np.ndarray) -> Tensor:
         return self._mine(values).to(self.network.stack.V, memory_format=torch.contiguous_format)
@@ -114,8 +114,8 @@ class Sampler:
         if not (rate and self.training):
             return None
         span = range(self.mask.shape[1])[steps]
-        kept = _kept(self._at(stream), rate, span, self.rows.total * math.prod(shape))
-        by_row = kept.reshape(-1, self.rows.total, *shape).swapaxes(0, 1)
+        kept = _kept(self._at(stream), rate, span, self.shard.total * math.prod(shape))
+        by_row = kept.reshape(-1, self.shard.total, *shape).swapaxes(0, 1)
         return self._floats(by_row).div_(1 - rate)
 
     def _in_context(self, grown: float) -> Tensor:

@@ -18,7 +18,7 @@ from tfbptt.core.batch import Batch, Carry, Forecaster
 from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import plain
-from tfbptt.draws import Rows, Sampler
+from tfbptt.draws import Sampler, Shard
 from tfbptt.engines.fused.learning import Gradient
 from tfbptt.forcing import AUTO, Forcing
 from tfbptt.network import build_network
@@ -85,7 +85,7 @@ class SequenceModule(SteppingModule):
 
         rows, length = batch.mask.shape
         total = through_time(self.backprop, window_loss, length, network.start(rows), network)
-        return total / self._valid_steps(batch.mask, sampler.rows)
+        return total / self._valid_steps(batch.mask, sampler.shard)
 
     def differentiate(self, batch: Batch, step: int = 0, progress: float = 0.0) -> Tensor:
         """`loss`, by the quickest way, with its gradient left in each parameter's `grad`."""
@@ -107,28 +107,29 @@ class SequenceModule(SteppingModule):
         batch, sampler = self._prepared(batch, step)
         draws = sampler.draws(self.forcing, progress)
         window = self.backprop.window_size(batch.mask.shape[1])
-        count = float(self._valid_steps(batch.mask, sampler.rows))
+        count = float(self._valid_steps(batch.mask, sampler.shard))
         return shortcut.learn(self._gradient, batch, sampler, draws, window, count)
 
     def _prepared(self, batch: Batch, step: int) -> tuple[Batch, Sampler]:
         """The batch as the network reads it, and what draws this step's random numbers."""
-        rows = Rows(len(batch.mask))
+        shard = Shard(len(batch.mask))
         if self.training and self._processes > 1 and torch.distributed.is_initialized():
-            total = self.trainer.strategy.reduce(batch.mask.new_ones(rows.total).sum(), None, "sum")
-            rows = Rows(int(total), self.global_rank, self._processes)
-        sampler = Sampler(self.network, self.options, step, batch.mask, rows, self.training)
+            mine = batch.mask.new_ones(shard.total).sum()
+            total = self.trainer.strategy.reduce(mine, None, "sum")
+            shard = Shard(int(total), self.global_rank, self._processes)
+        sampler = Sampler(self.network, self.options, step, batch.mask, shard, self.training)
         if isinstance(forecaster := self.forecaster, Differenced):
             batch = forecaster.for_training(batch)
         if self.options.per_target:
             batch = PerTarget.for_training(batch, sampler.targets())
         return batch, sampler
 
-    def _valid_steps(self, mask: Tensor, rows: Rows) -> Tensor | int:
+    def _valid_steps(self, mask: Tensor, shard: Shard) -> Tensor | int:
         """For each process: DDP averages gradients, so all must divide by the same count."""
-        if rows.processes == 1:
+        if shard.processes == 1:
             # A number is quicker, but reading one from a GPU would wait for it.
             return max(int(mask.count_nonzero()), 1) if mask.is_cpu else mask.sum().clamp(min=1)
-        return self.trainer.strategy.reduce(mask.sum(), None, "sum").clamp(min=1) / rows.processes
+        return self.trainer.strategy.reduce(mask.sum(), None, "sum").clamp(min=1) / shard.processes
 
     @property
     def forecaster(self) -> Forecaster:

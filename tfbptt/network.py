@@ -73,7 +73,7 @@ class Network(nn.Module):
         self.stack = Stack(kind, reads, options.width, head.outputs, options.depth, options.skip)
         self.engine_name = options.engine
         self._engines: dict[tuple[str, Request], Engine] = {}
-        self._sampler = torch.Generator()
+        self._generator = torch.Generator()
 
     def request(self, own_outputs: bool) -> Request:
         stack = self.stack
@@ -94,7 +94,7 @@ class Network(nn.Module):
 
     def start(self, batch: int) -> Carry:
         """The carry at rest. Sampled feedback starts anew too, so that a score can be repeated."""
-        self._sampler.manual_seed(0)
+        self._generator.manual_seed(0)
         zeros = self.stack.V.new_zeros
         return Carry(self.stack.rest(batch), zeros(batch, *self.past_x), zeros(batch, *self.past_y))
 
@@ -131,7 +131,9 @@ class Network(nn.Module):
         if self.feeds_back:
             noise = None
             if self.samples:
-                noise = self.head.noise(torch.rand(shape, generator=self._sampler)).to(carry.past_y)
+                noise = self.head.noise(torch.rand(shape, generator=self._generator)).to(
+                    carry.past_y
+                )
             feedback = Feedback(self.rule, carry.past_y, noise)
             return self._fed_back(self.engine(True, training=False), x, carry, feedback, None)
         blank = carry.past_y.new_zeros(shape)

@@ -11,7 +11,7 @@ from tfbptt.bench import losses, peers, race, recompute
 from tfbptt.bench.race import Contender, Unavailable
 from tfbptt.bench.tables import WORKLOADS
 from tfbptt.bench.targets import judge
-from tfbptt.bench.workloads import OutputRecurrence, Recurrence, Size
+from tfbptt.bench.workloads import Dimensions, OutputRecurrence, Recurrence
 from tfbptt.cells import CELLS
 from tfbptt.engines.native import Native
 
@@ -75,7 +75,7 @@ def probed(long):
 
 
 def test_rounding_over_one_long_sequence_stays_far_below_what_counts_as_wrong():
-    shape, cpu = Size(1024, 1, 32), torch.device("cpu")
+    shape, cpu = Dimensions(1024, 1, 32), torch.device("cpu")
     loop = losses._differentiated(shape, cpu, "loop", cell="gru", forcing="never")
     assert race.deviation(loop.read(loop.run()), loop.expected) < race.TOLERANCE / 10
 
@@ -211,7 +211,7 @@ def test_on_a_gpu_every_result_is_right_and_auto_takes_cudnn(gpu, cli, tmp_path,
 def test_recomputing_lowers_the_peak_of_the_process(tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise SystemExit('a file of the working folder ran')")
     monkeypatch.chdir(tmp_path)
-    shape = Size(8192, 16, 128)
+    shape = Dimensions(8192, 16, 128)
     full, recomputed = (recompute._peak_bytes(shape, CPU, way) for way in ("full", "recompute"))
     assert full - recomputed > 0.8 * 4 * shape.steps * shape.batch * shape.width
 
@@ -225,14 +225,14 @@ def is_right(contender):
 def test_jax_computes_the_same_recurrence(cell):
     pytest.importorskip("jax")
     for associative in {False, cell == "mingru"}:
-        assert is_right(peers.jax_scan(Recurrence(cell, Size(9, 3, 5), CPU), associative))
+        assert is_right(peers.jax_scan(Recurrence(cell, Dimensions(9, 3, 5), CPU), associative))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("own_outputs", [False, True])
 def test_tsfast_computes_the_same_narx_network(own_outputs):
     try:
-        contender = peers.tsfast_narx(OutputRecurrence(own_outputs, Size(9, 3, 32), CPU))
+        contender = peers.tsfast_narx(OutputRecurrence(own_outputs, Dimensions(9, 3, 32), CPU))
     except Unavailable as reason:
         pytest.skip(str(reason))
     assert is_right(contender)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tfbptt.bench.race import Contender, Entry, race
-from tfbptt.bench.workloads import READS, Size
+from tfbptt.bench.workloads import READS, Dimensions
 from tfbptt.core.batch import Batch
 from tfbptt.core.records import Record
 from tfbptt.models import Hybrid
@@ -17,18 +17,18 @@ CUDNN_CELLS = ("tanh", "gru", "lstm")
 PROBED_LENGTHS = (128, 12_800)
 
 
-def random_batch(shape: Size, device: torch.device) -> Batch:
+def random_batch(shape: Dimensions, device: torch.device) -> Batch:
     torch.manual_seed(0)
     x, y = (torch.randn(shape.batch, shape.steps, each) for each in (READS, 1))
     # Errors around zero would cancel in the output bias's gradient, and leave only its rounding.
     return Batch(x, y + 1, torch.ones(shape.batch, shape.steps, dtype=torch.bool)).to(device)
 
 
-def _hybrid(shape: Size, device: torch.device, **keys: Any) -> Hybrid:
+def _hybrid(shape: Dimensions, device: torch.device, **keys: Any) -> Hybrid:
     return Hybrid(inputs=READS, outputs=1, width=shape.width, **keys).to(device)
 
 
-def _differentiated(shape: Size, device: torch.device, engine: str, **keys: Any) -> Contender:
+def _differentiated(shape: Dimensions, device: torch.device, engine: str, **keys: Any) -> Contender:
     batch = random_batch(shape, device)
 
     def results(module: Hybrid, loss: Tensor) -> list[Any]:
@@ -44,7 +44,7 @@ def _differentiated(shape: Size, device: torch.device, engine: str, **keys: Any)
     )
 
 
-def race_truncated(shape: Size, rounds: int, device: torch.device) -> Record:
+def race_truncated(shape: Dimensions, rounds: int, device: torch.device) -> Record:
     on = partial(_differentiated, shape, device)
     entries: dict[str, Entry] = {
         "full": partial(on, "auto"),
@@ -54,7 +54,7 @@ def race_truncated(shape: Size, rounds: int, device: torch.device) -> Record:
     return {"shape": shape._asdict(), **race(entries, rounds, device)}
 
 
-def race_hybrids(shape: Size, rounds: int, device: torch.device) -> Record:
+def race_hybrids(shape: Dimensions, rounds: int, device: torch.device) -> Record:
     """Each cell in closed loop, beside the reference and torch's own operator under forcing."""
     entries: dict[str, Entry] = {}
     for cell in CUDNN_CELLS:
@@ -69,7 +69,7 @@ def race_hybrids(shape: Size, rounds: int, device: torch.device) -> Record:
 
 def race_probe(rounds: int, device: torch.device) -> Record:
     """What every run does once, to record its work, span and saved bytes."""
-    shape = Size(PROBED_LENGTHS[0], 4, 32)
+    shape = Dimensions(PROBED_LENGTHS[0], 4, 32)
     module = _hybrid(shape, device)
     entries: dict[str, Entry] = {}
     for steps in PROBED_LENGTHS:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tfbptt.bench.losses import random_batch
 from tfbptt.bench.race import Contender, Entry, race
-from tfbptt.bench.workloads import READS, Size
+from tfbptt.bench.workloads import READS, Dimensions
 from tfbptt.core.records import Record
 from tfbptt.execution.child import Child, Link
 from tfbptt.models import HiddenRecurrent
@@ -19,7 +19,11 @@ _WAYS = ("full", "recompute")
 
 
 def _pass(
-    shape: Size, device: torch.device, way: str, engine: str, dtype: torch.dtype = torch.float32
+    shape: Dimensions,
+    device: torch.device,
+    way: str,
+    engine: str,
+    dtype: torch.dtype = torch.float32,
 ) -> tuple[Callable[[], list[Tensor]], list[Tensor]]:
     """What gives a batch's loss and its gradients; and the batch and the parameters."""
     module = HiddenRecurrent(
@@ -46,7 +50,7 @@ def _send_peak(parent: Link) -> None:
         parent.send(process_bytes("VmHWM"))
 
 
-def _peak_bytes(shape: Size, device: torch.device, way: str) -> int | None:
+def _peak_bytes(shape: Dimensions, device: torch.device, way: str) -> int | None:
     """Of a process that does nothing else; None on a system that does not tell."""
     if device.type == "cpu" and process_bytes("VmHWM") is None:
         return None
@@ -55,7 +59,7 @@ def _peak_bytes(shape: Size, device: torch.device, way: str) -> int | None:
         return int(child.receive())
 
 
-def race_recompute(shape: Size, rounds: int, device: torch.device) -> Record:
+def race_recompute(shape: Dimensions, rounds: int, device: torch.device) -> Record:
     expected = _pass(shape, device, "full", "loop", torch.float64)[0]()
     passes = {way: _pass(shape, device, way, "auto") for way in _WAYS}
     entries: dict[str, Entry] = {

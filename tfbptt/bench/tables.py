@@ -14,7 +14,7 @@ from tfbptt.bench.race import Contender, Entry, race
 from tfbptt.bench.recompute import race_recompute
 from tfbptt.bench.start import race_start
 from tfbptt.bench.step import STEPS, race_steps
-from tfbptt.bench.workloads import OutputRecurrence, Recurrence, Size, large_product, workload
+from tfbptt.bench.workloads import Dimensions, OutputRecurrence, Recurrence, large_product, workload
 from tfbptt.cells import CELLS
 from tfbptt.core.errors import UserError, check_choice
 from tfbptt.core.fields import Options, option
@@ -93,7 +93,7 @@ def _one_core(device: torch.device) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def _engines_and_peers(name: str, shape: Size, rounds: int, device: torch.device) -> Record:
+def _engines_and_peers(name: str, shape: Dimensions, rounds: int, device: torch.device) -> Record:
     work = workload(name, shape, device)
     entries: dict[str, Entry] = {
         engine: partial(work.on, engine)
@@ -119,11 +119,11 @@ def _engines_and_peers(name: str, shape: Size, rounds: int, device: torch.device
         return {"shape": shape._asdict(), "engine": auto, **race(entries, rounds, device)}
 
 
-def _yardstick(shape: Size, device: torch.device, threads: int = 1) -> Contender:
+def _yardstick(shape: Dimensions, device: torch.device, threads: int = 1) -> Contender:
     return torch_module(Recurrence("gru", shape, device), threads)._replace(judged=False)
 
 
-def _threads(shape: Size, rounds: int, device: torch.device) -> Record:
+def _threads(shape: Dimensions, rounds: int, device: torch.device) -> Record:
     """The name of a time on two threads ends in " ×2"."""
     entries: dict[str, Callable[[int], Contender]] = {
         name: partial(workload(name, shape, device).on, "auto") for name in WORKLOADS
@@ -135,7 +135,7 @@ def _threads(shape: Size, rounds: int, device: torch.device) -> Record:
     return {"shape": shape._asdict(), **race(paired, rounds, device)}
 
 
-def _length(shape: Size, rounds: int, device: torch.device) -> Record:
+def _length(shape: Dimensions, rounds: int, device: torch.device) -> Record:
     """The name of a time at ten times the length ends in " ×10"."""
     sizes = {"": shape, f" ×{LONGER}": shape._replace(steps=LONGER * shape.steps)}
     entries: dict[str, Entry] = {
@@ -149,7 +149,7 @@ def _length(shape: Size, rounds: int, device: torch.device) -> Record:
 
 def race_table(table: str, bench: Bench, device: torch.device) -> list[Record]:
     """Runs a table's races. A GPU or a single core has no table of threads."""
-    shapes, rounds = [Size(*each) for each in bench.shapes], bench.rounds
+    shapes, rounds = [Dimensions(*each) for each in bench.shapes], bench.rounds
     if table == "step":
         return [race_steps(case, rounds, device) for case in STEPS]
     if table in ("hybrid", "truncated"):
@@ -160,9 +160,9 @@ def race_table(table: str, bench: Bench, device: torch.device) -> list[Record]:
     if table == "start":
         return [race_start(rounds)]
     if table == "recompute":
-        return [race_recompute(Size(*bench.recompute_shape), rounds, device)]
+        return [race_recompute(Dimensions(*bench.recompute_shape), rounds, device)]
     if table == "length":
-        return [_length(Size(*bench.length_shape), rounds, device)]
+        return [_length(Dimensions(*bench.length_shape), rounds, device)]
     if table == "threads":
         if device.type != "cpu" or cores() < 2:
             return []

@@ -12,7 +12,7 @@ from tfbptt.core.records import Record
 _NARX = ("closed", "forced")
 
 
-class Finding(NamedTuple):
+class Outcome(NamedTuple):
     target: str
     measured: str = ""
     values: Mapping[str, object] = {}
@@ -35,7 +35,7 @@ def _verdict(holds: bool, complete: bool = True) -> str:
     return "met" if complete else "not measured"
 
 
-def _speed_up(rows: Sequence[Record], peers: Sequence[str], least: float, mean: float) -> Finding:
+def _speed_up(rows: Sequence[Record], peers: Sequence[str], least: float, mean: float) -> Outcome:
     """Over the fastest of the peers at each shape."""
     floor = "never slower" if least == 1 else f"{least}× at every shape"
     demands = {floor: least >= 1, f"geometric mean {mean}×": mean > 1}
@@ -43,16 +43,16 @@ def _speed_up(rows: Sequence[Record], peers: Sequence[str], least: float, mean: 
     by_row = [[_ratio(row, peer, row["engine"]) for peer in peers] for row in rows]
     ratios = [min(filter(None, each)) for each in by_row if any(each)]
     if not ratios:
-        return Finding(target)
+        return Outcome(target)
     low, average = min(ratios), geometric_mean(ratios)
     absent = [peer for peer in peers if any(peer not in row["times"] for row in rows)]
     text = f"least {low:.2f}×, mean {average:.2f}×" + "".join(f", without {p}" for p in absent)
     values = {"speed_ups": ratios, "least": low, "geometric_mean": average}
     verdict = _verdict(low >= least and average >= mean, all(map(all, by_row)))
-    return Finding(target, text, values, verdict)
+    return Outcome(target, text, values, verdict)
 
 
-def _threads(rows: Sequence[Record], names: Collection[str]) -> Finding:
+def _threads(rows: Sequence[Record], names: Collection[str]) -> Outcome:
     target = "85% of a large product's gain"
     gains = [
         (_ratio(row, name, f"{name} ×2"), _ratio(row, "product", "product ×2"))
@@ -61,58 +61,58 @@ def _threads(rows: Sequence[Record], names: Collection[str]) -> Finding:
     ]
     shares = [own / product for own, product in gains if own and product]
     if not shares:
-        return Finding(target)
+        return Outcome(target)
     verdict = _verdict(min(shares) >= 0.85, len(shares) == len(gains))
-    return Finding(target, f"{min(shares):.0%} to {max(shares):.0%}", {"shares": shares}, verdict)
+    return Outcome(target, f"{min(shares):.0%} to {max(shares):.0%}", {"shares": shares}, verdict)
 
 
-def _step(rows: Sequence[Record]) -> Finding:
+def _step(rows: Sequence[Record]) -> Outcome:
     target = "at most 0.6 ms more"
     if not (rows and (whole := _ms(rows[0], "lightning")) and (bare := _ms(rows[0], "bare"))):
-        return Finding(target)
+        return Outcome(target)
     more = whole - bare
     measured = f"{abs(more):.2f} ms {'more' if more > 0 else 'less'}"
-    return Finding(target, measured, {"more_ms": more}, _verdict(more <= 0.6))
+    return Outcome(target, measured, {"more_ms": more}, _verdict(more <= 0.6))
 
 
-def _recompute(rows: Sequence[Record]) -> Finding:
+def _recompute(rows: Sequence[Record]) -> Outcome:
     target = "5% of the bytes, 2× the time, a lower peak"
     if not (rows and (time := _ratio(rows[0], "recompute", "full"))):
-        return Finding(target)
+        return Outcome(target)
     saved, peak = rows[0]["saved_bytes"], rows[0]["peak_bytes"]
     share = saved["recompute"] / saved["full"]
     text, holds = f"{share:.1%} of the bytes, {time:.2f}× the time", share <= 0.05 and time <= 2
     if known := all(peak.values()):
         text += f", peak {peak['full'] / 2**20:,.0f} to {peak['recompute'] / 2**20:,.0f} MiB"
         holds = holds and peak["recompute"] < peak["full"]
-    return Finding(target, text, {"bytes_share": share, "time_ratio": time}, _verdict(holds, known))
+    return Outcome(target, text, {"bytes_share": share, "time_ratio": time}, _verdict(holds, known))
 
 
 def _bounded(
     rows: Sequence[Record], pairs: Sequence[tuple[str, str]], most: float = 0, least: float = 0
-) -> Finding:
+) -> Outcome:
     """Each pair's first time over its second, in every row."""
     target = f"at most {most}× the time" if most else f"at least {least}× the time"
     every = [_ratio(row, *pair) for row in rows for pair in pairs]
     if not (ratios := list(filter(None, every))):
-        return Finding(target)
+        return Outcome(target)
     low, high = min(ratios), max(ratios)
     text = f"{low:.2f}×" + f" to {high:.2f}×" * (len(ratios) > 1)
     holds = least <= low and high <= (most or high)
-    return Finding(target, text, {"ratios": ratios}, _verdict(holds, all(every)))
+    return Outcome(target, text, {"ratios": ratios}, _verdict(holds, all(every)))
 
 
-def _probe(rows: Sequence[Record]) -> Finding:
+def _probe(rows: Sequence[Record]) -> Outcome:
     """Beside the one real pass that tells the saved bytes."""
     target, (short, long) = "at most 1.5× the time", PROBED_LENGTHS
     if not rows:
-        return Finding(target)
+        return Outcome(target)
     own = [
         (_ms(rows[0], f"probe at {n}") or 0) - (_ms(rows[0], f"pass at {n}") or 0)
         for n in (short, long)
     ]
     ratio = own[1] / own[0]
-    return Finding(target, f"{ratio:.2f}×", {"ratios": [ratio]}, _verdict(ratio <= 1.5))
+    return Outcome(target, f"{ratio:.2f}×", {"ratios": [ratio]}, _verdict(ratio <= 1.5))
 
 
 def judge(tables: Mapping[str, Sequence[Record]]) -> list[Record]:
@@ -167,6 +167,6 @@ def judge(tables: Mapping[str, Sequence[Record]]) -> list[Record]:
         "gpu_cudnn": ("on a GPU, the closed loop", "cuDNN, forced", _bounded(on_gpu, by_cudnn, 3)),
     }
     return [
-        {"id": key, "what": what, "against": against, **finding._asdict()}
-        for key, (what, against, finding) in targets.items()
+        {"id": key, "what": what, "against": against, **outcome._asdict()}
+        for key, (what, against, outcome) in targets.items()
     ]

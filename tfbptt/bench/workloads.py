@@ -22,7 +22,7 @@ READS = 8
 LAGS = READS // 2  # of the one input, counting the present step, and of the one output
 
 
-class Size(NamedTuple):
+class Dimensions(NamedTuple):
     steps: int
     batch: int
     width: int
@@ -37,7 +37,7 @@ class Workload:
     given: Tensor
     slope: Tensor
 
-    def __init__(self, shape: Size, device: torch.device) -> None:
+    def __init__(self, shape: Dimensions, device: torch.device) -> None:
         self.shape, self.device = shape, device
         torch.manual_seed(0)
 
@@ -83,7 +83,7 @@ class Recurrence(Workload):
 
     module: Layer
 
-    def __init__(self, cell: str, shape: Size, device: torch.device) -> None:
+    def __init__(self, cell: str, shape: Dimensions, device: torch.device) -> None:
         super().__init__(shape, device)
         self.cell, self.kind = cell, CELLS[cell]
         self.module = self.kind(READS, shape.width).to(device)
@@ -124,7 +124,7 @@ class OutputRecurrence(Workload):
     kind = Stateless
     module: Network
 
-    def __init__(self, own_outputs: bool, shape: Size, device: torch.device) -> None:
+    def __init__(self, own_outputs: bool, shape: Dimensions, device: torch.device) -> None:
         super().__init__(shape, device)
         self.own_outputs = own_outputs
         options = ModuleOptions(
@@ -142,7 +142,7 @@ class OutputRecurrence(Workload):
         return lambda: module.forced(x, y, rest)[0]
 
 
-def workload(name: str, shape: Size, device: torch.device) -> Workload:
+def workload(name: str, shape: Dimensions, device: torch.device) -> Workload:
     """For a cell's name, "closed" or "forced"."""
     if name in CELLS:
         return Recurrence(name, shape, device)

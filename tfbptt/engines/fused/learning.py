@@ -10,9 +10,13 @@ from torch import Tensor
 
 from tfbptt.cells import Stack
 from tfbptt.engines.fused import passes, plan
-from tfbptt.engines.fused.operands import KINDS, RULES, checked, constant, parameters_of
+from tfbptt.engines.fused.operands import KIND_CODES, RULE_CODES, checked, constant, parameters_of
 
-_HEADS = {"gaussian": plan.GAUSSIAN, "categorical": plan.CATEGORICAL, "bernoulli": plan.BERNOULLI}
+_HEAD_CODES = {
+    "gaussian": plan.GAUSSIAN,
+    "categorical": plan.CATEGORICAL,
+    "bernoulli": plan.BERNOULLI,
+}
 
 
 class Lesson(NamedTuple):
@@ -68,7 +72,7 @@ class Gradient:
         # Where no step needs another, each is a row of its own.
         rows, run = (batch, steps) if closed or stack.kind.states else (batch * steps, 1)
         of = plan.Problem(
-            KINDS[stack.kind],
+            KIND_CODES[stack.kind],
             dtype.itemsize,
             rows,
             run,
@@ -77,7 +81,7 @@ class Gradient:
             stack.width,
             depth,
             outputs,
-            RULES[lesson.rule] if closed else plan.OPEN,
+            RULE_CODES[lesson.rule] if closed else plan.OPEN,
             skip=slots[2] is not None,
             dropout=lesson.keep is not None,
             taped=False,
@@ -85,7 +89,7 @@ class Gradient:
             past_grad=False,
             threads=torch.get_num_threads(),
             detached=lesson.detached,
-            head=_HEADS[lesson.head],
+            head=_HEAD_CODES[lesson.head],
             window=min(lesson.window, run),
             length=steps,
             x_lags=lesson.x_lags,

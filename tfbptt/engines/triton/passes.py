@@ -14,7 +14,7 @@ from torch.nn.functional import linear
 from tfbptt.core.errors import UserError
 from tfbptt.engines.triton import backward as backward_kernel
 from tfbptt.engines.triton import forward as forward_kernel
-from tfbptt.engines.triton.plan import Plan
+from tfbptt.engines.triton.plan import KernelPlan
 
 # V, c and S, then U, b, W and b_n for each layer; None for each that is absent.
 Parameters = Sequence[Any]
@@ -36,7 +36,7 @@ def refuse_second_derivative() -> None:
 
 
 def _launch(
-    kernel: Any, plan: Plan, batch: int, tape: Tensor, tensors: Iterable[Any], *numbers: int
+    kernel: Any, plan: KernelPlan, batch: int, tape: Tensor, tensors: Iterable[Any], *numbers: int
 ) -> None:
     addresses = [address(each, tape) for each in tensors]
     # With one stage, no load is moved ahead across a barrier. Without `maxnreg`, the compiler may
@@ -51,7 +51,7 @@ def _given(*tensors: Tensor | None) -> list[int]:
 
 
 def forward(
-    plan: Plan,
+    plan: KernelPlan,
     taped: bool,
     fixed: Sequence[Tensor | None],
     x: Tensor,
@@ -78,7 +78,7 @@ def forward(
 
 
 def _gradients(
-    plan: Plan, x: Tensor, tape: Tensor, dtape: Tensor, parameters: Parameters, of_x: bool
+    plan: KernelPlan, x: Tensor, tape: Tensor, dtape: Tensor, parameters: Parameters, of_x: bool
 ) -> tuple[Tensor | None, list[Tensor | None]]:
     """Those of x [B, T, I] and of the parameters, from the records of all steps: [B*T, pitch]."""
     width, drive, inputs = plan.width, plan.gates * plan.width, x.shape[2]
@@ -112,7 +112,7 @@ def _gradients(
 class Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, plan: Plan, detached: bool, fixed: Sequence[Tensor | None], *given: Any
+        ctx: Any, plan: KernelPlan, detached: bool, fixed: Sequence[Tensor | None], *given: Any
     ) -> Any:
         tape, *results = forward(plan, True, fixed, *given)
         ctx.plan, ctx.detached, ctx.shapes = plan, detached, [each.shape for each in given[1:3]]

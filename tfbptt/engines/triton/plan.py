@@ -17,7 +17,7 @@ MAX_UNITS = 512
 
 
 @dataclass(frozen=True)
-class Plan:
+class KernelPlan:
     """A record holds the past [L*O] and the state [depth, S, H] that a step reads, then each
     layer's gates and its output after dropout, and last the rule's value [O].
 
@@ -52,7 +52,7 @@ def _aligned(size: int) -> int:
 
 def plan_for(
     kind: type[Layer], width: int, depth: int, outputs: int, lags: int, rule: str, skip: bool
-) -> Plan:
+) -> KernelPlan:
     past, has_W = lags * outputs, issubclass(kind, Cell)
     state_at = _aligned(past)
     layers_at = state_at + _aligned(depth * kind.states * width)
@@ -62,7 +62,7 @@ def plan_for(
     # Warps wait for each other at every sum, so there are no more than have 8 weights a thread.
     weights = max(width, outputs) * max(4, past, width if has_W or depth > 1 else 0)
     warps = next((each for each in (1, 2, 4) if weights <= 8 * 32 * each), 8)
-    return Plan(
+    return KernelPlan(
         kind.__name__,
         kind.gates,
         kind.states,

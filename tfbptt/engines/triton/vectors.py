@@ -1,7 +1,7 @@
 """What both kernels are made of. A program runs one sequence, so its values are vectors.
 
 Threads hand vectors to each other through memory. One rule keeps that free of races: between two
-barriers, no address is both read and written. `P` is always a `Plan`.
+barriers, no address is both read and written. `P` is always a `KernelPlan`.
 """
 
 import triton
