@@ -140,6 +140,14 @@ class Device(Options):
     def mixed(self) -> bool:
         return self.precision == "bfloat16"
 
+    def check_plain(self, command: str) -> None:
+        """For a command that measures one process in float32, and so would ignore these keys."""
+        if self.processes > 1 or self.precision != "float32":
+            raise UserError(
+                f"{command} measures one process in float32. Remove device.count, device.nodes "
+                "and device.precision."
+            )
+
 
 def named(choice: str | Mapping[str, Any]) -> dict[str, Any]:
     """A choice as its dataclass's keywords: "sparse", or {"name": "sparse", "every": 8}."""

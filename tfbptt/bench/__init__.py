@@ -1,40 +1,26 @@
 """Times the engines beside their peers, and judges the speed targets."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-
-import torch
 
 from tfbptt.bench.tables import TABLES, Bench, race_table
 from tfbptt.bench.targets import judge
 from tfbptt.core.machine import hardware, pick_device, software, true_float32
 from tfbptt.core.records import Record, write_record
+from tfbptt.probes.timing import one_thread
 
 __all__ = ["BENCH", "Bench", "run_bench"]
 
 BENCH = "bench.json"
 
 
-@contextmanager
-def _one_thread_in_true_float32() -> Iterator[None]:
-    """TF32, cuDNN's default, would fail the check against the reference."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with true_float32():
-            yield
-    finally:
-        torch.set_num_threads(threads)
-
-
 def run_bench(bench: Bench, folder: Path, on_table: Callable[[str], None] = print) -> Record:
     """Writes the record to the folder, and returns it."""
     device, tables = pick_device(bench.device.name), {}
-    with _one_thread_in_true_float32():
+    with one_thread(), true_float32():  # TF32 would fail the check against the reference
         machine = hardware(device)
         for name in TABLES:
             if not bench.only or name in bench.only:

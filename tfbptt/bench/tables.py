@@ -54,11 +54,7 @@ class Bench(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.device.processes > 1 or self.device.precision != "float32":
-            raise UserError(
-                "The bench times one process in float32. Remove device.count, device.nodes and "
-                "device.precision."
-            )
+        self.device.check_plain("bench")
         for name in self.only:
             check_choice("only", name, TABLES)
         if not self.shapes:

@@ -4,8 +4,9 @@ import hashlib
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,17 @@ _PATIENCE = 3  # rounds tried for each one that is wanted
 class Timings(NamedTuple):
     seconds: dict[str, list[float]]  # of one call, in each round
     disturbed: str | None  # why the times are not to be trusted
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """torch starts on one thread within it, and gets its former count back afterwards."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def free_share(cores: int) -> float:

@@ -56,11 +56,7 @@ class Scale(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.device.processes > 1 or self.device.precision != "float32":
-            raise UserError(
-                "scale times one process in float32. Remove device.count, device.nodes and "
-                "device.precision."
-            )
+        self.device.check_plain("scale")
         for key, least, most in (
             ("lengths", 2, _MOST_VALUES),
             ("batches", 1, _MOST_VALUES),

@@ -12,7 +12,7 @@ from tfbptt.core.batch import Batch
 from tfbptt.core.machine import hardware, software, true_float32
 from tfbptt.core.records import Record, write_record
 from tfbptt.models import MODELS, SequenceModule
-from tfbptt.probes.timing import time_in_turns
+from tfbptt.probes.timing import one_thread, time_in_turns
 from tfbptt.scale.findings import SCALE, conclusions
 from tfbptt.scale.plan import ARMS, Scale, Size, Sweep
 from tfbptt.training.cost import measure_cost
@@ -36,13 +36,9 @@ def training_step(module: SequenceModule, batch: Batch, threads: int) -> Callabl
 def run_scale(scale: Scale, sweeps: list[Sweep], device: torch.device, folder: Path) -> Record:
     """Writes the record to the folder, and returns it."""
     sizes = list(dict.fromkeys([*(size for each in sweeps for size in each.sizes), scale.middle]))
-    before = torch.get_num_threads()
-    try:
-        torch.set_num_threads(1)
+    with one_thread():
         machine = hardware(device)
         points, disturbed = _race(scale, sizes, device)
-    finally:
-        torch.set_num_threads(before)
     record = {
         "config": asdict(scale),
         "hardware": machine,
