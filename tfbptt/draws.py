@@ -90,7 +90,8 @@ class Sampler:
 
         A step's mask is the same whatever the window, and however often it is asked for.
         """
-        weight, noise, jitter = (each if each is None else each[:, steps] for each in draws[:3])
+        by_step = draws.weight, draws.noise, draws.jitter
+        weight, noise, jitter = (each if each is None else each[:, steps] for each in by_step)
         stack, options = self.network.stack, self.options
         keep_read = self._mask(options.input_dropout, Stream.INPUT_DROPOUT, steps, self._columns)
         keep = self._mask(options.dropout, Stream.DROPOUT, steps, len(stack.layers), stack.width)

@@ -103,7 +103,7 @@ def _bounded(
 
 
 def _probe(rows: Sequence[Record]) -> Outcome:
-    """Beside the one real pass that tells the saved bytes."""
+    """The probe runs one real pass to count the saved bytes, so that pass's time is taken off."""
     target, (short, long) = "at most 1.5× the time", PROBED_LENGTHS
     if not rows:
         return Outcome(target)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
+_STEP = 1e-5  # it suits float64
+
 
 def gradient(loss: Tensor, parameters: Iterable[Tensor]) -> Tensor:
     """By autograd: [P]."""
@@ -13,18 +15,16 @@ def gradient(loss: Tensor, parameters: Iterable[Tensor]) -> Tensor:
 
 
 @torch.no_grad()
-def finite_differences(
-    loss: Callable[[], Tensor], parameters: Iterable[Tensor], step: float = 1e-5
-) -> Tensor:
-    """By central differences, with two calls for each entry: [P]. The step suits float64."""
+def finite_differences(loss: Callable[[], Tensor], parameters: Iterable[Tensor]) -> Tensor:
+    """By central differences, with two calls for each entry: [P]."""
     slopes = []
     for parameter in parameters:
         entries = parameter.view(-1)
         for index, value in enumerate(entries.tolist()):
-            entries[index] = value + step
+            entries[index] = value + _STEP
             above = loss()
-            entries[index] = value - step
-            slopes.append((above - loss()) / (2 * step))
+            entries[index] = value - _STEP
+            slopes.append((above - loss()) / (2 * _STEP))
             entries[index] = value
     return torch.stack(slopes)
 

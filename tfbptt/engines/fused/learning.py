@@ -36,7 +36,7 @@ class Lesson(NamedTuple):
     noise: Tensor | None  # [B, T, O]
     keep: Tensor | None  # [B, T, depth, H]
     keep_W: Tensor | None  # [depth, G*H, H]
-    detached: bool = False
+    detached: bool
 
 
 class Gradient:
