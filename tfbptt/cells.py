@@ -122,7 +122,7 @@ class LinearCell(Recurrent):
         raise NotImplementedError
 
     def step(self, drive: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-        # Under mixed precision the state keeps its bits, and so must a factor close to 1.
+        # In the state's precision: in bfloat16, a factor close to 1 would round to 1.
         a, b = self.terms(drive.to(state[0].dtype))
         h = a * state[0] + b
         return h, (h,)

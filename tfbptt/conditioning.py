@@ -57,7 +57,8 @@ class _Block:
 
 
 class Coordinates:
-    """An optimiser is given `moves`. They are zero before each step, so they need no saving."""
+    """The optimiser's parameters are `moves`, one step's changes of the primed weights. Each step
+    adds them to the network's weights and zeroes them, so a checkpoint need not hold them."""
 
     def __init__(self, stack: Stack, conditioning: Conditioning) -> None:
         whitening, linear, residual = conditioning
@@ -68,7 +69,7 @@ class Coordinates:
             self.blocks.append(_Block(alike, None if level else whitening))
             self.blocks += [_Block([p]) for p in own if not any(p is each for each in alike)]
         self.weights = [each for block in self.blocks for each in block.weights]
-        self.starts = [torch.zeros_like(each) for each in self.weights]
+        self.starts = [torch.zeros_like(each) for each in self.weights]  # where decay draws them
         if stack.S is None:
             readout, self.gain = _Block([stack.c, stack.V]), 1.0
             self.starts += [torch.zeros_like(each) for each in readout.weights]

@@ -18,11 +18,13 @@ from tfbptt.network import Draws, Network
 from tfbptt.options import ModuleOptions
 
 _LEVELS = 2**16  # a dropout coin takes 16 bits, so one random word tosses four
-_GROWING = 0.3  # after forced steps, the free span grows for this share of those that remain
+# After `forced_first`, the span that runs free grows during this share of the remaining training.
+_GROWING = 0.3
 
 
 def _kept(random: np.random.Generator, rate: float, rows: range, size: int) -> np.ndarray:
-    """[len(rows), size] coins: those rows of an endless table, whichever others are asked for."""
+    """[len(rows), size]: which units dropout keeps. The generator skips ahead to the first row,
+    so a row is the same in whatever range it is asked for."""
     words, bits = math.ceil(size / 4), random.bit_generator
     assert isinstance(bits, np.random.PCG64)
     bits.advance(rows.start * words)
@@ -60,7 +62,7 @@ class Sampler:
         return self._mine(drawn).to(self.mask.device)
 
     def draws(self, forcing: Forcing, progress: float) -> Draws:
-        """All but the dropout masks of the steps, which `during` adds."""
+        """The whole sequence's draws, but for the steps' dropout masks, which `during` adds."""
         network, progress = self.network, self.options.rule_progress(progress)
         own_outputs = forcing.name != "always" and progress >= 0
         shape = (self.shard.total, self.mask.shape[1])

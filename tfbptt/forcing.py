@@ -36,7 +36,7 @@ class Forcing(Options):
 
     name: str = option("always", among=RULES)
     # scheduled: a coin per step, whose chance of the truth goes from `start` to `end` over the
-    # share `until` of the training. The rest trains at `end`, while the learning rate still counts
+    # share `until` of the training. It ends early, to train at `end` before the learning rate fades
     schedule: str = option("linear", among=SCHEDULES)
     start: float = option(1.0, 0, 1)
     end: float = option(0.0, 0, 1)

@@ -61,7 +61,7 @@ class SequenceModule(SteppingModule):
     def training_step(self, batch: Batch, _index: int) -> Tensor:
         given = Batch(*batch), self.global_step, self.progress
         self.pass_time.start(self.device)
-        if not self.automatic_optimization:  # with no callback to tell, the step is taken here
+        if not self.automatic_optimization:  # quicker, where no callback needs Lightning's hooks
             loss = self.differentiate(*given)
             self.optimizers().step()  # type: ignore[union-attr]
             return loss
@@ -125,7 +125,7 @@ class SequenceModule(SteppingModule):
         return batch, sampler
 
     def _valid_steps(self, mask: Tensor, shard: Shard) -> Tensor | int:
-        """For each process: DDP averages gradients, so all must divide by the same count."""
+        """Their mean count over the processes: DDP averages gradients, so all must divide by it."""
         if shard.processes == 1:
             # A number is quicker, but reading one from a GPU would wait for it.
             return max(int(mask.count_nonzero()), 1) if mask.is_cpu else mask.sum().clamp(min=1)

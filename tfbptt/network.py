@@ -117,7 +117,8 @@ class Network(nn.Module):
         return self._fed_back(self.engine(True), x, carry, feedback, draws.keep)
 
     def shown(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor | None]:
-        """x, what the network is told of y, and that truth's weight if the loop is closed."""
+        """x and y as the network reads them, after noise, dropout and any blanks; and the weight of
+        that y in what is fed back, which is None unless the loop is closed."""
         x, truth = _disturbed(x, self.head.encode(y, self.stack.V.dtype), draws)
         if self.reads_context:
             weight = draws.weight

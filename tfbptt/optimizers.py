@@ -16,8 +16,8 @@ _ONE = torch.ones(())
 
 
 class _Direct(torch.optim.Optimizer):
-    """Calls torch's fused CPU operator itself. Sorting a few small tensors for it, as torch does
-    at every step, takes several times as long as the update."""
+    """Calls torch's fused CPU operator itself. torch's own `step` first groups the tensors by
+    device and type, which for a small network takes several times as long as the update."""
 
     _operator: Callable[..., None]
 

@@ -16,11 +16,12 @@ from tfbptt.engines.fused.learning import Gradient, Lesson
 from tfbptt.network import Draws, Network
 from tfbptt.options import Backprop
 
-_MOST_HELD = 2**24
+_MOST_HELD = 2**24  # values
 
 
 def serves(network: Network, own_outputs: bool, how: Backprop, batch: Batch) -> bool:
-    """The kernel holds all steps' outputs and dropout masks, where truncation promises not to."""
+    """Whether the kernel may take the step. It holds all steps' outputs and dropout masks at once,
+    so it takes a truncated pass, which is meant to save memory, only where those are small."""
     if how.name == "recompute" or not isinstance(network.engine(own_outputs), Fused):
         return False
     stack = network.stack

@@ -23,7 +23,7 @@ class SteppingModule(LoggedModule):
     def __init__(self) -> None:
         super().__init__()
         self.schedule: tuple[int, float] = 0, math.inf  # its first step, and how many it spans
-        self._planned: tuple[int, int] | None = None
+        self._planned: tuple[int, int] | None = None  # the schedule that `follow_schedule` set
         self.progress = 0.0  # the share of the training that is done
         self.pass_time = Stopwatch()  # of the latest forward and backward pass
         self.gradient_norm: Tensor | None = None  # of the latest step, before clipping

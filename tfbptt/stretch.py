@@ -16,14 +16,14 @@ from tfbptt.core.batch import Batch, map_carries
 from tfbptt.network import Network
 
 EVERY = 5  # updates between two estimates
-_MOST_STEPS = 5000  # the fall is never slower than in a training of this many
-_PLACES = 4  # in each window
+_MOST_STEPS = 5000  # in a longer training, α falls as fast as in one of this many steps
+_PLACES = 4  # the steps of each window at which J is taken
 
 
 def next_alpha(alpha: float, log_stretch: float, steps: float) -> float:
     """It rises at once, and falls 63% of the way in a training of that many `steps`.
 
-    A net that is weaned sooner settles on smooth dynamics, whose small Jacobian then keeps α low.
+    If α fell faster, the net would settle on smooth dynamics, whose small Jacobian keeps α low.
     """
     wanted = -math.expm1(-max(log_stretch, 0.0))
     return max(wanted, wanted + (alpha - wanted) * math.exp(-EVERY / min(steps, _MOST_STEPS)))

@@ -95,8 +95,8 @@ def _engines_and_peers(name: str, shape: Dimensions, rounds: int, device: torch.
         engine: partial(work.on, engine)
         for engine, kind in ENGINES.items()
         if kind().refusal(work.request) is None
-        and (work.kind.states or engine in ("fused", "loop"))
-        and engine != "triton"  # where `auto` has cuDNN, it has no pass without a readout
+        and (work.kind.states or engine in ("fused", "loop"))  # stateless, the rest are `loop`
+        and engine != "triton"  # raced only as `auto`: it unrolls no lone layer but a minGRU
     }
     auto = choose("auto", work.request).name
     entries = {auto: partial(work.on, auto)} | entries

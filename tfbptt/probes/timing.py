@@ -88,7 +88,7 @@ def time_in_turns(
         (quiet if min(shares[-2:]) >= _LEAST_FREE_SHARE else shared).append(times)
         if len(shared) >= rounds and not quiet:
             break
-    kept = quiet if len(quiet) == rounds else shared[:rounds]  # never some of each
+    kept = quiet if len(quiet) == rounds else shared[:rounds]  # the two kinds are never mixed
     seconds = {name: [each[place] for each in kept] for place, name in enumerate(calls)}
     if len(quiet) < rounds:
         wanted = "a core" if cores == 1 else f"{cores} cores"
