@@ -95,7 +95,7 @@ def _engines_and_peers(name: str, shape: Dimensions, rounds: int, device: torch.
         engine: partial(work.on, engine)
         for engine, kind in ENGINES.items()
         if kind().refusal(work.request) is None
-        and (work.kind.states or engine in ("fused", "loop"))  # stateless, the rest are `loop`
+        and (work.kind.states or engine in ("fused", "loop"))  # others would repeat `loop`
         and engine != "triton"  # raced only as `auto`: it unrolls no lone layer but a minGRU
     }
     auto = choose("auto", work.request).name

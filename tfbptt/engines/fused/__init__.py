@@ -9,14 +9,7 @@ from tfbptt.cells import Layer, Stack
 from tfbptt.core.errors import UserError
 from tfbptt.engines.base import Engine, Feedback, Request
 from tfbptt.engines.fused import passes, plan
-from tfbptt.engines.fused.operands import (
-    KIND_CODES,
-    RULE_CODES,
-    checked,
-    constant,
-    parameters_of,
-    refusal,
-)
+from tfbptt.engines.fused.operands import KINDS, RULES, checked, constant, parameters_of, refusal
 
 
 def _run(
@@ -41,7 +34,7 @@ def _run(
     past = weight = noise = truth = None
     lags, rule = 0, plan.OPEN
     if feedback is not None:
-        lags, rule = max(1, feedback.past.shape[1]), RULE_CODES[feedback.rule]
+        lags, rule = max(1, feedback.past.shape[1]), RULES[feedback.rule]
         past = checked("the past outputs", feedback.past, dtype, batch, lags, outputs)
         noise = constant("the noise", feedback.noise, dtype, batch, steps, outputs)
         if feedback.truth is not None and feedback.weight is not None:
@@ -55,7 +48,7 @@ def _run(
         x.requires_grad or any(each is not None and each.requires_grad for each in tensors)
     )
     of = plan.Problem(
-        KIND_CODES[kind],
+        KINDS[kind],
         dtype.itemsize,
         batch,
         steps,

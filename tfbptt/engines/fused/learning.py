@@ -10,13 +10,9 @@ from torch import Tensor
 
 from tfbptt.cells import Stack
 from tfbptt.engines.fused import passes, plan
-from tfbptt.engines.fused.operands import KIND_CODES, RULE_CODES, checked, constant, parameters_of
+from tfbptt.engines.fused.operands import KINDS, RULES, checked, constant, parameters_of
 
-_HEAD_CODES = {
-    "gaussian": plan.GAUSSIAN,
-    "categorical": plan.CATEGORICAL,
-    "bernoulli": plan.BERNOULLI,
-}
+_HEADS = {"gaussian": plan.GAUSSIAN, "categorical": plan.CATEGORICAL, "bernoulli": plan.BERNOULLI}
 
 
 class Lesson(NamedTuple):
@@ -72,7 +68,7 @@ class Gradient:
         # Where no step needs another, each is a row of its own.
         rows, run = (batch, steps) if closed or stack.kind.states else (batch * steps, 1)
         of = plan.Problem(
-            KIND_CODES[stack.kind],
+            KINDS[stack.kind],
             dtype.itemsize,
             rows,
             run,
@@ -81,7 +77,7 @@ class Gradient:
             stack.width,
             depth,
             outputs,
-            RULE_CODES[lesson.rule] if closed else plan.OPEN,
+            RULES[lesson.rule] if closed else plan.OPEN,
             skip=slots[2] is not None,
             dropout=lesson.keep is not None,
             taped=False,
@@ -89,7 +85,7 @@ class Gradient:
             past_grad=False,
             threads=torch.get_num_threads(),
             detached=lesson.detached,
-            head=_HEAD_CODES[lesson.head],
+            head=_HEADS[lesson.head],
             window=min(lesson.window, run),
             length=steps,
             x_lags=lesson.x_lags,

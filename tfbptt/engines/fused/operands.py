@@ -11,14 +11,14 @@ from tfbptt.cells import GRU, LSTM, Cell, Layer, MinGRU, Stack, Stateless, Tanh
 from tfbptt.core.errors import UserError
 from tfbptt.engines.fused import plan
 
-KIND_CODES = {
+KINDS = {
     Stateless: plan.STATELESS,
     Tanh: plan.TANH,
     GRU: plan.GRU,
     LSTM: plan.LSTM,
     MinGRU: plan.MINGRU,
 }
-RULE_CODES = {
+RULES = {
     "identity": plan.IDENTITY,
     "softmax": plan.SOFTMAX,
     "sigmoid": plan.SIGMOID,
@@ -29,7 +29,7 @@ _DTYPES = (torch.float32, torch.float64)
 
 
 def refusal(kind: type[Layer], device: str, dtype: torch.dtype) -> str | None:
-    if kind not in KIND_CODES:
+    if kind not in KINDS:
         return f"has no kernel for the cell {kind.__name__}"
     if device != "cpu":
         return f"runs on the CPU, not on {device}"
