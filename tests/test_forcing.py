@@ -102,3 +102,32 @@ def test_every_method_sees_the_same_batches_and_schedule(tmp_path, monkeypatch):
 def test_an_engine_that_cannot_close_the_loop_names_one_that_can():
     with pytest.raises(UserError, match=r"engine=native cannot feed .* Use engine=fused"):
         small(Hybrid, forcing="never", engine="native").loss(random_batch())
+
+
+def test_the_curve_shows_the_forced_steps_before_the_rule_takes_over(tmp_path):
+    keys = {"forcing": {"name": "never"}, "forced_first": 0.5, "steps": 4, "validations": 4}
+    record = run_fit(tmp_path, Plant(length=12), "hybrid", **keys)
+    assert [point["forcing"] for point in record["curve"]] == [1, 1, 0, 0]
+
+
+def test_the_batches_of_one_update_get_draws_of_their_own(tmp_path, monkeypatch):
+    numbers, prepared = [], SequenceModule._prepared
+
+    def watched(module, batch, step):
+        if module._trainer and module.trainer.training:
+            numbers.append(step)
+        return prepared(module, batch, step)
+
+    monkeypatch.setattr(SequenceModule, "_prepared", watched)
+    keys = {"steps": 2, "validations": 1, "trainer": {"accumulate_grad_batches": 3}}
+    run_fit(tmp_path, Plant(length=12), "hybrid", **keys)
+    assert sorted(set(numbers)) == list(range(6))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"forcing": {"name": "never", "alpha": 0.3}}, {"backprop": {"name": "full", "window": 8}}],
+)
+def test_a_key_of_another_rule_is_not_ignored_in_silence(given):
+    with pytest.warns(UserWarning, match="Leave it out"):
+        small(Hybrid, **given)

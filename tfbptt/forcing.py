@@ -1,8 +1,9 @@
 """Teacher forcing as a weight per step: 1 feeds the true output back, 0 the model's own."""
 
 import math
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,10 @@ class Forcing(Options):
             raise UserError(f"forcing.every={self.every} counts steps. Give a whole number.")
         if self.alpha != AUTO:
             self.alpha = float(self.alpha)  # 1 and 1.0 are one run
+        for each in fields(self):
+            if each.name not in self.used and getattr(self, each.name) != each.default:
+                message = f"forcing={self.name} does not read {each.name}. Leave it out."
+                warnings.warn(message, stacklevel=3)
 
     def level(self, progress: float) -> float:
         """The mean weight at a share of the training."""

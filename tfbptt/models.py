@@ -53,13 +53,14 @@ class SequenceModule(SteppingModule):
         self.network = build_network(self.name, self.options)
         self._gradient = Gradient()
         self._processes = 1
+        self._accumulated = 1  # batches in one update
         stored = {key: each for key, each in vars(self.options).items() if key not in foreign}
         self.save_hyperparameters(
             {key: path_of(each) if isinstance(each, type) else each for key, each in stored.items()}
         )
 
-    def training_step(self, batch: Batch, _index: int) -> Tensor:
-        given = Batch(*batch), self.global_step, self.progress
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        given = Batch(*batch), self._batch_number(index), self.progress
         self.pass_time.start(self.device)
         if not self.automatic_optimization:  # quicker, where no callback needs Lightning's hooks
             loss = self.differentiate(*given)
@@ -110,6 +111,10 @@ class SequenceModule(SteppingModule):
         count = float(self._valid_steps(batch.mask, sampler.shard))
         return shortcut.learn(self._gradient, batch, sampler, draws, window, count)
 
+    def _batch_number(self, index: int) -> int:
+        """Counts batches over all epochs, so that those of one update get draws of their own."""
+        return self.global_step * self._accumulated + index % self._accumulated
+
     def _prepared(self, batch: Batch, step: int) -> tuple[Batch, Sampler]:
         """The batch as the network reads it, and what draws this step's random numbers."""
         shard = Shard(len(batch.mask))
@@ -154,11 +159,13 @@ class SequenceModule(SteppingModule):
     def on_train_start(self) -> None:
         super().on_train_start()
         self._processes = self.trainer.world_size
+        self._accumulated = self.trainer.accumulate_grad_batches
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         super().on_train_batch_start(batch, index)
-        if self._adapts_alpha and self.global_step % stretch.EVERY == 0:
-            prepared, _ = self._prepared(Batch(*batch), self.global_step)
+        first_of_update = index % self._accumulated == 0
+        if self._adapts_alpha and first_of_update and self.global_step % stretch.EVERY == 0:
+            prepared, _ = self._prepared(Batch(*batch), self._batch_number(index))
             logs = stretch.log_stretches(self.network, prepared)
             sums = torch.stack([logs.sum(), torch.ones_like(logs).sum()])
             total, count = self.trainer.strategy.reduce(sums, None, "sum").tolist()

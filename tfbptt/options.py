@@ -5,6 +5,7 @@ must default to 0, false or None, which stay out of a run's identity, so that st
 """
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -87,6 +88,11 @@ class Backprop(Options):
 
     name: str = option("full", among=("full", "recompute", "truncated"))
     window: int | None = option(None, 1, 10**9)  # steps; None is 32 truncated, and 4 √T recomputed
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.name == "full" and self.window:
+            warnings.warn("backprop=full has no window. Leave it out.", stacklevel=3)
 
     def window_size(self, steps: int) -> int:
         """How many of a sequence's steps are held for the backward pass at once."""

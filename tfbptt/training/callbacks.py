@@ -161,7 +161,7 @@ class KeepBest(FitCallback):
             "step": trainer.global_step,
             "train_s": state.train_s,
             "loss": statistics.fmean(state.losses) if state.losses else None,
-            "forcing": module.forcing.level(module.progress),
+            "forcing": module.forcing_level,
             "forced": scores.forced,
             "free": scores.free,
         }

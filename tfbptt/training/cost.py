@@ -35,7 +35,7 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
         probe.loss(Batch(*(each[:, :steps] for each in batch)), progress=1.0).backward()
 
     def counts(windows: int, window: int, rest: int) -> Counts:
-        probe.backprop = Backprop(way, window)
+        probe.backprop = Backprop(way, None if way == "full" else window)
         return np.array(work_and_span(lambda: one_pass(windows * window + rest)), object)
 
     # Truncation frees each window before the next, so the second shows the peak.
