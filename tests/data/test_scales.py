@@ -101,5 +101,11 @@ def test_a_fold_never_trains_on_its_block_nor_a_forecast_on_what_follows(inputs)
         assert fold.y_scaler.mean[0] + 500 == pytest.approx(expected.mean(), abs=1e-3)
 
 
+@pytest.mark.parametrize("logarithm", ["never", "always"])
+def test_the_folds_of_series_on_their_own_scales_keep_the_logarithm_or_its_lack(logarithm):
+    folds = folds_of(source(shops(), logarithm=logarithm).build())
+    assert [fold.scales.logarithm for fold in folds] == [[logarithm == "always"]] * 2
+
+
 def test_long_data_has_no_folds():
     assert not folds_of(Table(path=pd.DataFrame({"y": torch.arange(3000.0).sin()})).build())

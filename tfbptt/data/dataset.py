@@ -155,7 +155,7 @@ def assemble(
 ) -> Dataset:
     """Scale parts that are already split. Only the training part reaches the scalers.
 
-    `logarithm` [O] says which targets take one. With `own_scales` the metric is MASE.
+    `logarithm` [O] says which targets take one; by default none. With `own_scales` the metric is MASE.
     """
     x_scaler = Scaler.fit([each.x for each in train.series])
     targets = [each.y for each in train.series]
@@ -165,7 +165,8 @@ def assemble(
         y_scaler = Scaler.fit(targets, knee_of(targets, logarithm))
     scales, pasts = None, dict(zip(train.labels, targets, strict=False))
     if own_scales:
-        scales = Scales.fit(pasts, schema.get("period") or 1, list(logarithm))
+        logarithm = list(logarithm) or [False] * len(y_scaler.mean)
+        scales = Scales.fit(pasts, schema.get("period") or 1, logarithm)
         protocol = replace(protocol, metric="mase")
 
     def scaled(name: str, split: Split) -> Part:
