@@ -10,7 +10,7 @@ from tfbptt.baselines import fit_baseline
 from tfbptt.data import Lorenz, Plant, Table
 from tfbptt.data.dataset import Protocol, Series, Split, assemble
 from tfbptt.scoring.accuracy import accuracy_record
-from tfbptt.scoring.scores import score
+from tfbptt.scoring.scores import errors_ahead, score
 
 
 def uneven(inputs, lengths=(40, 23, 9)):
@@ -80,6 +80,20 @@ def test_without_feedback_the_two_scores_coincide(horizon):
     dataset = uneven(2)
     scores = score(small(HiddenRecurrent).forecaster, dataset, dataset.test, horizon)
     assert scores.forced == pytest.approx(scores.free, rel=1e-12)
+
+
+def test_neither_scores_nor_the_errors_behind_intervals_are_rounded_to_tf32():
+    dataset, watched, allowed = uneven(2), Watched(small(Hybrid).forecaster), set()
+
+    def forced(*given):
+        allowed.add(torch.backends.cudnn.allow_tf32)
+        return watched.model.forced(*given)
+
+    watched.forced = forced
+    with torch.backends.cudnn.flags(allow_tf32=True):
+        score(watched, dataset, dataset.test, 5)
+        errors_ahead(watched, dataset.test, 5, 8)
+    assert allowed == {False}
 
 
 def test_the_order_of_series_changes_no_score():

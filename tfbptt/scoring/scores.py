@@ -29,6 +29,9 @@ _CHUNK_ROWS = 2**14  # steps times series in one call, which bounds memory
 _CHUNK_VALUES = 2**21  # the same times the outputs, for a large alphabet
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
+# Scored outputs: whether they ran free, o [N, O], their rows of the part [N] and steps ahead [N].
+_Chunk = tuple[bool, Tensor, np.ndarray, np.ndarray]
+
 
 def from_mean(metric: str, mean: np.ndarray) -> np.ndarray:
     """The metric from the mean of its steps' values."""
@@ -115,7 +118,7 @@ class _Measure:
         unit = dataset.spread if part.naive_errors is None else part.naive_errors[series]
         return np.asarray(np.abs(error / unit) ** self.power)
 
-    @np.errstate(over="ignore", invalid="ignore")  # a runaway is noted apart
+    @np.errstate(over="ignore", invalid="ignore")  # `score` reports a runaway as diverged
     def __call__(self, o: Tensor, rows: np.ndarray, free: bool) -> np.ndarray:
         """The outputs o [N, O] for those rows of the part give [N]."""
         o, y = o.double(), torch.from_numpy(self.part.y[rows])
@@ -128,6 +131,12 @@ class _Measure:
             return (guess == truth).all(-1).double().numpy()
         either = guess.maximum(truth).sum(-1)
         return torch.where(either > 0, (guess * truth).sum(-1) / either, 1).numpy()
+
+
+def _reach(part: Part, horizon: int | None) -> int:
+    """The steps of the longest free run."""
+    longest = int(part.lengths.max()) - part.warmup
+    return min(horizon or longest, longest)
 
 
 def _origins(part: Part, horizon: int | None, most: int) -> np.ndarray:
@@ -156,26 +165,22 @@ def score(
 
     With `targets_alike`, each target's error counts against its own spread, whatever its unit.
     """
-    longest = int(part.lengths.max()) - part.warmup
-    reach = min(horizon or longest, longest)
+    reach = _reach(part, horizon)
     forced, free = (Tally(np.zeros((2, len(part.y))), np.zeros((2, n))) for n in (1, reach))
     measure, origins = _Measure(dataset, part, targets_alike), _origins(part, horizon, most_origins)
-    # Passing on a wild value that the data holds is no fault of a model's.
+    # The limit grows with the data's largest value, since repeating an outlier is no runaway.
     limit = RUNAWAY * max(float(np.abs(each).max(initial=1)) for each in (part.x, part.y))
     diverged, loss, by_target = False, 0.0, np.zeros(dataset.outputs)
-    for series, batch in whole_series(part):
-        passes = _passes(model, batch, part, series, origins, reach, dataset.outputs)
-        for is_free, o, rows, ahead in passes:
-            diverged |= not bool((o.double().abs() < limit).all())
-            y = torch.from_numpy(part.y[rows])
-            (free if is_free else forced).add(measure(o, rows, is_free), rows, ahead)
-            if not is_free:
-                loss += float(measure.head.loss(o, y).sum())
-            elif dataset.protocol.head == "gaussian" and not diverged:
-                by_target += measure.errors(o, rows).sum(0)
+    for is_free, o, rows, ahead in _passes(model, part, origins, reach, dataset.outputs):
+        diverged |= not bool((o.double().abs() < limit).all())
+        (free if is_free else forced).add(measure(o, rows, is_free), rows, ahead)
+        if not is_free:
+            loss += float(measure.head.loss(o, torch.from_numpy(part.y[rows])).sum())
+        elif dataset.protocol.head == "gaussian" and not diverged:
+            by_target += measure.errors(o, rows).sum(0)
     loss /= max(forced.by_row[1].sum(), 1)
     if dataset.inputs:
-        # Over the very steps of the free runs, so that without feedback the two scores coincide.
+        # Each row counts as often as free runs predict it, so without feedback both scores agree.
         forced.by_row *= free.by_row[1]
     by_target *= dataset.error_scale**measure.power / max(free.by_row[1].sum(), 1)
     by_target = from_mean(measure.metric, by_target)
@@ -186,25 +191,29 @@ def score(
 
 
 @torch.no_grad()
+@true_float32()
 def errors_ahead(
     model: Forecaster, part: Part, horizon: int | None, most_origins: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Scaled errors [N, O], and their steps ahead [N] from 0. The forced pass gives the first."""
-    longest = int(part.lengths.max()) - part.warmup
-    reach, origins = min(horizon or longest, longest), _origins(part, horizon, most_origins)
-    found = [
-        ((o.numpy() - part.y[rows])[kept], ahead[kept])
-        for series, batch in whole_series(part)
-        for free, o, rows, ahead in _passes(
-            model, batch, part, series, origins, reach, part.y.shape[1]
-        )
-        for kept in [ahead >= free]
-    ]
+    reach, origins = _reach(part, horizon), _origins(part, horizon, most_origins)
+    found = []
+    for is_free, o, rows, ahead in _passes(model, part, origins, reach, part.y.shape[1]):
+        kept = ahead >= (1 if is_free else 0)
+        found.append(((o.numpy() - part.y[rows])[kept], ahead[kept]))
     errors, ahead = map(np.concatenate, zip(*found, strict=True))
     return errors, ahead
 
 
 def _passes(
+    model: Forecaster, part: Part, origins: np.ndarray, reach: int, outputs: int
+) -> Iterator[_Chunk]:
+    """The forced pass over each series, and a free run of `reach` steps from each origin."""
+    for series, batch in whole_series(part):
+        yield from _passes_over_batch(model, batch, part, series, origins, reach, outputs)
+
+
+def _passes_over_batch(
     model: Forecaster,
     batch: Batch,
     part: Part,
@@ -212,8 +221,8 @@ def _passes(
     origins: np.ndarray,
     reach: int,
     outputs: int,
-) -> Iterator[tuple[bool, Tensor, np.ndarray, np.ndarray]]:
-    """Chunks of scored outputs: whether free, o [N, O], their rows [N] and steps ahead [N]."""
+) -> Iterator[_Chunk]:
+    """The forced pass keeps its carry at each origin, and free runs from many go as one batch."""
     size, steps = batch.mask.shape
     starts, lengths, scored = part.starts[series], part.lengths[series], batch.mask.numpy()
     last_origin = np.maximum(lengths - reach, part.warmup)
@@ -222,9 +231,7 @@ def _passes(
     x, y, _ = batch.to(tensor_of(carry).device)
     at_once = min(_CHUNK_ROWS, _CHUNK_VALUES // outputs, rows_at_once(carry))
 
-    def free_runs(
-        waiting: list[tuple[int, Any]],
-    ) -> Iterator[tuple[bool, Tensor, np.ndarray, np.ndarray]]:
+    def free_runs(waiting: list[tuple[int, Any]]) -> Iterator[_Chunk]:
         origin = np.repeat([each for each, _ in waiting], size)
         member = np.tile(np.arange(size), len(waiting))
         fits = origin <= last_origin[member]
@@ -240,9 +247,8 @@ def _passes(
             yield True, o.cpu()[run, column], starts[member[run]] + step[run, column], ahead[column]
 
     waiting: list[tuple[int, Any]] = []
-    for start, stop in pairwise(
-        sorted({*range(0, steps, max(at_once // size, 1)), *begins, steps})
-    ):
+    breaks = {*range(0, steps, max(at_once // size, 1)), *begins, steps}
+    for start, stop in pairwise(sorted(breaks)):
         if start in begins:
             # Copies, since a view of the last state would hold its whole chunk.
             waiting.append((start, map_carries(Tensor.clone, carry)))
