@@ -12,7 +12,7 @@ from tfbptt.data.windows import Windows, windows
 from tfbptt.heads import HEADS, RULES
 from tfbptt.scoring.intervals import Intervals, coverage
 from tfbptt.scoring.long_run import long_run
-from tfbptt.scoring.scores import VALIDATION_ORIGINS, Scores, badness, from_mean, score
+from tfbptt.scoring.scores import VALIDATION_ORIGINS, Scores, error_of, from_mean, score
 
 _CURVE_POINTS = 64
 _SAMPLE_STEPS = 240
@@ -25,7 +25,7 @@ _SPOILT = 1.5  # times the error
 
 
 def validate(model: Forecaster, data: Windows, part: Part | None = None) -> Scores:
-    """What choices go by. Each target counts against its own spread, whatever its unit."""
+    """The scores that choose a model. Each target counts against its own spread."""
     dataset = data.dataset
     part = part or dataset.validation
     return score(model, dataset, part, data.horizon, VALIDATION_ORIGINS, targets_alike=True)
@@ -33,8 +33,8 @@ def validate(model: Forecaster, data: Windows, part: Part | None = None) -> Scor
 
 def spoilt(metric: str, before: float | None, after: float | None) -> bool:
     """Whether training on the validation rows too has left a model far worse on those very rows."""
-    earlier, later = (badness(metric, each) + (metric == "accuracy") for each in (before, after))
-    return later > _SPOILT * earlier + 0.01 * (metric == "accuracy")
+    slack = 0.01 if metric == "accuracy" else 0  # an error rate may have been 0
+    return error_of(metric, after) > _SPOILT * error_of(metric, before) + slack
 
 
 def validation_record(scores: Scores) -> Validation:
@@ -118,7 +118,7 @@ def _valid_time(model: Forecaster, data: Windows, lyapunov_steps: float) -> Reco
 
 
 def _samples(model: Forecaster, data: Windows) -> list[Record]:
-    """Of the first targets in the first groups."""
+    """True and predicted values to draw, of the first few targets and series."""
     part, found = data.dataset.test, []
     numbers = data.dataset.protocol.head == "gaussian"
     for series in range(max(len(part.labels), 1)):

@@ -18,7 +18,7 @@ REPORTED_LEVEL = 90
 _NEAR, _FAR = 32, 2048  # steps ahead: many short runs measure the first, and a few long the rest
 _NEAR_ORIGINS, _FAR_ORIGINS = 384, 32
 _ENOUGH = 100  # errors, for a step ahead to have a width of its own
-_GROWING = 0.25  # a smaller exponent of the widths' growth is taken for chance
+_GROWING = 0.25  # widths that grow by a smaller power of the steps count as constant
 
 
 @dataclass
@@ -51,7 +51,7 @@ def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
     dataset, part = data.dataset, data.dataset.validation
     if dataset.protocol.head != "gaussian":
         return None
-    # As far ahead as a fair share of the part's rows can be predicted from within it.
+    # Errors are measured as far ahead as half the scored rows lie past the warm-up, or 2 * _ENOUGH.
     places = np.sort((part.steps - part.warmup)[part.known & (part.steps >= part.warmup)])
     reach = min(int(places[-min(len(places) // 2 + 1, 2 * _ENOUGH)]) + 1, _FAR)
     near = min(max(data.horizon or 0, _NEAR), reach)

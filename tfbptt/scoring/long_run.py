@@ -23,7 +23,7 @@ _DRAWN = 800
 
 
 def long_run(model: Forecaster, dataset: Dataset) -> Record:
-    """Against the system without its noise. A second true trajectory shows what chance leaves."""
+    """Against the system without its noise. A second true run gives the floor of chance."""
     assert dataset.true_runs is not None
     truth, second = (dataset.true_runs - dataset.y_scaler.mean) / dataset.y_scaler.std
     generated, lag = _generated(model, dataset, *truth.shape[:2]), decorrelation_lag(truth)

@@ -45,6 +45,11 @@ def badness(metric: str, score: float | None) -> float:
     return -score if metric == "accuracy" else score
 
 
+def error_of(metric: str, score: float | None) -> float:
+    """As `badness`, but 0 is perfect: an accuracy becomes the error rate."""
+    return badness(metric, score) + (metric == "accuracy")
+
+
 @dataclass
 class Tally:
     """Steps' values and counts, summed by the row that they predict and by the steps ahead."""
@@ -94,7 +99,7 @@ class Scores:
     @property
     def error(self) -> float:
         """The deciding score such that lower is better whatever the metric."""
-        return badness(self.metric, self.deciding) + (self.metric == "accuracy")
+        return error_of(self.metric, self.deciding)
 
 
 class _Measure:
