@@ -11,7 +11,7 @@ from tfbptt.core.errors import UserError
 from tfbptt.data.tables.columns import Columns
 from tfbptt.data.tables.grid import Cells, counted, listing, override, shown
 from tfbptt.data.tables.spellings import is_value
-from tfbptt.data.tables.timeline import Run
+from tfbptt.data.tables.timeline import Track
 
 _SAMPLE = 50_000
 _FAR = 100  # training standard deviations
@@ -22,7 +22,7 @@ _RUINOUS = 100_000  # beside such a value, float32 keeps too few digits of the o
 Cuts = Sequence[tuple[int, int]]  # where each series' validation and test parts begin
 
 
-class Finding(NamedTuple):
+class Issue(NamedTuple):
     text: str  # with {} for the list of all columns that have this same text
     column: str | None = None
     detail: str = ""  # stands beside the column's name in that list
@@ -35,13 +35,13 @@ class Column(NamedTuple):
 
     name: str
     series: list[np.ndarray]  # each [T]; a check may change them
-    places: Sequence[tuple[Cells, Run]]
+    places: Sequence[tuple[Cells, Track]]
 
     def line(self, marks: Sequence[np.ndarray]) -> str:
         """The line of the first step that the masks, one for each series, mark."""
         number = next(n for n, each in enumerate(marks) if each.any())
-        cells, run = self.places[number]
-        line = cells.line(run.rows[run.places.searchsorted(marks[number].argmax())])
+        cells, track = self.places[number]
+        line = cells.line(track.rows[track.places.searchsorted(marks[number].argmax())])
         return line if cells is self.places[0][0] else f"{line} of {cells.origin}"
 
     def parts(self, cuts: Cuts) -> list[np.ndarray]:
@@ -54,7 +54,7 @@ def columns_of(
     names: Sequence[str],
     categories: Mapping[str, Sequence[str]],
     blocks: Sequence[np.ndarray],
-    places: Sequence[tuple[Cells, Run]],
+    places: Sequence[tuple[Cells, Track]],
 ) -> list[Column]:
     """Views of the series' blocks [T, features]. The first category shows where a text is known."""
     widths = [len(categories.get(name, [name])) for name in names]
@@ -65,11 +65,11 @@ def columns_of(
     ]
 
 
-def merged(findings: Iterable[Finding], *, refusing: bool = True) -> list[str]:
+def merged(issues: Iterable[Issue], *, refusing: bool = True) -> list[str]:
     """As text, in order of appearance. What holds for several columns is said once."""
     texts: dict[str, str] = {}
     names: dict[str, list[str]] = {}
-    for each in findings:
+    for each in issues:
         if each.stops and refusing:
             raise UserError(each.text)
         if each.column is None:
@@ -101,7 +101,7 @@ def if_wide(columns: Columns) -> str | None:
     )
 
 
-def strays(column: Column) -> Iterator[Finding]:
+def strays(column: Column) -> Iterator[Issue]:
     """Values that are no measurements. Those that would ruin the rest become missing."""
     values = np.concatenate(column.series)
     code = _code_for_missing(values[~np.isnan(values)])
@@ -120,7 +120,7 @@ def strays(column: Column) -> Iterator[Finding]:
         texts = [repr(each).removesuffix(".0") for each in dict.fromkeys(found.tolist())]
         mend = f"{effect} set {override('data.missing', *texts[:8], several=True)}."
         value, first = listing(texts, 3), f"first: {column.line(marks)}"
-        yield Finding(
+        yield Issue(
             f"{value} stands far from the other values of {{}}. {mend}",
             column.name,
             f"{counted(len(found), 'row')}, {first}",
@@ -169,20 +169,20 @@ def _code_for_missing(values: np.ndarray) -> float:
     return np.nan
 
 
-def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Finding]:
+def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Issue]:
     """How the training and the held-out rows differ. `role` is input, target, or not yet known."""
     name, (train, *held_out) = column.name, column.parts(cuts)
     known = train[~np.isnan(train)]
     if not len(known) or known.min() == known.max():
         what = f"constant ({known[0]:g})" if len(known) else "missing"
         if role == "target":
-            yield Finding(
+            yield Issue(
                 f"The target {shown(name)} is {what} in all training rows, so there is nothing "
                 "to learn. Choose another, or check data.split and data.missing.",
                 stops=True,
             )
         else:
-            yield Finding("Nothing changes in the training rows of {}.", name, what)
+            yield Issue("Nothing changes in the training rows of {}.", name, what)
         return
     if role == "input":
         yield from lacking_later(column, cuts)
@@ -192,22 +192,22 @@ def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Findi
     # Among few training rows, a new extreme is to be expected.
     if share > max(0.1, 10 / len(known)):
         text = "A model must extrapolate to test values outside the training range of {}."
-        yield Finding(text, name, f"{share:.0%} outside {low:.6g} to {high:.6g}")
+        yield Issue(text, name, f"{share:.0%} outside {low:.6g} to {high:.6g}")
     if np.nanmax(np.abs(np.concatenate(held_out) - known.mean()), initial=0) > _FAR * known.std():
         text = f"Held-out values of {{}} lie over {_FAR} standard deviations from the training mean"
-        yield Finding(f"{text}, which can swamp the scores.", name)
+        yield Issue(f"{text}, which can swamp the scores.", name)
     if role and len(known) < len(train):
         effect = "masked" if role == "target" else "filled with the last known value"
         text = f"Some training steps are missing in {{}}; those are {effect}."
-        yield Finding(text, name, f"{len(train) - len(known):,} of {len(train):,}")
+        yield Issue(text, name, f"{len(train) - len(known):,} of {len(train):,}")
 
 
-def lacking_later(column: Column, cuts: Cuts) -> Iterator[Finding]:
+def lacking_later(column: Column, cuts: Cuts) -> Iterator[Issue]:
     """A model that reads an input is scored unfairly on rows that lack it."""
     usual, *later = (np.isnan(each).sum() / max(len(each), 1) for each in column.parts(cuts))
     for part, share in zip(("validation", "test"), later, strict=True):
         if share > max(usual + 0.5, 0.9):
-            yield Finding(
+            yield Issue(
                 f"The input {shown(column.name)} is missing in {share:.0%} of the {part} rows, so "
                 "no model that reads it can be judged. Fill it in, leave those rows out, or take "
                 "it out of data.inputs.",
@@ -216,10 +216,10 @@ def lacking_later(column: Column, cuts: Cuts) -> Iterator[Finding]:
             return
         if share > usual + 0.1:
             text = f"Many {part} rows lack {{}}, so the models that read it score too badly."
-            yield Finding(text, column.name, f"{share:.0%}")
+            yield Issue(text, column.name, f"{share:.0%}")
 
 
-def leaks(inputs: Sequence[Column], targets: Sequence[Column], cuts: Cuts) -> Iterator[Finding]:
+def leaks(inputs: Sequence[Column], targets: Sequence[Column], cuts: Cuts) -> Iterator[Issue]:
     """Inputs that follow a target so closely, in level and in change, that they give it away."""
     rows = _SAMPLE
     if len(inputs) * len(targets) > 400:
@@ -234,7 +234,7 @@ def leaks(inputs: Sequence[Column], targets: Sequence[Column], cuts: Cuts) -> It
         for target, answer in zip(targets, answers, strict=True):
             level = _correlation(given, answer)
             if abs(level) > 0.995 and abs(_correlation(np.diff(given), np.diff(answer))) > 0.9:
-                yield Finding(
+                yield Issue(
                     f"The input {shown(source.name)} is nearly a copy of the target "
                     f"{shown(target.name)} (correlation {level:.4f}). If it is not known "
                     "beforehand, it leaks the answer and every score flatters: leave it out of "
@@ -250,7 +250,7 @@ def _correlation(a: np.ndarray, b: np.ndarray) -> float:
 
 def for_training(
     inputs: list[Column], targets: list[Column], cuts: Cuts, texts: Iterable[str] = ()
-) -> Iterator[Finding]:
+) -> Iterator[Issue]:
     """`texts` names the inputs that hold categories."""
     numeric = [each for each in inputs if each.name not in texts]
     for role, columns in (("target", targets), ("input", numeric)):
@@ -272,12 +272,12 @@ def ranges(columns: Iterable[Column], cuts: Cuts) -> dict[str, list[float]]:
     }
 
 
-def beyond(column: Column, low: float, high: float) -> Iterator[Finding]:
+def beyond(column: Column, low: float, high: float) -> Iterator[Issue]:
     """New values that lie clearly outside the range of the training rows."""
     margin = (high - low) / 4
     marks = [(each < low - margin) | (each > high + margin) for each in column.series]
     if count := sum(each.sum() for each in marks):
-        yield Finding(
+        yield Issue(
             "There are values outside the training range of {}. The model must extrapolate: "
             "check the units, or train again with such data.",
             column.name,

@@ -8,7 +8,7 @@ import numpy as np
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import FORMAT
 from tfbptt.data import checks
-from tfbptt.data.checks import Finding
+from tfbptt.data.checks import Issue
 from tfbptt.data.source import cuts_by_share
 from tfbptt.data.splitting import cuts_with_targets
 from tfbptt.data.table import MIN_ROWS, Table
@@ -18,7 +18,7 @@ from tfbptt.data.tables.files import read_cells
 from tfbptt.data.tables.grid import counted, shown
 from tfbptt.data.tables.options import DECIMAL_NAMES, MAX_CATEGORIES, Wanted, listed
 from tfbptt.data.tables.timeline import Timeline, lay_timeline
-from tfbptt.data.tables.times import Times, named_like_time, read_times
+from tfbptt.data.tables.times import RowTimes, named_like_time, read_times
 
 FEW_ROWS = 300  # below this, the scores of different models can rarely be told apart
 
@@ -33,7 +33,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
     columns = Columns(cells, table)
     inputs, targets = choose_columns(columns, table.inputs, table.targets)
     group = columns.group()
-    warnings: list[Finding] = []
+    warnings: list[Issue] = []
     times, timeline = _timeline(columns, {*inputs, *targets, *listed(group)}, warnings)
     timing = times.names if times else []
     span = None
@@ -43,28 +43,30 @@ def inspect_table(table: Table) -> dict[str, Any]:
             "last": times.text(times.values.argmax()),
         }
     wide = None if times else checks.if_wide(columns)
-    warnings += map(Finding, [wide] if wide else _too_little(len(cells)))
+    warnings += map(Issue, [wide] if wide else _too_little(len(cells)))
 
     errors: list[str] = []
     described, found = {}, {}
-    places = [(cells, run) for run in timeline.runs]
-    cuts = [cuts_by_share(run.steps, table.split) for run in timeline.runs]
+    places = [(cells, track) for track in timeline.tracks]
+    cuts = [cuts_by_share(track.steps, table.split) for track in timeline.tracks]
     for name in cells.names:
         about, numbers, problem = _describe(columns, name, name == group)
         coded_dates = span and timing == [name] and about.get("max", 0) > 9999
         described[name] = {"kind": "date", "missing": 0, "mean": None} if coded_dates else about
         named = name in (*inputs, *targets)
         if not named and (targets or name in (*timing, group)):
-            warnings += [Finding(problem)] if problem else []
+            warnings += [Issue(problem)] if problem else []
         elif problem:
             # A column that is mostly empty may be an instrument's settings, beside the table.
             aside = not named and (named_like_time(name) or about["missing"] > len(cells) / 2)
-            warnings += [Finding(problem)] * aside
+            warnings += [Issue(problem)] * aside
             errors += [problem] * (not aside)
         else:
             warnings += _column_warnings(name, about, len(cells))
             if numbers is not None and (named or about.get("min") != about.get("max")):
-                column = checks.Column(name, [run.spread(numbers) for run in timeline.runs], places)
+                column = checks.Column(
+                    name, [track.spread(numbers) for track in timeline.tracks], places
+                )
                 if named:
                     found[name] = column
                 elif not wide:
@@ -73,7 +75,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
     if y:
         ys = list(map(np.column_stack, zip(*(each.series for each in y), strict=True)))
         cuts, moved = cuts_with_targets(ys, cuts, table.split)
-        warnings += map(Finding, moved)
+        warnings += map(Issue, moved)
     warnings += checks.for_training(x, y, cuts)
     mark = columns.file_decimal()
     return {
@@ -89,7 +91,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
         "time_columns": timing,
         "step": timeline.step,
         "period": timeline.period,
-        "series": len(timeline.runs),
+        "series": len(timeline.tracks),
         "columns": described,
         "notes": list(cells.notes),
         "warnings": [*timeline.warnings, *checks.merged(warnings, refusing=False)],
@@ -98,8 +100,8 @@ def inspect_table(table: Table) -> dict[str, Any]:
 
 
 def _timeline(
-    columns: Columns, used: set[str], warnings: list[Finding]
-) -> tuple[Times | None, Timeline]:
+    columns: Columns, used: set[str], warnings: list[Issue]
+) -> tuple[RowTimes | None, Timeline]:
     """What training would refuse in the time column becomes a warning."""
     for name in [] if columns.options.timeless else listed(columns.options.time):
         columns.cells.find(name, "data.time")  # but an absent column is a mistake in the command
@@ -108,7 +110,7 @@ def _timeline(
         times = read_times(columns, used)
         timeline = lay_timeline(columns, times)
     except UserError as error:
-        warnings.append(Finding(str(error), stops=True))
+        warnings.append(Issue(str(error), stops=True))
         return times, lay_timeline(columns, None)
     return times, timeline
 
@@ -146,15 +148,15 @@ def _describe(
     return about, numbers, None
 
 
-def _column_warnings(name: str, about: dict[str, Any], rows: int) -> Iterator[Finding]:
+def _column_warnings(name: str, about: dict[str, Any], rows: int) -> Iterator[Issue]:
     if about["missing"] == rows:
         alone = f"{shown(name)} is empty: every value is missing."
-        yield Finding("These columns are empty: {}.", name, alone=alone)
+        yield Issue("These columns are empty: {}.", name, alone=alone)
         return
     if about["missing"] > rows / 2:
-        yield Finding("Most rows are missing in {}.", name, f"{about['missing'] / rows:.0%}")
+        yield Issue("Most rows are missing in {}.", name, f"{about['missing'] / rows:.0%}")
     if about.get("categories") == 1 or about.get("min", 0) == about.get("max", 1):
-        yield Finding("These columns are constant: {}.", name, alone=f"{shown(name)} is constant.")
+        yield Issue("These columns are constant: {}.", name, alone=f"{shown(name)} is constant.")
     elif about.get("categories", 0) > MAX_CATEGORIES:
         text = f"An input may have {MAX_CATEGORIES} different texts, and there are more in {{}}."
-        yield Finding(text, name, f"{about['categories']:,}")
+        yield Issue(text, name, f"{about['categories']:,}")

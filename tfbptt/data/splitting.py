@@ -8,14 +8,14 @@ from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Series, Split
 from tfbptt.data.source import CONTEXT, cuts_by_share
 from tfbptt.data.tables.grid import listing
-from tfbptt.data.tables.timeline import Run, Timeline
+from tfbptt.data.tables.timeline import Timeline, Track
 
 MIN_TRAINING_STEPS = 4  # of each series
 
 
-def labels_of(runs: Sequence[Run]) -> list[str]:
+def labels_of(tracks: Sequence[Track]) -> list[str]:
     """None of a table without groups."""
-    return [run.label for run in runs if run.label is not None]
+    return [track.label for track in tracks if track.label is not None]
 
 
 def cuts_with_targets(
@@ -46,12 +46,14 @@ def cuts_with_targets(
     ]
 
 
-def with_own_warmup(series: list[Series], runs: list[Run], warmup: int, notes: list[str]) -> Split:
+def with_own_warmup(
+    series: list[Series], tracks: list[Track], warmup: int, notes: list[str]
+) -> Split:
     """A test file's series, whose first steps are read but not scored."""
-    warmup = min(warmup, max(run.steps for run in runs) // 2)
-    if short := [run.label for run in runs if run.steps <= warmup]:
+    warmup = min(warmup, max(track.steps for track in tracks) // 2)
+    if short := [track.label for track in tracks if track.steps <= warmup]:
         notes.append(f"Test file: Left out as no longer than the warm-up: {listing(short, 8)}.")
-    return Split(series, warmup, labels_of(runs))
+    return Split(series, warmup, labels_of(tracks))
 
 
 def continued(
@@ -68,7 +70,7 @@ def continued(
     """
     if not (_follows(first, second) if asked is None else asked):
         return None
-    labels = [run.label for run in second.runs]
+    labels = [track.label for track in second.tracks]
     pairs = [(earlier[n], each) for n, each in zip(labels, later, strict=True) if n in earlier]
     if not pairs:
         raise UserError(
@@ -86,7 +88,7 @@ def continued(
         Series(np.vstack([past.x[-context:], new.x]), np.vstack([past.y[-context:], new.y]))
         for past, new in pairs
     )
-    return Split(list(joined), context, labels_of([r for r in second.runs if r.label in earlier]))
+    return Split(list(joined), context, labels_of([r for r in second.tracks if r.label in earlier]))
 
 
 def _follows(first: Timeline, second: Timeline) -> bool:
@@ -94,14 +96,14 @@ def _follows(first: Timeline, second: Timeline) -> bool:
     old, new = first.times, second.times
     if not (old and new and old.dated == new.dated):
         return False
-    before = {run.label: old.values[run.rows] for run in first.runs}
-    restored = any(len(run.rows) < run.steps for run in first.runs)
-    for run in second.runs:
-        if len(past := before.get(run.label, old.values[:0])) < 2:
+    before = {track.label: old.values[track.rows] for track in first.tracks}
+    restored = any(len(track.rows) < track.steps for track in first.tracks)
+    for track in second.tracks:
+        if len(past := before.get(track.label, old.values[:0])) < 2:
             return False
         steps = np.diff(past)
         # Among rows that count as consecutive, a weekend is one step too.
         longest = np.median(steps) if restored else steps.max()
-        if not 0 < (new.values[run.rows[0]] - past[-1]) / longest < 1.3:
+        if not 0 < (new.values[track.rows[0]] - past[-1]) / longest < 1.3:
             return False
     return True

@@ -33,7 +33,7 @@ from tfbptt.data.tables.features import (
 from tfbptt.data.tables.files import is_path, read_cells
 from tfbptt.data.tables.grid import Cells, counted, listing, shown
 from tfbptt.data.tables.options import Reading, Wanted, listed
-from tfbptt.data.tables.timeline import Run, Timeline, lay_timeline
+from tfbptt.data.tables.timeline import Timeline, Track, lay_timeline
 from tfbptt.data.tables.times import read_times
 
 MIN_ROWS = 50  # fewer leave the validation and the test part a handful of steps each
@@ -116,11 +116,13 @@ class Table(Source, Reading):
             raise UserError("data.test_path is the training file. Give another, or leave it out.")
         columns, inputs, targets, timeline = self._read(self.path, "data.path", self.targets)
         notes = columns.cells.notes
-        runs, cuts = self._cuts(timeline.runs, columns)
-        ys = encode(columns, targets, {}, runs)
+        tracks, cuts = self._cuts(timeline.tracks, columns)
+        ys = encode(columns, targets, {}, tracks)
         cuts, moved = cuts_with_targets(ys, cuts, self._shares)
         notes += moved
-        training = [run.rows[run.places < cut] for run, (cut, _) in zip(runs, cuts, strict=True)]
+        training = [
+            track.rows[track.places < cut] for track, (cut, _) in zip(tracks, cuts, strict=True)
+        ]
         categories = {
             name: find_categories(columns, name, np.concatenate(training))
             for name in inputs
@@ -128,7 +130,10 @@ class Table(Source, Reading):
         }
         for name, labels in categories.items():
             notes.append(f"The input {shown(name)} is read as categories: {listing(labels, 8)}.")
-        xs, places = encode(columns, inputs, categories, runs), [(columns.cells, r) for r in runs]
+        xs, places = (
+            encode(columns, inputs, categories, tracks),
+            [(columns.cells, r) for r in tracks],
+        )
         series, main = list(map(Series, xs, ys)), _Read(columns, inputs, targets, timeline)
         later, later_places, second = self._test(main, categories)
         all_x, all_y = zip(*series, *later, strict=True)
@@ -137,11 +142,11 @@ class Table(Source, Reading):
         all_cuts = cuts + [(0, 0)] * len(later)
         notes += checks.merged(checks.for_training(x_columns, y_columns, all_cuts, categories))
         warmup = self.window_warmup(min(first for first, _ in cuts))
-        train, validation, test = cut_in_time(series, cuts, warmup, labels_of(runs))
+        train, validation, test = cut_in_time(series, cuts, warmup, labels_of(tracks))
         if later:
-            earlier = {run.label: each for run, each in zip(runs, series, strict=True)}
+            earlier = {track.label: each for track, each in zip(tracks, series, strict=True)}
             joined = continued(earlier, later, timeline, second, self.test_continues, notes)
-            test = joined or with_own_warmup(later, second.runs, self.warmup, notes)
+            test = joined or with_own_warmup(later, second.tracks, self.warmup, notes)
         times = timeline.times
         schema = {
             "kind": "table",
@@ -184,55 +189,57 @@ class Table(Source, Reading):
         both = first + second
         return self.split if self.test_path is None else [first / both, second / both]
 
-    def _cuts(self, runs: list[Run], columns: Columns) -> tuple[list[Run], list[tuple[int, int]]]:
+    def _cuts(
+        self, tracks: list[Track], columns: Columns
+    ) -> tuple[list[Track], list[tuple[int, int]]]:
         """The series that are long enough, and where their held-out parts begin."""
         cells = columns.cells
-        if (rows := sum(len(run.rows) for run in runs)) < MIN_ROWS:
+        if (rows := sum(len(track.rows) for track in tracks)) < MIN_ROWS:
             raise UserError(
                 f"{cells.origin} is too short: it has {counted(rows, 'row')}, and training, "
                 f"validating and testing take at least {MIN_ROWS}. Give more data."
             )
         alone = self.test_path is None
-        cuts = [cuts_by_share(run.steps, self._shares) for run in runs]
+        cuts = [cuts_by_share(track.steps, self._shares) for track in tracks]
         # All series share one held-out context, which the shortest sets. Those far shorter than
         # the series of a typical row must not set it.
         lengths = np.sort([cut for cut, _ in cuts])
         typical = lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)]
         least = max(min(self.length, typical // 3), MIN_TRAINING_STEPS)
         fits = [
-            least <= a < b and (b < run.steps or not alone)
-            for run, (a, b) in zip(runs, cuts, strict=True)
+            least <= a < b and (b < track.steps or not alone)
+            for track, (a, b) in zip(tracks, cuts, strict=True)
         ]
         if not any(fits):
-            longest = max(run.steps for run in runs)
+            longest = max(track.steps for track in tracks)
             raise UserError(
                 f"No series of {cells.origin} can be split by data.split={list(self.split)}: the "
                 f"longest has {counted(longest, 'row')}, too short for three parts. Give more "
                 "data, or check data.split and data.group."
             )
-        if short := [run.label for run, fit in zip(runs, fits, strict=True) if not fit]:
+        if short := [track.label for track, fit in zip(tracks, fits, strict=True) if not fit]:
             cells.notes.append(
-                f"Left out as too short ({len(short):,} of {len(runs):,} series): "
+                f"Left out as too short ({len(short):,} of {len(tracks):,} series): "
                 f"{listing(short, 8)}."
             )
         kept = np.flatnonzero(fits)
-        return [runs[index] for index in kept], [cuts[index] for index in kept]
+        return [tracks[index] for index in kept], [cuts[index] for index in kept]
 
     def _test(
         self, main: _Read, categories: dict[str, list[str]]
-    ) -> tuple[list[Series], list[tuple[Cells, Run]], Timeline]:
+    ) -> tuple[list[Series], list[tuple[Cells, Track]], Timeline]:
         """A separate file's series, and their places in it and in time."""
         if self.test_path is None:
             return [], [], Timeline([])
         known = main.timeline.times
         order = known.order if known else None
         test = self._read(self.test_path, "data.test_path", main.targets, order)
-        cells, runs, times = test.columns.cells, test.timeline.runs, test.timeline.times
+        cells, tracks, times = test.columns.cells, test.timeline.tracks, test.timeline.times
         spelling = dict(zip(main.inputs, test.inputs, strict=True))
         xs = encode(
-            test.columns, test.inputs, {spelling[n]: categories[n] for n in categories}, runs
+            test.columns, test.inputs, {spelling[n]: categories[n] for n in categories}, tracks
         )
-        ys = encode(test.columns, test.targets, {}, runs)
+        ys = encode(test.columns, test.targets, {}, tracks)
         if known and times and known.dated and times.dated and self.group is None:
             shared = int(np.isin(times.values, known.values).sum())
             cells.notes += [
@@ -240,4 +247,4 @@ class Table(Source, Reading):
                 "are the same rows, the test score flatters."
             ] * bool(shared)
         main.columns.cells.notes += [f"Test file: {note}" for note in cells.notes]
-        return list(map(Series, xs, ys)), [(cells, run) for run in runs], test.timeline
+        return list(map(Series, xs, ys)), [(cells, track) for track in tracks], test.timeline

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfbptt.data import checks
-from tfbptt.data.checks import Finding
+from tfbptt.data.checks import Issue
 from tfbptt.data.tables.features import ModelRows
 from tfbptt.data.tables.grid import counted, listing
 
@@ -16,9 +16,9 @@ def cautions(series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int)
     return checks.merged([*_of_values(series, schema), *_of_steps(series, schema, reach)])
 
 
-def _of_values(series: Sequence[ModelRows], schema: Mapping[str, Any]) -> Iterator[Finding]:
+def _of_values(series: Sequence[ModelRows], schema: Mapping[str, Any]) -> Iterator[Issue]:
     # The arrays have no absent steps, so each row is at its own place.
-    places = [(s.cells, s.run._replace(places=np.arange(len(s.x)))) for s in series]
+    places = [(s.cells, s.track._replace(places=np.arange(len(s.x)))) for s in series]
     categories, ranges = schema.get("categories", {}), schema.get("ranges", {})
     inputs = checks.columns_of(schema["inputs"], categories, [each.x for each in series], places)
     targets = checks.columns_of(schema["targets"], {}, [each.y for each in series], places)
@@ -29,8 +29,8 @@ def _of_values(series: Sequence[ModelRows], schema: Mapping[str, Any]) -> Iterat
                 yield from checks.beyond(column, *ranges[column.name])
     for column in inputs:
         gaps = zip(column.series, series, strict=True)
-        if lines := [line for x, s in gaps for line in s.cells.lines[s.run.rows[np.isnan(x)]]]:
-            yield Finding(
+        if lines := [line for x, s in gaps for line in s.cells.lines[s.track.rows[np.isnan(x)]]]:
+            yield Issue(
                 "Inputs are missing in {}. The last known value stands in, or if there is none "
                 "the training mean. Fill them in if you know them.",
                 column.name,
@@ -40,20 +40,20 @@ def _of_values(series: Sequence[ModelRows], schema: Mapping[str, Any]) -> Iterat
 
 def _of_steps(
     series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int
-) -> Iterator[Finding]:
+) -> Iterator[Issue]:
     timeline, trained = series[0].timeline, schema.get("step", {})
     if timeline.step_size and abs(timeline.step_size / (trained.get("size") or np.nan) - 1) > 0.05:
-        yield Finding(
+        yield Issue(
             f"The table's time step is {timeline.step}, and the model was trained on steps of "
             f"{trained['words']}, so its predictions do not hold. Resample it, or train on it."
         )
     if (known := min(len(rows.y) for rows in series)) < reach:
-        yield Finding(
+        yield Issue(
             f"The model reads {reach:,} steps back but is given {known:,}, so its first "
             "predictions may be far off. Give it more rows of history, or a longer warmup."
         )
     if any(np.isnan(rows.y[-1:]).any() for rows in series):
-        yield Finding(
+        yield Issue(
             "The last row of the known past lacks a target. The last known value stands in for "
             "it, or if there is none the training mean."
         )

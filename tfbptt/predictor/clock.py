@@ -12,7 +12,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from tfbptt.data.tables import dates
 from tfbptt.data.tables.grid import Cells
-from tfbptt.data.tables.times import Times
+from tfbptt.data.tables.times import RowTimes
 
 # One zone for each common pair of an offset and a rule for summer time.
 ZONES = (
@@ -33,7 +33,7 @@ _TEXT_PATTERNS = (
 class Clock:
     """`zone` is None for times without one. `pattern` spells them as a file of text does."""
 
-    def __init__(self, cells: Cells, times: Times) -> None:
+    def __init__(self, cells: Cells, times: RowTimes) -> None:
         self.times, self.notes = times, list[str]()
         self.zone: datetime.tzinfo | str | None = None
         self.pattern: str | None = None

@@ -45,14 +45,14 @@ class Labels:
         if not clock:
             return groups
         timeline = self._series[0].timeline
-        runs, step = timeline.runs, timeline.step_size
-        gaps = (np.diff(clock.times.numbers[run.rows]) for run in runs)
-        restored = any(len(run.rows) < run.steps for run in runs)
+        tracks, step = timeline.tracks, timeline.step_size
+        gaps = (np.diff(clock.times.numbers[track.rows]) for track in tracks)
+        restored = any(len(track.rows) < track.steps for track in tracks)
         skips = bool(step and not restored and any((each > 1.5 * step).any() for each in gaps))
-        known = (clock.times.values[each.run.rows] for each in self._series)
+        known = (clock.times.values[each.track.rows] for each in self._series)
         found = [following(times, steps, step, clock.zone, skips) for times in known]
         pairs = zip(self._series, found, strict=True)
-        if not (unknown := [rows.run.label for rows, times in pairs if times is None]):
+        if not (unknown := [rows.track.label for rows, times in pairs if times is None]):
             if skips:
                 self.notes.append("The times repeat the table's calendar, and know no holidays.")
             return {self._time: clock.shown(np.concatenate(found))} | groups  # type: ignore[arg-type]
@@ -65,14 +65,14 @@ class Labels:
 
     def _groups(self, counts: Sequence[int]) -> dict[str, pd.Index]:
         """As the DataFrame holds them, or as whole numbers if that is how the file spells all."""
-        runs = [each.run for each in self._series]
-        if runs[0].label is None:
+        tracks = [each.track for each in self._series]
+        if tracks[0].label is None:
             return {}
-        labels = pd.Index([run.label for run in runs])
+        labels = pd.Index([track.label for track in tracks])
         own = list(map(str, getattr(self._table, "columns", ())))
         if found := matches(self._group, own):
             column = self._table.iloc[:, own.index(found[0])]
-            labels = pd.Index(column.iloc[[run.rows[0] for run in runs]])
+            labels = pd.Index(column.iloc[[track.rows[0] for track in tracks]])
         elif all(re.fullmatch(r"0|-?[1-9]\d{0,17}", each) for each in labels):
             labels = labels.astype(int)
         return {self._group: labels.repeat(counts)}

@@ -103,7 +103,7 @@ class Predictor:
         series, starts = self._read_to_simulate(table, warmup, horizon, reading)
         warned, outputs = cautions(series, self._schema, self._reach), []
         for rows, start in zip(series, starts, strict=True):
-            places = rows.run.places
+            places = rows.track.places
             first = places[start - 1] + 1 if start else 0
             run, x = self._warmed(rows, start), in_place(rows.x, places)[first:]
             if horizon is None:
@@ -113,10 +113,10 @@ class Predictor:
             steps = places[start:] - first
             ahead = steps.clip(max=horizon and horizon - 1)
             outputs.append(self._with_interval(o[steps], run, ahead, level, series[0].cells))
-        if short := [s.run.label for s, o in zip(series, outputs, strict=True) if not len(o)]:
+        if short := [s.track.label for s, o in zip(series, outputs, strict=True) if not len(o)]:
             warned.append(f"No rows follow the warm-up in: {listing(short, 8)}.")
         labels = Labels(table, series, self._schema)
-        predicted = [each.run.rows[start:] for each, start in zip(series, starts, strict=True)]
+        predicted = [each.track.rows[start:] for each, start in zip(series, starts, strict=True)]
         frame = self._frame(outputs, labels.of_rows(predicted))
         if keep_index:
             frame.index = labels.index(predicted)
@@ -359,8 +359,8 @@ class Predictor:
         return Rollout(self._model, self._x_scaler, y_scaler or self._y_scaler)
 
     def _warmed(self, rows: ModelRows, count: int) -> Rollout:
-        own = self._scales.of(rows.run.label, rows.y[:count]) if self._scales else None
-        run, places = self._new_run(own), rows.run.places[:count]
+        own = self._scales.of(rows.track.label, rows.y[:count]) if self._scales else None
+        run, places = self._new_run(own), rows.track.places[:count]
         run.advance(in_place(rows.x[:count], places), in_place(rows.y[:count], places))
         return run
 

@@ -15,11 +15,11 @@ def without_last_events(rows: ModelRows) -> ModelRows:
     """Rows after the last whole step, such as a logger's "stopped", are no steps."""
     if rows.time is None or not (count := off_grid(rows.time, rows.timeline.step_size)):
         return rows
-    run = rows.run._replace(rows=rows.run.rows[:-count], places=rows.run.places[:-count])
+    track = rows.track._replace(rows=rows.track.rows[:-count], places=rows.track.places[:-count])
     rows.cells.note(
-        f"From {rows.cells.line(rows.run.rows[-count])} on, rows between the steps are left out."
+        f"From {rows.cells.line(rows.track.rows[-count])} on, rows between the steps are left out."
     )
-    return rows._replace(x=rows.x[:-count], y=rows.y[:-count], run=run)
+    return rows._replace(x=rows.x[:-count], y=rows.y[:-count], track=track)
 
 
 def in_place(values: np.ndarray, places: np.ndarray) -> np.ndarray:

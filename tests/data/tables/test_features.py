@@ -82,7 +82,7 @@ def test_each_series_has_its_own_warmup_at_its_oldest_rows(tmp_path):
     frame.loc[frame.index >= 2, "level"] = "unknown"
     frame[::-1].rename(columns=str.upper).to_excel(tmp_path / "new.xlsx", index=False)
     series = read_for_model(tmp_path / "new.xlsx", schema, 2)
-    assert [(each.run.label, len(each.x)) for each in series] == [("a", 40), ("b", 60)]
+    assert [(each.track.label, len(each.x)) for each in series] == [("a", 40), ("b", 60)]
     for each in series:
         assert each.y.tolist() == [[1.25], [2.25]]
         assert each.x[0] == 1.125

@@ -39,7 +39,7 @@ def test_dates_read_back_in_order(start, day, clock, apart, order):
     }[order]
     table = {"Date": times[rows].strftime(day), "Time": times[rows].strftime(clock)}
     found = timeline(table if apart else {"when": table["Date"] + " " + table["Time"]})
-    np.testing.assert_array_equal(found.times.values[found.runs[0].rows], times.to_numpy())
+    np.testing.assert_array_equal(found.times.values[found.tracks[0].rows], times.to_numpy())
 
 
 @pytest.mark.parametrize(
@@ -121,17 +121,17 @@ def test_a_column_is_advised_as_the_time_only_if_it_can_be_read_so():
 
 def test_a_clock_alone_passes_midnight():
     found = timeline({"time": ["23:59:58", "23:59:59", "00:00:00", "00:00:01"]})
-    assert found.runs[0].rows.tolist() == [0, 1, 2, 3]
+    assert found.tracks[0].rows.tolist() == [0, 1, 2, 3]
 
 
 def test_a_number_is_the_time_only_if_it_is_named_so_and_runs_steadily():
-    assert timeline({"Time (s)": [0.2, 0.1, 0.0]}).runs[0].rows.tolist() == [2, 1, 0]
+    assert timeline({"Time (s)": [0.2, 0.1, 0.0]}).tracks[0].rows.tolist() == [2, 1, 0]
     assert timeline({"time": [5, 1, 4, 2]}).times is None
-    assert timeline({"time": [3, 1, 4, 2]}).runs[0].rows.tolist() == [1, 3, 0, 2]
+    assert timeline({"time": [3, 1, 4, 2]}).tracks[0].rows.tolist() == [1, 3, 0, 2]
     assert timeline({"hour": [*range(24)] * 3}).times is None
     assert timeline({"T": [3, 2, 1], "level": [3, 2, 1]}).times is None
     assert timeline({"time": [3, 2, 1]}, time="none").times is None
-    assert timeline({"n": [5, 1, 4]}, time="N").runs[0].rows.tolist() == [1, 2, 0]
+    assert timeline({"n": [5, 1, 4]}, time="N").tracks[0].rows.tolist() == [1, 2, 0]
 
 
 def test_day_or_month_first_is_never_guessed():
@@ -169,13 +169,13 @@ def test_a_bad_time_is_refused_with_its_row(cell, message):
 )
 def test_duplicates(duplicates, rows):
     found = timeline({"n": [1, 2, 2, 3]}, time="n", duplicates=duplicates)
-    assert found.runs[0].rows.tolist() == rows
+    assert found.tracks[0].rows.tolist() == rows
 
 
 def test_the_hour_that_repeats_in_autumn_keeps_its_order():
     local = pd.date_range("2024-10-26", periods=200, freq="15min", tz="Europe/Berlin")
     found = timeline({"time": local.tz_localize(None)}, duplicates="keep")
-    assert found.runs[0].rows.tolist() == list(range(200))
+    assert found.tracks[0].rows.tolist() == list(range(200))
 
 
 def test_jitter_is_no_gap_but_uneven_steps_are_reported():
@@ -183,12 +183,12 @@ def test_jitter_is_no_gap_but_uneven_steps_are_reported():
     assert not timeline({"t": np.arange(100) + rng.uniform(-0.05, 0.05, 100)}).warnings
     uneven = timeline({"t": rng.exponential(size=100).cumsum()})
     assert "uneven" in uneven.warnings[0]
-    assert uneven.runs[0].steps == 100
+    assert uneven.tracks[0].steps == 100
 
 
 def test_series_with_a_numeric_time_are_put_in_order():
     table = {"site": [*"ababab"], "step": [3, 3, 2, 2, 1, 1]}
-    assert [run.rows.tolist() for run in timeline(table, group="site").runs] == [
+    assert [track.rows.tolist() for track in timeline(table, group="site").tracks] == [
         [4, 2, 0],
         [5, 3, 1],
     ]

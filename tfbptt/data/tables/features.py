@@ -11,7 +11,7 @@ from tfbptt.data.tables.columns import Columns
 from tfbptt.data.tables.files import read_cells
 from tfbptt.data.tables.grid import Cells, listing, matches, override, shown
 from tfbptt.data.tables.options import MAX_CATEGORIES, Reading, Wanted, check_size, listed
-from tfbptt.data.tables.timeline import Run, Timeline, lay_timeline
+from tfbptt.data.tables.timeline import Timeline, Track, lay_timeline
 from tfbptt.data.tables.times import read_times
 
 MAX_MAGNITUDE = 1e150  # the square of a larger number overflows
@@ -88,14 +88,19 @@ def feature_names(inputs: Sequence[str], categories: Categories) -> list[str]:
 
 
 def encode(
-    columns: Columns, names: Sequence[str], categories: Categories, runs: Sequence[Run]
+    columns: Columns, names: Sequence[str], categories: Categories, tracks: Sequence[Track]
 ) -> list[np.ndarray]:
-    """[steps, features] for each run. NaN is missing; an unknown category is all zeros."""
-    width, starts = len(feature_names(names, categories)), np.cumsum([0, *(r.steps for r in runs)])
+    """[steps, features] for each track. NaN is missing; an unknown category is all zeros."""
+    width, starts = (
+        len(feature_names(names, categories)),
+        np.cumsum([0, *(r.steps for r in tracks)]),
+    )
     origin = f"With its categories as columns, {columns.cells.origin}"
     check_size(origin, rows=starts[-1], columns=width)
-    rows = np.concatenate([run.rows for run in runs])
-    places = np.concatenate([run.places + start for run, start in zip(runs, starts, strict=False)])
+    rows = np.concatenate([track.rows for track in tracks])
+    places = np.concatenate(
+        [track.places + start for track, start in zip(tracks, starts, strict=False)]
+    )
     block = np.full((starts[-1], width), np.nan, order="F")
     features = (each for name in names for each in features_of(columns, name, categories.get(name)))
     for index, values in enumerate(features):
@@ -132,13 +137,13 @@ class ModelRows(NamedTuple):
 
     x: np.ndarray  # [T, I], one row per row of the file
     y: np.ndarray  # [min(warmup, T), O]
-    run: Run
+    track: Track
     cells: Cells  # of the whole file, as is the timeline
     timeline: Timeline
 
     @property
     def time(self) -> np.ndarray | None:
-        return self.timeline.times.values[self.run.rows] if self.timeline.times else None
+        return self.timeline.times.values[self.track.rows] if self.timeline.times else None
 
 
 def read_for_model(
@@ -172,18 +177,18 @@ def read_for_model(
     cells.notes += timeline.warnings
     saved = schema.get("categories", {})
     categories = {own: saved[n] for own, n in zip(own_inputs, inputs, strict=True) if n in saved}
-    xs = encode(columns, own_inputs, categories, timeline.runs)
+    xs = encode(columns, own_inputs, categories, timeline.tracks)
 
     # The warm-up is cut out first, so that no later cell can affect how its targets are read.
-    starts = [run.rows[:warmup] for run in timeline.runs]
+    starts = [track.rows[:warmup] for track in timeline.tracks]
     rows = np.concatenate(starts)
     known = [cells[name].take(rows) for name in own_targets]
     start = replace(cells, names=own_targets, columns=known, lines=cells.lines[rows])
     warm = Columns(start, options, usual_decimal=columns.file_decimal() or decimal)
     y = np.reshape([_numbers(warm, name) for name in own_targets], (len(targets), len(rows))).T
     ys = np.split(y, np.cumsum([len(each) for each in starts])[:-1])
-    found = zip(xs, ys, timeline.runs, strict=True)
-    return [ModelRows(x[run.places], y, run, cells, timeline) for x, y, run in found]
+    found = zip(xs, ys, timeline.tracks, strict=True)
+    return [ModelRows(x[track.places], y, track, cells, timeline) for x, y, track in found]
 
 
 def _options(schema: Mapping[str, Any], reading: Mapping[str, Any]) -> Reading:

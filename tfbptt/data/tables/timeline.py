@@ -1,4 +1,4 @@
-"""Puts a table's rows in time order, one run per series, and measures the steps between them."""
+"""Puts a table's rows in time order, one track per series, and measures the steps between them."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from tfbptt.core.errors import UserError
 from tfbptt.data.tables.columns import Columns
 from tfbptt.data.tables.grid import counted, listing, override, shown
-from tfbptt.data.tables.times import Times
+from tfbptt.data.tables.times import RowTimes
 
 # Up to this share of absent steps is put back as rows of missing values. More than that is
 # the data's own calendar, such as trading days, and the rows count as consecutive.
@@ -19,8 +19,8 @@ _UNITS |= {"hour": 3600.0, "minute": 60.0, "second": 1.0}
 _JITTER = 0.3  # of a step
 
 
-class Run(NamedTuple):
-    """One series."""
+class Track(NamedTuple):
+    """Where one series stands in the table."""
 
     label: str | None
     rows: np.ndarray  # of the table, oldest first
@@ -38,22 +38,22 @@ class Run(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    runs: list[Run]
-    times: Times | None = None
+    tracks: list[Track]
+    times: RowTimes | None = None
     step: str | None = None  # in words
     period: int | None = None  # the natural season, in steps
     warnings: tuple[str, ...] = ()
     step_size: float | None = None  # in seconds, if the times are dates
 
 
-def lay_timeline(columns: Columns, times: Times | None) -> Timeline:
+def lay_timeline(columns: Columns, times: RowTimes | None) -> Timeline:
     series = [(name, _in_order(columns, times, r) if times else r) for name, r in columns.series()]
-    runs = [Run(name, rows, np.arange(len(rows))) for name, rows in series]
+    tracks = [Track(name, rows, np.arange(len(rows))) for name, rows in series]
     if times is None:
-        return Timeline(runs)
-    intervals = np.concatenate([np.diff(times.numbers[run.rows]) for run in runs])
+        return Timeline(tracks)
+    intervals = np.concatenate([np.diff(times.numbers[track.rows]) for track in tracks])
     if not intervals.any():
-        return Timeline(runs, times)
+        return Timeline(tracks, times)
     step = _usual_step(intervals[intervals > 0], times.dated)
     words = _in_words(step, times.dated)
     multiples = np.maximum(np.round(intervals / step), 1)
@@ -63,18 +63,18 @@ def lay_timeline(columns: Columns, times: Times | None) -> Timeline:
             f"{_in_words(intervals.max(), times.dated)}. The models take each row as one step; "
             "resample the data if these gaps matter."
         )
-        return Timeline(runs, times, warnings=(uneven,))
+        return Timeline(tracks, times, warnings=(uneven,))
     period = _period(step) if times.dated else None
     if not (absent := (multiples - 1).sum()):
-        return Timeline(runs, times, words, period, (), step)
-    row = np.concatenate([run.rows[:-1] for run in runs])[multiples.argmax()]
+        return Timeline(tracks, times, words, period, (), step)
+    row = np.concatenate([track.rows[:-1] for track in tracks])[multiples.argmax()]
     effect = "The rows on both sides count as consecutive."
     if absent <= MAX_RESTORED * len(intervals):
         effect = "They are put back as missing values, which are never scored."
-        ends = np.cumsum([len(run.rows) - 1 for run in runs])
-        runs = [
-            Run(run.label, run.rows, np.insert(np.cumsum(own), 0, 0).astype(int))
-            for run, own in zip(runs, np.split(multiples, ends[:-1]), strict=True)
+        ends = np.cumsum([len(track.rows) - 1 for track in tracks])
+        tracks = [
+            Track(track.label, track.rows, np.insert(np.cumsum(own), 0, 0).astype(int))
+            for track, own in zip(tracks, np.split(multiples, ends[:-1]), strict=True)
         ]
     elif period:  # a working week has five steps, and a day of opening hours fewer than 24
         period = len(np.unique(np.round((times.numbers - times.numbers.min()) / step) % period))
@@ -83,10 +83,10 @@ def lay_timeline(columns: Columns, times: Times | None) -> Timeline:
         f"{counted(int(absent), 'step')} of {words} absent; the longest follows "
         f"{times.text(row)} ({columns.cells.line(row)}). {effect}"
     )
-    return Timeline(runs, times, words, period, (gaps,), step)
+    return Timeline(tracks, times, words, period, (gaps,), step)
 
 
-def _in_order(columns: Columns, times: Times, rows: np.ndarray) -> np.ndarray:
+def _in_order(columns: Columns, times: RowTimes, rows: np.ndarray) -> np.ndarray:
     """One series' rows, oldest first, and without those that `data.duplicates` drops."""
     cells, duplicates, numbers = columns.cells, columns.options.duplicates, times.numbers
     steps = np.diff(numbers[rows])
@@ -114,7 +114,7 @@ def _in_order(columns: Columns, times: Times, rows: np.ndarray) -> np.ndarray:
     return np.delete(ordered, dropped.get(duplicates, []))
 
 
-def _group_hint(columns: Columns, times: Times, first: int, second: int) -> str:
+def _group_hint(columns: Columns, times: RowTimes, first: int, second: int) -> str:
     """Suggests a column that has few values, with none of which a time occurs twice."""
     _, moments = np.unique(times.values, return_inverse=True)
     most = min(2 * np.bincount(moments).max(), len(moments) // 4)

@@ -28,7 +28,7 @@ _EPOCH = np.datetime64("1970-01-01", "us")
 
 
 @dataclass(frozen=True)
-class Times:
+class RowTimes:
     names: list[str]
     values: np.ndarray  # datetime64, or float64 if the time is a plain number
     order: str | None = None  # the date_format that was found
@@ -54,7 +54,7 @@ def named_like_time(name: str) -> bool:
     return bool(word or re.fullmatch(r"t( ?[\[(].*)?", name))  # a capital T is a temperature
 
 
-def read_times(columns: Columns, used: set[str], usual_order: str | None = None) -> Times | None:
+def read_times(columns: Columns, used: set[str], usual_order: str | None = None) -> RowTimes | None:
     """The time that `data.time` names, or else the likeliest among the columns not `used`.
 
     `usual_order` is the training file's `date_format`, which settles ambiguous dates.
@@ -136,7 +136,7 @@ def _candidates(columns: Columns, used: set[str]) -> Iterator[tuple[list[str], b
     yield from (([name], False) for name in timely + clocks)
 
 
-def _times_in(columns: Columns, names: list[str], usual_order: str | None) -> Times:
+def _times_in(columns: Columns, names: list[str], usual_order: str | None) -> RowTimes:
     cells, first = columns.cells, names[0]
     for name in names:
         if (absent := columns.absent(name)).any():
@@ -174,7 +174,7 @@ def _times_in(columns: Columns, names: list[str], usual_order: str | None) -> Ti
             "others. Mend the cell, or give the form, as in data.date_format=day_first or "
             f"data.date_format=%d/%m/%Y. {_NO_TIME}"
         )
-    return Times(names, values, order, utc)
+    return RowTimes(names, values, order, utc)
 
 
 def _seconds_of_day(columns: Columns, name: str) -> np.ndarray:
