@@ -15,7 +15,7 @@ from tfbptt.claims.base import Claim, scores
 from tfbptt.claims.book.decoupling import Decoupling
 from tfbptt.claims.plan import Measurement, Setup
 from tfbptt.claims.verdicts import estimated
-from tfbptt.data import Delay
+from tfbptt.data import Delay, Lorenz
 from tfbptt.probes import timing
 from tfbptt.training.fit import Fit
 
@@ -114,6 +114,15 @@ def fits(model, **options):
 def test_a_cell_may_be_given_as_its_class():
     [by_class], [by_path] = (fits("hybrid", cell=each) for each in (OwnCell, f"{__name__}.OwnCell"))
     assert by_class.identity == by_path.identity
+
+
+def test_a_task_may_have_a_list_among_its_keys():
+    setup = Setup(seed=0, seeds=1, steps=1, lengths=[16, 32])
+    [one], [again], [two] = (
+        setup.fits(Lorenz(rows=1000, observed=list(each)), "hybrid", 4) for each in ("x", "x", "xy")
+    )
+    assert one.dataset is again.dataset
+    assert (one.dataset.outputs, two.dataset.outputs) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -2,24 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, asdict, dataclass, field, fields, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tfbptt.core.classes import locate, path_of
+from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError, check_range, suggestion
 from tfbptt.core.fields import Options, option
 from tfbptt.core.machine import hardware, pick_device, software
 from tfbptt.core.records import RESULT, Record, digest, write_record
 from tfbptt.data.dataset import Dataset
-from tfbptt.data.source import Source
 from tfbptt.data.tasks import Chaotic, Task
 from tfbptt.execution.trials import Needs, OnStep, Trial
 from tfbptt.options import Device, model_options
 from tfbptt.training.fit import Fit
-from tfbptt.training.settings import Settings
+from tfbptt.training.settings import Settings, data_config
 
 MAX_SEEDS = 1000
 # Below this, a pass's fixed cost flattens the log-log slope of what grows exactly linearly.
@@ -27,6 +25,7 @@ MIN_LENGTH = 16
 # Counting follows every operation of a Python loop, which takes about a second per 1,000 steps.
 MAX_COUNTED_LENGTH = 16_384
 _TRIALS = Path("trials")
+_DATASETS: dict[str, Dataset] = {}
 
 
 def check_lengths(key: str, lengths: Sequence[int], most: int) -> None:
@@ -66,7 +65,8 @@ class Setup(Options):
     def fits(self, task: Task | Chaotic, model: str, width: int, **options: Any) -> list[Trial]:
         """One fit for each seed. It validates only at its end, so its last weights are scored.
 
-        `options` are the model's, such as `cell`, and the fit's, such as `lr`.
+        `options` are the model's, such as `cell`, and the fit's, such as `lr`. The task's own
+        `seed` is replaced by the run's.
         """
         of_model, of_fit = _sorted_options(model, options)
         task = replace(task, seed=self.seed)
@@ -107,12 +107,10 @@ def _sorted_options(model: str, options: Record) -> tuple[Record, Record]:
 
 
 def dataset_of(task: Task | Chaotic) -> Dataset:
-    return _built(path_of(type(task)), tuple(asdict(task).items()))
-
-
-@cache
-def _built(kind: str, keys: tuple[tuple[str, Any], ...]) -> Dataset:
-    return locate("task", kind, Source)(**dict(keys)).build()
+    """Built once for all the fits and measurements that use an equal task."""
+    if (key := digest(data_config(task))) not in _DATASETS:
+        _DATASETS[key] = task.build()
+    return _DATASETS[key]
 
 
 @dataclass
