@@ -64,6 +64,7 @@ def test_the_exact_claims_hold_and_their_controls_do_not(claims):
     sections = page.split('<section id="claim-')[1:]
     assert ["<dt>Seed." in each for each in sections] == [True, False, False, False]
     assert ["<dt>Jacobian." in each for each in sections] == [False, False, True, False]
+    assert ["<dt>Shared or tied." in each for each in sections] == [False, True, False, False]
     assert "Span" not in page
     assert len(set(run.by_id["linear_memory"]["control"]["evidence"]["bytes"])) == 1
 

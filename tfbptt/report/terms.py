@@ -21,7 +21,10 @@ _TERMS = {
     "Seed": ("seed", "One draw of the random weights and batches. Each seed repeats the test."),
     "Interval": ("interval", "The range that holds the true mean with 95% confidence."),
     "Width": ("width", "The number of hidden units."),
-    "Tied": (r"tied\b", "Shared by all steps. An untied copy serves one step alone."),
+    "Shared or tied": (
+        r"shared weight|tied\b",
+        "Of a weight: every step uses the very same one. An untied copy serves one step alone.",
+    ),
     "Spectral radius": (
         "radi(us|i)",
         "How much the recurrent weights W stretch a vector at each of many steps: the size of "
@@ -32,7 +35,9 @@ _TERMS = {
     "O(τ)": (r"o\(τ\)", "Growing in proportion to the length τ."),
     "Slope": (
         "slope",
-        "How a cost grows with τ, on log-log axes: 1 is in proportion, and 0 is not at all.",
+        "How a cost grows with τ, on log-log axes: 1 is in proportion, and 0 is not at all. A "
+        "time's slope is often a little under 1, as a pass's fixed cost weighs most at short "
+        "lengths.",
     ),
     "Work": (r"work\b", "The number of floating-point operations in a forward and backward pass."),
     "Span": (
@@ -45,6 +50,11 @@ _TERMS = {
         "The code that computes the steps; all give the same gradient. “fused” is compiled, "
         "“native” is PyTorch's own, and “loop” is a Python loop, whose time is the interpreter's.",
     ),
+    "Newton's method": (
+        "newton",
+        "Solving equations from a guess: treat them as linear near it, solve those, and repeat.",
+    ),
+    "Shared machine": ("shared machine", "Other jobs ran beside this one, and may have slowed it."),
     "Batch": ("batch", "The sequences of one training step."),
     "Truncated": ("truncat", "With the gradient cut every so many steps, so that it is inexact."),
     "Recomputed": ("recomput", "With few states kept, and the rest worked out again when needed."),

@@ -132,8 +132,9 @@ class LinearTime(Claim):
         ]
         engine, hardware = engine_text(evidence["engine"], _MODEL, "always"), evidence["hardware"]
         caption = (
-            f"Both should rise with a slope of 1. Counts are exact, and times have intervals over "
-            f"rounds. Timed on {machine(hardware, evidence['disturbed'])}; engine {engine}."
+            "Both should rise with a slope of 1. Time can fall short of that: each pass also has a "
+            "fixed cost, which weighs most at short lengths. Counts are exact, and times have "
+            f"intervals over rounds. Timed on {machine(hardware, evidence['disturbed'])}; engine {engine}."
         )
         return Account(
             figure=(
