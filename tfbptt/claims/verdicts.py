@@ -15,6 +15,8 @@ CONTRADICTED, INCONCLUSIVE = "contradicted", "inconclusive"
 ROUNDING, ROUNDING_32 = 1e-9, 1e-4
 # Log-log slopes: a quantity is flat below the first, and linear between the next two.
 FLAT, LEAST_LINEAR, MOST_LINEAR = 0.1, 0.8, 1.2
+# A task counts as learnt from this accuracy, or up to this share of the training mean's error.
+SOLVED, LEARNT = 0.9, 0.85
 
 # premise: unless it holds, the experiment tests nothing.
 # test: it must hold, and its failure contradicts the claim.

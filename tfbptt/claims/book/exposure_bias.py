@@ -9,13 +9,12 @@ from tfbptt.claims.account import Account, Panel, Series, Tabular, mean, over, s
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup, dataset_of
 from tfbptt.claims.untrained import MAX_WIDTH
-from tfbptt.claims.verdicts import Check, estimated, ratios
+from tfbptt.claims.verdicts import LEARNT, Check, estimated, ratios
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import NON_NEGATIVE
 from tfbptt.data.tasks import Plant
 
-LEARNT = 0.85  # the most error that counts as learning, as a share of the training mean's
 WORSE = 1.15  # the ratio of two errors from which one counts as worse
 _MODEL = "output_recurrent"
 _NOISES = {"evidence": "sensor", "control": "process"}

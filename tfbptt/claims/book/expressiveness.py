@@ -10,7 +10,7 @@ from tfbptt.claims.account import Account, Panel, Series, Tabular, mean, over, s
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup, dataset_of
 from tfbptt.claims.untrained import batch_of, exact_model, matched_width
-from tfbptt.claims.verdicts import ROUNDING, Check, differences, estimated, exact
+from tfbptt.claims.verdicts import ROUNDING, SOLVED, Check, differences, estimated, exact
 from tfbptt.core.batch import lagged
 from tfbptt.core.errors import check_range
 from tfbptt.core.fields import option
@@ -22,8 +22,7 @@ from tfbptt.models import HiddenRecurrent
 from tfbptt.probes.gradient import relative_error
 from tfbptt.scoring.scores import score
 
-SOLVED = 0.9  # the accuracy from which a task counts as learnt
-GAP = 0.2
+GAP = 0.2  # the least lead in accuracy that a hidden state must give
 _FORCED, _HIDDEN = "output_recurrent", "hidden_recurrent"
 _WITH_STATE = (_HIDDEN, "hybrid")
 
@@ -63,7 +62,8 @@ def parity_by_hand(task: Parity) -> float | None:
     """The accuracy of two hidden units that are set, not trained, to OR and AND."""
     network = HiddenRecurrent(inputs=1, outputs=1, head="bernoulli", width=2).network
     layer: Any = network.stack.layers[0]
-    # Of the input and the parity so far. With true as 1 and false as -1, parity is OR - AND - 1.
+    # The units are the OR and the AND of the input and the parity so far. With true as 1 and false
+    # as -1, the new parity is OR - AND - 1.
     parity, gain = torch.tensor([1.0, -1.0]), 10
     layer.U.fill_(gain)
     layer.W.copy_(gain * parity)

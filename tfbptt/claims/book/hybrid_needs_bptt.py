@@ -6,7 +6,7 @@ from tfbptt.claims.account import Account, Panel, Series, error, mean, over
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.untrained import CUT, MAX_WIDTH, batch_of, exact_model, gradient_of
-from tfbptt.claims.verdicts import Check, differences, estimated, exact
+from tfbptt.claims.verdicts import SOLVED, Check, differences, estimated, exact
 from tfbptt.core.errors import check_range
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
@@ -14,7 +14,8 @@ from tfbptt.core.stats import SHARE
 from tfbptt.data.tasks import Delay, Parity
 from tfbptt.probes.gradient import relative_error
 
-SOLVED, LOSS, WRONG = 0.9, 0.15, 0.01
+# The least accuracy that the cut must cost, and the least relative error that it must cause.
+LOSS, WRONG = 0.15, 0.01
 _MODELS = {"evidence": "hybrid", "control": "output_recurrent"}
 _CONTROL_LENGTH = 10  # short, since a cut makes a backward call for every step
 _WAYS = {"full": {"name": "full"}, "cut": CUT}

@@ -7,10 +7,9 @@ import numpy as np
 
 from tfbptt.claims.account import Account, Panel, Series, Tabular, geometric, mean, over, spread
 from tfbptt.claims.base import Claim, Trials, scores
-from tfbptt.claims.book.exposure_bias import LEARNT
 from tfbptt.claims.plan import Setup, dataset_of
 from tfbptt.claims.untrained import MAX_WIDTH
-from tfbptt.claims.verdicts import Check, estimated, ratios
+from tfbptt.claims.verdicts import LEARNT, Check, estimated, ratios
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import DISTANCES, NON_NEGATIVE

@@ -5,10 +5,10 @@ from functools import partial
 
 from tfbptt.claims.account import Account, Panel, Series, mean, over
 from tfbptt.claims.base import Claim, Trials, scores
-from tfbptt.claims.book.exposure_bias import LEARNT, oracle
+from tfbptt.claims.book.exposure_bias import oracle
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.untrained import MAX_WIDTH
-from tfbptt.claims.verdicts import Check, estimated, ratios
+from tfbptt.claims.verdicts import LEARNT, Check, estimated, ratios
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import NON_NEGATIVE

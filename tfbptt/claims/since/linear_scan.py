@@ -6,7 +6,7 @@ from tfbptt.claims.account import Account, Panel, Series, counted, error, mean, 
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.untrained import MAX_WIDTH, batch_of, costs, exact_model, gradient_of
-from tfbptt.claims.verdicts import LEAST_LINEAR, MOST_LINEAR, ROUNDING, Check, estimated, exact
+from tfbptt.claims.verdicts import LEAST_LINEAR, MOST_LINEAR, ROUNDING, SOLVED, Check, estimated, exact
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import SHARE, log_slope
@@ -14,9 +14,9 @@ from tfbptt.data.tasks import Delay
 from tfbptt.probes.gradient import relative_error
 
 # The most slope of span that counts as logarithmic: log τ itself has 0.22 from 16 to 1,024.
-LOGARITHMIC, SOLVED = 0.3, 0.9
+LOGARITHMIC = 0.3
 _MODEL = "hybrid"
-_CELLS = {"mingru": "minGRU", "gru": "GRU"}
+_CELLS = ("mingru", "gru")
 
 
 @dataclass(kw_only=True)
