@@ -26,7 +26,6 @@ from tfbptt.report.figures import (
 )
 from tfbptt.report.style import INK, MUTED, colour, model_of
 
-_LOG_RANGE = 8  # a baseline's error is often this many times a network's
 _MOST_LAGS = 24
 _Curve = tuple[Record, Sequence[float], Sequence[Point]]  # an arm, its x, and its points
 
@@ -47,7 +46,7 @@ def draw_scores(
     if ceiling:
         axes.axvline(ceiling, color=MUTED, linestyle=":", linewidth=1.2, label="best possible")
     axes.margins(x=0.08)
-    fit_scale(axes.xaxis, [*points, {"mean": ceiling or None}], name == "accuracy", _LOG_RANGE)
+    fit_scale(axes.xaxis, [*points, {"mean": ceiling or None}], name == "accuracy")
     legend(figure)
 
 
@@ -76,7 +75,7 @@ def _curves(
 
     def finish(axes: Axes) -> None:
         drawn = [each for _, _, points in curves for each in points]
-        fit_scale(axes.yaxis, [*drawn, {"mean": target}], name == "accuracy", _LOG_RANGE)
+        fit_scale(axes.yaxis, [*drawn, {"mean": target}], name == "accuracy")
 
     groups = dict.fromkeys(model_of(arm["name"]) for arm, _, _ in curves)
     panels = [partial(panel, each) for each in groups]

@@ -60,7 +60,7 @@ _SETTINGS: Any = {
     "legend.columnspacing": 1.2,
 }
 _METADATA = ("Creator", "Date", "Format", "Type")
-_WIDE_RANGE = 20  # values that differ by more than this factor get a log axis
+LOG_RANGE = 8  # values that differ by more than this factor get a log axis
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 Point = Mapping[str, Any]  # a `mean`, with the `low` and `high` of its interval if it has one
@@ -216,28 +216,14 @@ def band(
     axes.fill_between(x, low, high, color=line.get_color(), alpha=shade, linewidth=0)
 
 
-def whisker(axes: Axes, row: float, point: Point, **look: Any) -> None:
-    """A marker on a horizontal bar, which is its interval, in a chart with one row for each arm."""
-    mean, low, high = floats(point.get(key) for key in ("mean", "low", "high"))
-    axes.plot([low, high], [row, row], color=look["color"], solid_capstyle="butt")
-    look.update(linestyle="none", markersize=8)
-    axes.plot([mean], [row], **look)
-
-
-def name_rows(axes: Axes, names: Sequence[str], width: int = 26) -> None:
-    """Rows 0, 1, ... from the top."""
-    axes.set_yticks(range(len(names)), [label(each, width) for each in names])
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-    axes.grid(False, axis="y")
-
-
 def draw_rows(
     axes: Axes, names: Sequence[str], points: Sequence[Point], looks: Sequence[Record]
 ) -> None:
-    """A named row for each point, with its mean written in a column to the right of the axes."""
+    """A named row for each point: a marker on a bar for its interval, and its mean to the right."""
     for row, (point, look) in enumerate(zip(points, looks, strict=True)):
-        whisker(axes, row, point, **look)
+        centre, low, high = floats(point.get(key) for key in ("mean", "low", "high"))
+        axes.plot([low, high], [row, row], color=look["color"], solid_capstyle="butt")
+        axes.plot([centre], [row], **look | {"linestyle": "none", "markersize": 8})
         if (mean := point["mean"]) is None:
             text = "diverged"
         elif isinstance(mean, int) or 100 <= abs(mean) < 1e6:
@@ -245,7 +231,10 @@ def draw_rows(
         else:
             text = f"{mean:#.3g}"
         axes.text(1.03, row, text, va="center", transform=axes.get_yaxis_transform())
-    name_rows(axes, names)
+    axes.set_yticks(range(len(names)), [label(each, 26) for each in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(False, axis="y")
 
 
 def log_scale(axis: Axis) -> None:
@@ -267,15 +256,13 @@ def log_scale(axis: Axis) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def fit_scale(
-    axis: Axis, points: Iterable[Point], is_share: bool, wide: float = _WIDE_RANGE
-) -> None:
+def fit_scale(axis: Axis, points: Iterable[Point], is_share: bool) -> None:
     """The means set the range, so that one wide interval cannot flatten all the other points."""
     means = [each["mean"] for each in points if each["mean"] is not None]
     if not means:
         return
     least, most = min(means), max(means)
-    if not is_share and 0 < least < most / wide:
+    if not is_share and 0 < least < most / LOG_RANGE:
         axis.set_data_interval(least, most, ignore=True)
         _set_limits(axis, least / 1.6, most * 1.6)
         log_scale(axis)
@@ -286,10 +273,10 @@ def fit_scale(
         _set_limits(axis, max(low, least - room, -room / 10), top)
 
 
-def cost_scale(axis: Axis, points: Iterable[Point], wide: float = _WIDE_RANGE) -> None:
+def cost_scale(axis: Axis, points: Iterable[Point]) -> None:
     """A linear axis of costs starts at 0, so that a small difference looks small."""
     if means := [each["mean"] for each in points if each["mean"]]:
-        fit_scale(axis, [{"mean": each} for each in means], False, wide)
+        fit_scale(axis, [{"mean": each} for each in means], is_share=False)
         if axis.get_scale() == "linear":
             _set_limits(axis, 0, max(axis.get_view_interval()[1], 1.1 * max(means)))
 

@@ -16,8 +16,6 @@ from tfbptt.report.runs.collect import SCORES
 from tfbptt.report.runs.groups import Group, Section
 from tfbptt.report.runs.measures import MEASURES, TIMED, Measure
 
-_LOG_RANGE = 8
-
 
 class Chart(NamedTuple):
     picture: Picture
@@ -71,9 +69,9 @@ class Canvas:
 
     def scale(self, axis: Axis, measure: Measure, points: Sequence[Point]) -> None:
         if measure.key in SCORES:
-            fit_scale(axis, points, measure.limits(self.section)[1] is not None, _LOG_RANGE)
+            fit_scale(axis, points, measure.limits(self.section)[1] is not None)
         else:
-            cost_scale(axis, points, _LOG_RANGE)
+            cost_scale(axis, points)
 
     def grid(self, name: str, *arguments: Any, **options: Any) -> Picture:
         return grid_picture(self.folder, f"{self.stem}-{name}", *arguments, **options, pdf=True)  # type: ignore[misc]

@@ -12,13 +12,7 @@ from matplotlib.figure import Figure
 
 from tfbptt.core.records import RESULT, read_record
 from tfbptt.report.attractors import MOST_ATTRACTORS, attractors, caption_of
-from tfbptt.report.figures import (
-    band,
-    draw_rows,
-    label,
-    log_scale,
-    picture,
-)
+from tfbptt.report.figures import LOG_RANGE, band, draw_rows, label, log_scale, picture
 from tfbptt.report.runs.canvas import Canvas, Chart
 from tfbptt.report.runs.groups import Group, Section, shown
 from tfbptt.report.runs.measures import COUNTED, SCORED, TIMED, Measure
@@ -38,7 +32,6 @@ from tfbptt.report.style import looks, nested
 _MOST_ROWS = 24
 _MOST_BESIDE = 4
 _MOST_TICKS = 5
-_LOG_RANGE = 8
 _INTERVALS = "Means with 95% intervals over the finished seeds."
 
 
@@ -58,10 +51,10 @@ def _attractors(canvas: Canvas) -> Iterator[Chart]:
     section = canvas.section
     firsts = {section.name(g): g.finished[0] for g in section.groups if g.finished}
     firsts = {name: run for name, run in firsts.items() if run.values["long_run_kl"] is not None}
-    shown = [item for item in firsts.items() if item[1].data == next(iter(firsts.values())).data]
+    alike = [item for item in firsts.items() if item[1].data == next(iter(firsts.values())).data]
     far = {
         name: read_record(run.folder / RESULT)["accuracy"]["long_run"]
-        for name, run in shown[:MOST_ATTRACTORS]
+        for name, run in alike[:MOST_ATTRACTORS]
     }
     if far:
         drawn = attractors(canvas.folder, f"{canvas.stem}-attractors", far, pdf=True)
@@ -141,7 +134,7 @@ def _lines(
     ticks = levels(canvas.section.groups, sweep.across)
     for name, line in lines.items():
         style = dict(styles[name])
-        if set(line) == {None}:  # a model that lacks the key is level
+        if set(line) == {None}:  # a model that lacks the swept key is drawn as a flat line
             line, style["marker"] = dict.fromkeys(ticks, line[None]), None
         line = {x: group for x, group in line.items() if x is not None}
         band(axes, list(line), [canvas.point(g, measure) for g in line.values()], name, **style)
@@ -164,7 +157,7 @@ def _suits_log(values: list[float]) -> bool:
     def widest_gap(places: Any) -> float:
         return float(max(b - a for a, b in pairwise(places)) / (places[-1] - places[0]))
 
-    if not 0 < values[0] <= values[-1] / _LOG_RANGE:
+    if not 0 < values[0] <= values[-1] / LOG_RANGE:
         return False
     return widest_gap(np.log(values)) <= widest_gap(values)
 
