@@ -14,7 +14,7 @@ import tfbptt
 from tfbptt.core.stats import NON_NEGATIVE, interval
 from tfbptt.report.runs.canvas import Canvas
 from tfbptt.report.runs.collect import collect
-from tfbptt.report.runs.columns import column
+from tfbptt.report.runs.columns import cell
 from tfbptt.report.runs.groups import sections
 from tfbptt.report.runs.latex import latex
 from tfbptt.report.runs.measures import MEASURES
@@ -206,12 +206,12 @@ def test_two_reports_and_a_figure_compile_in_one_paper(hostile_report):
     [(0.98765, 0.0123, "0.988 ± 0.012"), (1234.5, 56.7, "1,234 ± 57"), (0.5, 0, "0.5")],
 )
 def test_a_mean_has_the_digits_that_its_interval_supports(mean, half, text):
-    assert column([{"mean": mean, "low": mean - half, "high": mean + half}], NON_NEGATIVE) == [text]
+    assert cell({"mean": mean, "low": mean - half, "high": mean + half}, NON_NEGATIVE) == text
 
 
-def test_a_precise_row_forces_no_digits_on_the_others():
+def test_single_missing_tiny_and_huge_values_are_shown():
     values = [0.68, 0.69, 0.70], [0.4982], [1.0], [], [1e-12], [3e30, 1e30]
-    *cells, huge = column([interval(each) for each in values], NON_NEGATIVE)
+    *cells, huge = (cell(interval(each), NON_NEGATIVE) for each in values)
     assert cells == ["0.690 ± 0.025", "0.4982", "1", "–", "1e-12"]
     assert huge.startswith("2e+30 (0 to ")
 

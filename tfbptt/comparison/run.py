@@ -65,8 +65,8 @@ class _Comparison:
         networks, fits = self._networks(settings, chosen, tuning)
         arms, data, protocol = networks + baselines, self.data, self.dataset.protocol
         race = race_arms(fits, [each for arm in networks for each in arm.records])
-        for arm in networks if race else ():
-            arm.raced_ms = race and race["step_ms"][arm.name]
+        for arm in networks:
+            arm.raced_ms = race["step_ms"][arm.name] if race else None
         config = self.description["config"]
         del config["forcing"]["name"]  # each arm has a rule of its own
         if not config["forcing"]:

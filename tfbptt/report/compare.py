@@ -21,12 +21,11 @@ _FEWEST_RESIDUALS = 8
 def write_compare_page(folder: Path) -> Path:
     record = read_record(folder / COMPARISON)
     styles = looks(arm["name"] for arm in record["arms"])
-    arms = [
-        arm
-        | {"look": styles[arm["name"]]}
-        | {"records": [read_record(folder / run / RESULT) for run in arm["runs"]]}
-        for arm in record["arms"]
-    ]
+    arms = []
+    for arm in record["arms"]:
+        runs = {run: read_record(folder / run / RESULT) for run in arm["runs"]}
+        best, look = runs[arm["best_run"]], styles[arm["name"]]
+        arms.append(arm | {"records": list(runs.values()), "best": best, "look": look})
     metric = record["metric"] if record["metric"] == "accuracy" else record["metric"].upper()
     forced = f"{metric} ({record['unit']})" if record["unit"] else metric
     names = {"forced": forced, "free": forced}
@@ -36,10 +35,10 @@ def write_compare_page(folder: Path) -> Path:
     if record["metric"] == "nll":  # a free run has no likelihood, but a measure of its own
         names["free"], limits["free"] = "free run", SHARE
         for arm in arms:
-            runs = [each["accuracy"].get("free_run") for each in arm["records"]]
-            arm["free"] = over_seeds([each and each["value"] for each in runs], SHARE)
-            if runs[0]:
-                names["free"] = runs[0]["metric"].replace("_", " ")
+            free = [each["accuracy"].get("free_run") for each in arm["records"]]
+            arm["free"] = over_seeds([each and each["value"] for each in free], SHARE)
+            if free[0]:
+                names["free"] = free[0]["metric"].replace("_", " ")
     pictures = _rows(folder, record, arms, names)
     if asked := [each for each in record.get("findings", ()) if each["ratio"]["mean"]]:
         draw = partial(figures.draw_findings, findings=asked)
@@ -82,7 +81,10 @@ def write_compare_page(folder: Path) -> Path:
 
 
 def _is_one_long_run(record: Record, arm: Record) -> bool:
-    """Then each stretch ahead is seen once, and its error is that of the rows which fall there."""
+    """Whether the free run starts only once, and is so long that `by_horizon` pools its steps.
+
+    A point's error then says more about the rows that fall there than about the distance ahead.
+    """
     steps = arm["records"][0]["accuracy"]["by_horizon"]["steps"]
     return record["horizon"] is None and steps[-1] > len(steps) + steps[0] - 1
 
@@ -117,7 +119,7 @@ def _samples(
     residuals: dict[str, Picture] = {}
     for name in filter(None, [choice["arm"], *choice["ranking"]]):
         arm = by_name[name]
-        sample = arm["records"][arm["runs"].index(arm["best_run"])]["accuracy"].get("sample")
+        sample = arm["best"]["accuracy"].get("sample")
         if sample and model_of(name) not in map(model_of, predictions):
             draw = partial(figures.draw_sample, arm=arm, sample=sample, symbols=symbols)
             predictions[name] = picture(folder, f"prediction_{name}", draw, height=2.8)

@@ -24,7 +24,7 @@ def by_target_and_group(folder: Path, record: Record, arms: Sequence[Record]) ->
     if not (shown := list(leaders.values())):
         return {"breakdowns": [], "other_samples": {}}
     first = shown[0]
-    accuracy = first["records"][first["runs"].index(first["best_run"])]["accuracy"]
+    accuracy = first["best"]["accuracy"]
     samples = (
         [accuracy["sample"], *accuracy["other_samples"]] if "other_samples" in accuracy else []
     )

@@ -46,10 +46,8 @@ def on_one_machine(networks: Sequence[Record]) -> tuple[list[Record], str]:
     return arms, text
 
 
-def cost_table(
-    networks: Sequence[Record], pace: Record | None, race: Record | None = None
-) -> Record:
-    """An arm has a row for each machine. `pace` pools all seeds, so it stands only beside one.
+def cost_table(networks: Sequence[Record], pace: Record | None, race: Record | None) -> Record:
+    """An arm has a row for each machine. `pace` pools all seeds, so several machines leave it out.
 
     After a `race`, its times stand in for those of the fits, which shared their machine.
     """

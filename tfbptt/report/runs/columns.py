@@ -1,17 +1,12 @@
-"""A column of means and their intervals as text, each with the digits that it supports."""
+"""A mean and its interval as text, with the digits that the interval supports."""
 
 import math
-from collections.abc import Sequence
 
 from tfbptt.core.stats import Interval, Limits, bounded
 from tfbptt.report.page import number, with_interval
 
 _MOST_PLACES = 7
 _LARGEST = 1e9
-
-
-def column(points: Sequence[Interval], limits: Limits) -> list[str]:
-    return [_cell(each, limits, _places(each)) for each in points]
 
 
 def _half(point: Interval) -> float:
@@ -33,9 +28,9 @@ def _places(point: Interval) -> int | None:
     return max(places, 0) if places <= _MOST_PLACES else None
 
 
-def _cell(point: Interval, limits: Limits, places: int | None) -> str:
+def cell(point: Interval, limits: Limits) -> str:
     mean, half, shown = point["mean"], _half(point), bounded(point, limits)
-    if places is None:
+    if (places := _places(point)) is None:
         if half and shown != point:
             return with_interval(shown, 4)
         return f"{mean:.4g} ± {half:.2g}" if half else number(mean, 4)

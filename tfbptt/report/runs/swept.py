@@ -62,7 +62,7 @@ class Swept:
     held: dict[str, Any]  # further keys of the task, at the one value that is drawn
     rest: list[str]  # the keys that vary besides
 
-    def lines(self, level: Any = None) -> dict[str, dict[Any, Group]]:
+    def lines(self, level: Any) -> dict[str, dict[Any, Group]]:
         """For one value of `beside`: by its name, each line's group at each value of `across`.
 
         A model that lacks a key stands at all its values. Validation chooses among the `rest`.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tfbptt.report.runs.collect import STATUSES
-from tfbptt.report.runs.columns import column
+from tfbptt.report.runs.columns import cell
 from tfbptt.report.runs.groups import Estimate, Group, Section
 from tfbptt.report.runs.measures import COUNTED, SCORED, TIMED, Measure
 
@@ -48,7 +48,7 @@ def table(section: Section) -> SectionTable:
 
     def columns(measures: list[Measure], rows: list[dict[str, Estimate]]) -> dict[str, list[str]]:
         return {
-            each.title: column([each.point(row) for row in rows], each.limits(section))
+            each.title: [cell(each.point(row), each.limits(section)) for row in rows]
             for each in measures
             if not each.optional or any(each.key in row for row in rows)
         }
