@@ -81,7 +81,7 @@ class Arm:
         values = self._values(f"{part}.{kind}")
         if None in values:
             return interval([])
-        # A baseline has no seed: fitted again, it gives the same score.
+        # A baseline has no seed, so its one score stands twice, for an interval of no width.
         return interval(values * 2 if self.kind == "baseline" else values)
 
     def seconds(self, key: str) -> float | None:

@@ -27,7 +27,7 @@ Grid = dict[str, list[Any]]
 _MOST_LAGS, _MOST_READS = 128, 400
 _LONGEST_WINDOW, _CONTEXT = 512, 16
 _USUAL_ROWS = 10_000  # at which a fit takes the configured steps
-_USUAL_READS = 48  # up to which it does
+_USUAL_READS = 48  # values that a step reads, beyond which a fit takes fewer steps
 _FEW_EPOCHS, _MANY_EPOCHS = 4, 80  # at which dropout starts, and has its full strength
 
 
@@ -49,7 +49,7 @@ def candidates(
         likely, grid = _plain(base, data, plan)
     elif numbers:
         context = context or data.length // 3
-        if "window" not in plan.tune:  # it cannot grow to hold what lies further back
+        if "window" not in plan.tune:  # a fixed window limits how far back a trial can read
             context = min(context, (base.window or data.length) // 2)
         likely, grid = _for_numbers(base, data, linear or {}, context)
     else:
@@ -107,7 +107,7 @@ def _plain(base: Settings, data: Windows, plan: Plan) -> tuple[list[Record], Gri
 def _for_numbers(
     base: Settings, data: Windows, linear: Record, context: int
 ) -> tuple[list[Record], Grid]:
-    """One trial reads what the best linear model reads."""
+    """Halving's likely trials and its grid. The first reads what the best linear model reads."""
     dataset, lr = data.dataset, base.lr
     longest, several = int(dataset.train.lengths.max()), dataset.outputs > 1
     # Data without a warm-up starts at rest, and its lags read true zeros.

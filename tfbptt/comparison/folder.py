@@ -1,4 +1,4 @@
-"""A comparison's folder. It takes more effort, trials, seeds or arms, and no other data or keys."""
+"""A comparison's folder. A rerun may add effort, trials, seeds or arms, but change no other key."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -20,8 +20,8 @@ class Folder:
         self.path, self.identity, self.edition = path, identity, edition_of(path, 2)
         owner = read_record(path / _OWNER) if (path / _OWNER).exists() else {}
         self._own = owner.get("identity") == identity
-        # A folder without an owner's record is judged by its runs, each of which checks its own.
         self._used = any(path.glob(f"*/{RESULT}")) or any(path.glob(f"*/*/{RESULT}"))
+        # Without an owner's record, each run still refuses a subfolder with another identity.
         if owner and self._used and not self._own:
             raise UserError(
                 f"{path} holds a comparison with other settings or data. Choose another folder "

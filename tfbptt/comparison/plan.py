@@ -71,7 +71,7 @@ class Plan(Options):
             check_choice("arms", arm, _arms_on_offer())
 
     def leave_alone(self, given: list[str]) -> None:
-        """Takes what those keys set out of the tuning. The optimiser's options are its own."""
+        """Stops tuning what the `given` keys set. An optimiser's option fixes the optimiser too."""
         if any(key.startswith("optimizer.") and key != "optimizer.weight_decay" for key in given):
             given = [*given, "optimizer"]
         self.fixed = {each for each, (_, keys) in SUBJECTS.items() if set(keys) & set(given)}

@@ -16,7 +16,10 @@ _MOMENTS = (0.25, 0.75)
 
 
 def race_arms(fits: Mapping[str, Fit], records: Sequence[RunRecord]) -> Race | None:
-    """None where the fits had the machine to themselves, or ran on one that is not this one."""
+    """For fits whose own times mislead: they shared the machine, or changed their kind of step.
+
+    None for other fits, and for those that this process cannot repeat on like hardware.
+    """
     settings, ran_on = next(iter(fits.values())).settings, records[0]["hardware"]
     shared = any(each["hardware"].get("shared") or each["time"].get("busy") for each in records)
     uneven = any(each.settings.forced_first for each in fits.values())

@@ -41,7 +41,10 @@ def _complexity(arm: Arm) -> tuple[bool, int, str]:
 
 
 def _simplest(tied: Sequence[Arm], ratios: dict[str, Ratio]) -> Arm:
-    """A network has had many picks on validation, so a small lead counts only where it is sure."""
+    """Of those within SIMPLICITY_IS_WORTH of the best tied baseline but the mean, or else the best.
+
+    Tuning on validation flatters a network, so an unsure lead over a baseline does not count.
+    """
     plain = [arm for arm in tied if arm.kind == "baseline" and arm.name != "mean"]
     bar = SIMPLICITY_IS_WORTH * min(ratios[arm.name].mean for arm in plain or tied)
     return min((arm for arm in tied if ratios[arm.name].mean <= bar), key=_complexity)

@@ -55,7 +55,8 @@ class _Comparison:
         check_forcing_keys(base, plan, self.names)
 
     def record(self) -> ComparisonRecord:
-        # Halving starts from the linear baseline, so its other trials are known only after that.
+        # Bad settings are refused before anything runs. Halving's trials build on the linear
+        # baseline's recipe, so they are planned again once that is known.
         settings = self._trials(None)
         self.folder.claim()
         baselines = self._baselines()
@@ -95,16 +96,17 @@ class _Comparison:
         return write_record(self.folder.path / COMPARISON, record)
 
     def _trials(self, linear: Record | None) -> dict[Key, Settings]:
-        """What the last arm would refuse is refused here, before the first one trains."""
+        """Every arm's settings for each trial, all checked before any of them trains."""
         context = min(each.context for each in (self.dataset, *self.folds))
         changes = candidates(self.base, self.data, self.plan, linear, context)
         keys = [(name, trial) for trial in range(len(changes)) for name in self.names]
         trials = [arm_settings(self.base, name, changes[n], self.data) for name, n in keys]
-        # Halving matches its choices once more, so that here no trial's width hangs on another's.
+        # Under halving each trial is sized alone, so that adding trials changes no earlier one.
+        # `_networks` then matches the winners to each other.
         matched = self._matched(trials, together=self.plan.search == "full")
         for settings in matched:
             data, name = windows_for(self.source, settings, self.dataset), settings.device.name
-            # A GPU may be another machine's, where an engine's answer is not this one's.
+            # A GPU fit may run on another machine, so only a CPU's engine can be checked here.
             if name != "gpu" and (here := pick_device(name)).type == "cpu":
                 check_on(here, settings, data)
             else:

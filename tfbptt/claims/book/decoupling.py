@@ -71,7 +71,8 @@ class Decoupling(Claim):
     def shard(self, setup: Setup) -> Record:
         """On the CPU, whatever the run's device: two processes would share one GPU."""
         with two_processes() as pair:
-            slopes = {name: self._span_slope(setup, name) for name in MODELS}  # while it starts
+            # The spans are counted first, while the other process starts.
+            slopes = {name: self._span_slope(setup, name) for name in MODELS}
             models = {
                 name: {"span_slope": slopes[name], **self._cut(setup, name, pair)}
                 for name in MODELS
@@ -129,7 +130,7 @@ class Decoupling(Claim):
         others = dict(records["shards"]["models"])
         evidence = {
             "models": {_FORCED: others.pop(_FORCED)},
-            # A released record names no engine, and on a CPU it was always this one.
+            # Records of the first release name no engine; theirs was always `fused`.
             "sharded": {"engine": "fused"} | records["shards"]["sharded"],
             "timed": {key: records["speed"][key] for key in ("arms", "disturbed", "hardware")},
         }

@@ -66,7 +66,7 @@ class Sequential(Claim):
         }
 
     def time(self, setup: Setup) -> Record:
-        """Threads are the CPU's, whatever the run's device."""
+        """On the CPU, whatever the run's device, since it varies the number of threads."""
         threads = min(cores(), _MOST_THREADS)
         batch = batch_of(setup, 1, _TIMED_LENGTH).to("cpu")
         modules = {
@@ -131,7 +131,7 @@ class Sequential(Claim):
             ),
             counter_example=(
                 "engine=parallel guesses all states at once and corrects them in a few rounds, "
-                f"by Newton's method. Each round joins the steps in pairs, then pairs of pairs. "
+                "by Newton's method. Each round joins the steps in pairs, then pairs of pairs. "
                 f"Its gradient differs by {error(counter['error'])}, and at "
                 f"τ = {lengths[-1]:,} its span is {counter['span'][-1]:,} against {span[-1]:,}. It "
                 f"pays with {extra_work} the work, so it gains time only where processors are idle."

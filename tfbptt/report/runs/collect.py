@@ -137,7 +137,7 @@ def _run(folder: Path, record: Record, file: Path | None = None) -> StoredRun:
 
 
 def _read(folder: Path, record: Record) -> StoredRun:
-    status = STATUSES[STATUSES.index(record["status"])]
+    status = STATUSES[STATUSES.index(record["status"])]  # an unknown one raises a ValueError
     finished = status == "finished"
     data, config = record["data"] if finished else record.get("data"), {}
     if data:

@@ -16,7 +16,7 @@ from tfbptt.report.runs.tables import caption, table
 from tfbptt.report.runs.tidy import tidy
 
 CSV, LATEX = "report.csv", "report.tex"
-# Drawing is most of a report's time, in which a figure counts as two panels besides its own.
+# Drawing is most of a report's time, so it has a budget, in panels. A figure costs two more.
 _FIGURE, _MOST_PANELS = 2, 42
 _MATCHED_WITHIN = 1.05
 
