@@ -17,7 +17,7 @@ from tfbptt.data.tables.features import choose_columns
 from tfbptt.data.tables.files import read_cells
 from tfbptt.data.tables.grid import counted, shown
 from tfbptt.data.tables.options import DECIMAL_NAMES, MAX_CATEGORIES, Wanted, listed
-from tfbptt.data.tables.timeline import Timeline, lay_timeline
+from tfbptt.data.tables.timeline import Timeline, at_steps, lay_timeline
 from tfbptt.data.tables.times import RowTimes, named_like_time, read_times
 
 FEW_ROWS = 300  # below this, the scores of different models can rarely be told apart
@@ -59,14 +59,15 @@ def inspect_table(table: Table) -> dict[str, Any]:
         elif problem:
             # A column that is mostly empty may be an instrument's settings, beside the table.
             aside = not named and (named_like_time(name) or about["missing"] > len(cells) / 2)
-            warnings += [Issue(problem)] * aside
-            errors += [problem] * (not aside)
+            if aside:
+                warnings.append(Issue(problem))
+            else:
+                errors.append(problem)
         else:
             warnings += _column_warnings(name, about, len(cells))
             if numbers is not None and (named or about.get("min") != about.get("max")):
-                column = checks.Column(
-                    name, [track.spread(numbers) for track in timeline.tracks], places
-                )
+                series = [at_steps(numbers[each.rows], each.places) for each in timeline.tracks]
+                column = checks.Column(name, series, places)
                 if named:
                     found[name] = column
                 elif not wide:

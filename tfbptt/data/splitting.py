@@ -14,7 +14,7 @@ MIN_TRAINING_STEPS = 4  # of each series
 
 
 def labels_of(tracks: Sequence[Track]) -> list[str]:
-    """None of a table without groups."""
+    """Empty for a table without groups."""
     return [track.label for track in tracks if track.label is not None]
 
 
@@ -46,14 +46,12 @@ def cuts_with_targets(
     ]
 
 
-def with_own_warmup(
-    series: list[Series], tracks: list[Track], warmup: int, notes: list[str]
-) -> Split:
+def with_own_warmup(later: list[Series], second: Timeline, warmup: int, notes: list[str]) -> Split:
     """A test file's series, whose first steps are read but not scored."""
-    warmup = min(warmup, max(track.steps for track in tracks) // 2)
-    if short := [track.label for track in tracks if track.steps <= warmup]:
+    warmup = min(warmup, max(track.steps for track in second.tracks) // 2)
+    if short := [track.label for track in second.tracks if track.steps <= warmup]:
         notes.append(f"Test file: Left out as no longer than the warm-up: {listing(short, 8)}.")
-    return Split(series, warmup, labels_of(tracks))
+    return Split(later, warmup, labels_of(second.tracks))
 
 
 def continued(
@@ -97,13 +95,12 @@ def _follows(first: Timeline, second: Timeline) -> bool:
     if not (old and new and old.dated == new.dated):
         return False
     before = {track.label: old.values[track.rows] for track in first.tracks}
-    restored = any(len(track.rows) < track.steps for track in first.tracks)
     for track in second.tracks:
         if len(past := before.get(track.label, old.values[:0])) < 2:
             return False
         steps = np.diff(past)
-        # Among rows that count as consecutive, a weekend is one step too.
-        longest = np.median(steps) if restored else steps.max()
+        # Where absent steps were not put back, the longest gap, such as a weekend, is one step.
+        longest = np.median(steps) if first.restored else steps.max()
         if not 0 < (new.values[track.rows[0]] - past[-1]) / longest < 1.3:
             return False
     return True

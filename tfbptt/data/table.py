@@ -81,7 +81,10 @@ class Table(Source, Reading):
         return assemble(*parts, Protocol(), schema, notes=list(dict.fromkeys(notes)), **scaling)
 
     def _scaling(self, train: Split, schema: dict[str, Any], notes: list[str]) -> dict[str, Any]:
-        """Records with inputs are taken for one plant's, whose response depends on their size."""
+        """Whether each series has its own scale, and which targets take a logarithm.
+
+        `auto` gives neither to a table with inputs: its series are taken for records of one plant.
+        """
         ys, forecast = [each.y for each in train.series], not schema["inputs"]
         if self.scale == "series" and not train.labels:
             raise UserError("data.scale=series needs series. Name their column with data.group.")
@@ -116,13 +119,11 @@ class Table(Source, Reading):
             raise UserError("data.test_path is the training file. Give another, or leave it out.")
         columns, inputs, targets, timeline = self._read(self.path, "data.path", self.targets)
         notes = columns.cells.notes
-        tracks, cuts = self._cuts(timeline.tracks, columns)
+        tracks, cuts = self._cuts(timeline.tracks, columns.cells)
         ys = encode(columns, targets, {}, tracks)
         cuts, moved = cuts_with_targets(ys, cuts, self._shares)
         notes += moved
-        training = [
-            track.rows[track.places < cut] for track, (cut, _) in zip(tracks, cuts, strict=True)
-        ]
+        training = [t.rows[t.places < cut] for t, (cut, _) in zip(tracks, cuts, strict=True)]
         categories = {
             name: find_categories(columns, name, np.concatenate(training))
             for name in inputs
@@ -130,10 +131,8 @@ class Table(Source, Reading):
         }
         for name, labels in categories.items():
             notes.append(f"The input {shown(name)} is read as categories: {listing(labels, 8)}.")
-        xs, places = (
-            encode(columns, inputs, categories, tracks),
-            [(columns.cells, r) for r in tracks],
-        )
+        xs = encode(columns, inputs, categories, tracks)
+        places = [(columns.cells, track) for track in tracks]
         series, main = list(map(Series, xs, ys)), _Read(columns, inputs, targets, timeline)
         later, later_places, second = self._test(main, categories)
         all_x, all_y = zip(*series, *later, strict=True)
@@ -146,7 +145,7 @@ class Table(Source, Reading):
         if later:
             earlier = {track.label: each for track, each in zip(tracks, series, strict=True)}
             joined = continued(earlier, later, timeline, second, self.test_continues, notes)
-            test = joined or with_own_warmup(later, second.tracks, self.warmup, notes)
+            test = joined or with_own_warmup(later, second, self.warmup, notes)
         times = timeline.times
         schema = {
             "kind": "table",
@@ -189,11 +188,8 @@ class Table(Source, Reading):
         both = first + second
         return self.split if self.test_path is None else [first / both, second / both]
 
-    def _cuts(
-        self, tracks: list[Track], columns: Columns
-    ) -> tuple[list[Track], list[tuple[int, int]]]:
+    def _cuts(self, tracks: list[Track], cells: Cells) -> tuple[list[Track], list[tuple[int, int]]]:
         """The series that are long enough, and where their held-out parts begin."""
-        cells = columns.cells
         if (rows := sum(len(track.rows) for track in tracks)) < MIN_ROWS:
             raise UserError(
                 f"{cells.origin} is too short: it has {counted(rows, 'row')}, and training, "
@@ -201,8 +197,8 @@ class Table(Source, Reading):
             )
         alone = self.test_path is None
         cuts = [cuts_by_share(track.steps, self._shares) for track in tracks]
-        # All series share one held-out context, which the shortest sets. Those far shorter than
-        # the series of a typical row must not set it.
+        # The shortest series limits the held-out context of all, so one is left out if it is far
+        # shorter than the series that a typical row belongs to.
         lengths = np.sort([cut for cut, _ in cuts])
         typical = lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)]
         least = max(min(self.length, typical // 3), MIN_TRAINING_STEPS)
@@ -240,11 +236,13 @@ class Table(Source, Reading):
             test.columns, test.inputs, {spelling[n]: categories[n] for n in categories}, tracks
         )
         ys = encode(test.columns, test.targets, {}, tracks)
+        shared = 0
         if known and times and known.dated and times.dated and self.group is None:
             shared = int(np.isin(times.values, known.values).sum())
-            cells.notes += [
+        if shared:
+            cells.note(
                 f"{counted(shared, 'row')} have times that the training file has too. If they "
                 "are the same rows, the test score flatters."
-            ] * bool(shared)
+            )
         main.columns.cells.notes += [f"Test file: {note}" for note in cells.notes]
         return list(map(Series, xs, ys)), [(cells, track) for track in tracks], test.timeline

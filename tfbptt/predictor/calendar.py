@@ -6,19 +6,17 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from tfbptt.data.tables.timeline import DAY, JITTER, MONTH
 from tfbptt.predictor.clock import ZONES, wall_clock
 
-_DAY = 86_400
-_MONTH = 30.436875 * _DAY
 _RECENT = 12  # rows
 _CYCLES = 8  # so many of the last weeks, days or years show which steps a calendar has
-_JITTER = 0.3  # of a step
 _LAST = np.datetime64("9999-12-31")
 
 
 def off_grid(times: np.ndarray, step: float | None) -> int:
     """How many of the last rows stand between the steps, as a logger's "stopped" does."""
-    if not step or step > 27 * _DAY or len(times) < _RECENT:
+    if not step or step > 27 * DAY or len(times) < _RECENT:
         return 0
     recent = _seconds(times[-_RECENT:])
     apart = (recent[:, None] - recent) / step
@@ -26,7 +24,7 @@ def off_grid(times: np.ndarray, step: float | None) -> int:
     if in_step.max() < _RECENT - 2:
         return 0
     # Summer time shifts a daily time by an hour, and a row is then still a whole step on.
-    whole_day = np.diff(recent, prepend=-np.inf) >= (step - 3600 if step >= _DAY else np.inf)
+    whole_day = np.diff(recent, prepend=-np.inf) >= (step - 3600 if step >= DAY else np.inf)
     return int(((in_step >= _RECENT - 2) | whole_day)[::-1].argmax())
 
 
@@ -50,13 +48,13 @@ def following(
         return None
     if times.dtype.kind != "M":
         return None if skips else _counted_on(times, steps, step)
-    if step * steps > (_LAST - times[-1].astype("datetime64[D]")).astype(int) * _DAY:
+    if step * steps > (_LAST - times[-1].astype("datetime64[D]")).astype(int) * DAY:
         return None
-    if step < _DAY and not skips:
+    if step < DAY and not skips:
         return _by_fixed_step(times, steps, step, skips)
-    zone = zone or (_hidden_zone(times) if step >= _DAY else None)
+    zone = zone or (_hidden_zone(times) if step >= DAY else None)
     wall = wall_clock(times, zone).to_numpy() if zone else times
-    monthly = abs(step / _MONTH - round(step / _MONTH)) < 1e-9
+    monthly = abs(step / MONTH - round(step / MONTH)) < 1e-9
     ahead = (_by_months if monthly else _by_fixed_step)(wall, steps, step, skips)
     if ahead is None or not zone:
         return ahead
@@ -94,9 +92,9 @@ def _by_fixed_step(times: np.ndarray, steps: int, step: float, skips: bool) -> n
     ticks = _seconds(times) / step
     # A logger's clock may jitter, but days that are not whole steps apart follow another rule.
     errors = np.diff(ticks[-_RECENT:]) - np.diff(ticks[-_RECENT:]).round()
-    if np.abs(errors).max(initial=0) > (_JITTER if step < _DAY else 0.25 * _DAY / step):
+    if np.abs(errors).max(initial=0) > (JITTER if step < DAY else 0.25 * DAY / step):
         return None
-    cycles = [round(n) for n in (7 * _DAY / step, _DAY / step) if abs(n - round(n)) < 1e-6]
+    cycles = [round(n) for n in (7 * DAY / step, DAY / step) if abs(n - round(n)) < 1e-6]
     ahead = _open_ticks(ticks.round().astype(int), steps, cycles if skips else None)
     if ahead is None:
         return None
@@ -106,7 +104,7 @@ def _by_fixed_step(times: np.ndarray, steps: int, step: float, skips: bool) -> n
 
 
 def _by_months(times: np.ndarray, steps: int, step: float, skips: bool) -> np.ndarray | None:
-    months, size = times.astype("datetime64[M]"), round(step / _MONTH)
+    months, size = times.astype("datetime64[M]"), round(step / MONTH)
     clock = times[-1] - times[-1].astype("datetime64[D]")
     days = pd.DatetimeIndex(times[-_RECENT:]).day.to_numpy()
 

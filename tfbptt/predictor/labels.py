@@ -45,9 +45,8 @@ class Labels:
         if not clock:
             return groups
         timeline = self._series[0].timeline
-        tracks, step = timeline.tracks, timeline.step_size
-        gaps = (np.diff(clock.times.numbers[track.rows]) for track in tracks)
-        restored = any(len(track.rows) < track.steps for track in tracks)
+        step, restored = timeline.step_size, timeline.restored
+        gaps = (np.diff(clock.times.numbers[track.rows]) for track in timeline.tracks)
         skips = bool(step and not restored and any((each > 1.5 * step).any() for each in gaps))
         known = (clock.times.values[each.track.rows] for each in self._series)
         found = [following(times, steps, step, clock.zone, skips) for times in known]

@@ -21,6 +21,7 @@ from tfbptt.data.scales import Scaler, Scales
 from tfbptt.data.tables.features import ModelRows, feature_names, read_for_model
 from tfbptt.data.tables.grid import Cells, counted, listing
 from tfbptt.data.tables.options import check_size
+from tfbptt.data.tables.timeline import at_steps
 from tfbptt.heads import HEADS, RULES
 from tfbptt.options import WIRINGS
 from tfbptt.predictor import linearising
@@ -29,7 +30,7 @@ from tfbptt.predictor.digits import as_computed
 from tfbptt.predictor.labels import Labels
 from tfbptt.predictor.one_step import encode_inputs
 from tfbptt.predictor.rollout import Rollout
-from tfbptt.predictor.rows import in_place, up_to_last_known, without_last_events
+from tfbptt.predictor.rows import up_to_last_known, without_last_events
 from tfbptt.predictor.text import continued
 from tfbptt.scoring.intervals import LEVELS, Intervals
 from tfbptt.scoring.scores import RUNAWAY
@@ -105,11 +106,11 @@ class Predictor:
         for rows, start in zip(series, starts, strict=True):
             places = rows.track.places
             first = places[start - 1] + 1 if start else 0
-            run, x = self._warmed(rows, start), in_place(rows.x, places)[first:]
+            run, x = self._warmed(rows, start), at_steps(rows.x, places)[first:]
             if horizon is None:
                 o = run.advance(x)
             else:
-                o = run.ahead(x, in_place(rows.y, places)[first:], horizon)
+                o = run.ahead(x, at_steps(rows.y, places)[first:], horizon)
             steps = places[start:] - first
             ahead = steps.clip(max=horizon and horizon - 1)
             outputs.append(self._with_interval(o[steps], run, ahead, level, series[0].cells))
@@ -361,7 +362,7 @@ class Predictor:
     def _warmed(self, rows: ModelRows, count: int) -> Rollout:
         own = self._scales.of(rows.track.label, rows.y[:count]) if self._scales else None
         run, places = self._new_run(own), rows.track.places[:count]
-        run.advance(in_place(rows.x[:count], places), in_place(rows.y[:count], places))
+        run.advance(at_steps(rows.x[:count], places), at_steps(rows.y[:count], places))
         return run
 
     def _values(self, o: Tensor, run: Rollout) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Which rows of a series a model reads, and at which steps. Shapes: T rows, C columns."""
+"""Which rows of a series a model reads."""
 
 import numpy as np
 
@@ -20,10 +20,3 @@ def without_last_events(rows: ModelRows) -> ModelRows:
         f"From {rows.cells.line(rows.track.rows[-count])} on, rows between the steps are left out."
     )
     return rows._replace(x=rows.x[:-count], y=rows.y[:-count], track=track)
-
-
-def in_place(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Rows [T, C] at their steps [T], with NaN at the steps that are absent."""
-    spread = np.full((places.max(initial=-1) + 1, values.shape[1]), np.nan)
-    spread[places] = values
-    return spread

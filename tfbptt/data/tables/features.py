@@ -91,16 +91,12 @@ def encode(
     columns: Columns, names: Sequence[str], categories: Categories, tracks: Sequence[Track]
 ) -> list[np.ndarray]:
     """[steps, features] for each track. NaN is missing; an unknown category is all zeros."""
-    width, starts = (
-        len(feature_names(names, categories)),
-        np.cumsum([0, *(r.steps for r in tracks)]),
-    )
+    width = len(feature_names(names, categories))
+    starts = np.cumsum([0, *(track.steps for track in tracks)])
     origin = f"With its categories as columns, {columns.cells.origin}"
     check_size(origin, rows=starts[-1], columns=width)
     rows = np.concatenate([track.rows for track in tracks])
-    places = np.concatenate(
-        [track.places + start for track, start in zip(tracks, starts, strict=False)]
-    )
+    places = np.concatenate([t.places + start for t, start in zip(tracks, starts, strict=False)])
     block = np.full((starts[-1], width), np.nan, order="F")
     features = (each for name in names for each in features_of(columns, name, categories.get(name)))
     for index, values in enumerate(features):

@@ -12,11 +12,11 @@ from tfbptt.data.tables.times import RowTimes
 # Up to this share of absent steps is put back as rows of missing values. More than that is
 # the data's own calendar, such as trading days, and the rows count as consecutive.
 MAX_RESTORED = 0.1
-_DAY = 86_400.0
-_MONTH = 30.436875 * _DAY
-_UNITS = {"year": 12 * _MONTH, "month": _MONTH, "week": 7 * _DAY, "day": _DAY}
+DAY = 86_400.0  # seconds
+MONTH = 30.436875 * DAY
+_UNITS = {"year": 12 * MONTH, "month": MONTH, "week": 7 * DAY, "day": DAY}
 _UNITS |= {"hour": 3600.0, "minute": 60.0, "second": 1.0}
-_JITTER = 0.3  # of a step
+JITTER = 0.3  # of a step
 
 
 class Track(NamedTuple):
@@ -30,11 +30,12 @@ class Track(NamedTuple):
     def steps(self) -> int:
         return int(self.places[-1]) + 1
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """The table's values [rows, ...] at this series' steps, with NaN at the absent ones."""
-        steps = np.full((self.steps, *values.shape[1:]), np.nan)
-        steps[self.places] = values[self.rows]
-        return steps
+
+def at_steps(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Rows [T, ...] at their `places` [T], with NaN at the steps that are absent."""
+    steps = np.full((places.max(initial=-1) + 1, *values.shape[1:]), np.nan)
+    steps[places] = values
+    return steps
 
 
 class Timeline(NamedTuple):
@@ -44,6 +45,11 @@ class Timeline(NamedTuple):
     period: int | None = None  # the natural season, in steps
     warnings: tuple[str, ...] = ()
     step_size: float | None = None  # in seconds, if the times are dates
+
+    @property
+    def restored(self) -> bool:
+        """Whether absent steps were put back. If not, the rows count as consecutive."""
+        return any(len(track.rows) < track.steps for track in self.tracks)
 
 
 def lay_timeline(columns: Columns, times: RowTimes | None) -> Timeline:
@@ -57,7 +63,7 @@ def lay_timeline(columns: Columns, times: RowTimes | None) -> Timeline:
     step = _usual_step(intervals[intervals > 0], times.dated)
     words = _in_words(step, times.dated)
     multiples = np.maximum(np.round(intervals / step), 1)
-    if (np.abs(intervals / step - multiples) < _JITTER).mean() < 0.95:
+    if (np.abs(intervals / step - multiples) < JITTER).mean() < 0.95:
         uneven = (
             f"The time steps are uneven, from {_in_words(intervals.min(), times.dated)} to "
             f"{_in_words(intervals.max(), times.dated)}. The models take each row as one step; "
@@ -130,11 +136,11 @@ def _group_hint(columns: Columns, times: RowTimes, first: int, second: int) -> s
 
 def _usual_step(intervals: np.ndarray, dated: bool) -> float:
     median = float(np.quantile(intervals, 0.5, method="lower"))
-    months = round(median / _MONTH)
-    if dated and months and median != 28 * _DAY and abs(median - months * _MONTH) < 2 * _DAY:
-        return months * _MONTH
+    months = round(median / MONTH)
+    if dated and months and median != 28 * DAY and abs(median - months * MONTH) < 2 * DAY:
+        return months * MONTH
     # Timestamps jitter and are rounded; a round step that fits them is the true one.
-    step = float(intervals[np.abs(intervals / median - 1) < _JITTER].mean())
+    step = float(intervals[np.abs(intervals / median - 1) < JITTER].mean())
     units = [unit for unit in _UNITS.values() if unit <= 1.01 * step] if dated else []
     whole = (round(step / unit) * unit for unit in units)
     return next((each for each in whole if abs(each / step - 1) < 0.005), step)
@@ -149,8 +155,8 @@ def _in_words(step: float, dated: bool) -> str:
 
 def _period(step: float) -> int | None:
     """How many steps make a day, a week or a year, whichever is the next longer."""
-    if step == 7 * _DAY:
+    if step == 7 * DAY:
         return 52
-    season = _DAY if step < _DAY else 7 * _DAY if step < 7 * _DAY else 12 * _MONTH
+    season = DAY if step < DAY else 7 * DAY if step < 7 * DAY else 12 * MONTH
     steps = season / step
     return round(steps) if 2 <= steps <= 1440 and abs(steps - round(steps)) < 1e-6 else None
