@@ -25,7 +25,7 @@ from tfbptt.data.tables.timeline import at_steps
 from tfbptt.heads import HEADS, RULES
 from tfbptt.options import WIRINGS
 from tfbptt.predictor import linearising
-from tfbptt.predictor.cautions import cautions
+from tfbptt.predictor.checks import warnings_about
 from tfbptt.predictor.digits import as_computed
 from tfbptt.predictor.labels import Labels
 from tfbptt.predictor.one_step import encode_inputs
@@ -102,7 +102,7 @@ class Predictor:
         self._check_level(level)
         warmup = self.warmup if warmup is None else warmup
         series, starts = self._read_to_simulate(table, warmup, horizon, reading)
-        warned, outputs = cautions(series, self._schema, self._reach), []
+        warned, outputs = warnings_about(series, self._schema, self._reach), []
         for rows, start in zip(series, starts, strict=True):
             places = rows.track.places
             first = places[start - 1] + 1 if start else 0
@@ -174,7 +174,7 @@ class Predictor:
         series = list(map(without_last_events, self._read(table, None, reading)))
         origin = f"A forecast of steps={steps} for {len(series):,} series"
         check_size(origin, rows=steps * len(series), columns=len(self.targets))
-        warned, outputs = cautions(series, self._schema, self._reach), []
+        warned, outputs = warnings_about(series, self._schema, self._reach), []
         for run in (self._warmed(each, len(each.y)) for each in series):
             o = run.advance(np.empty((steps, 0)))
             outputs.append(self._with_interval(o, run, np.arange(steps), level, series[0].cells))
@@ -241,8 +241,8 @@ class Predictor:
             series = self._read(history, None, reading)
             if len(series) > 1:
                 raise UserError(f"The history has {len(series)} series. Give one.")
-            for caution in cautions(series, self._schema, self._reach):
-                warnings.warn(caution, PredictionWarning, stacklevel=2)
+            for text in warnings_about(series, self._schema, self._reach):
+                warnings.warn(text, PredictionWarning, stacklevel=2)
             self._run = self._warmed(series[0], len(series[0].y))
 
     def step(
@@ -264,8 +264,8 @@ class Predictor:
                     f"{self.name} feeds no target back, so `observed` changes nothing. To follow "
                     "a sensor, use a model that does, such as hybrid."
                 )
-        for caution in warned:
-            warnings.warn(caution, PredictionWarning, stacklevel=2)
+        for text in warned:
+            warnings.warn(text, PredictionWarning, stacklevel=2)
         values = self._values(self._run.advance(x, y), self._run)[0]
         return dict(zip(self.targets, values.tolist(), strict=True))
 
@@ -391,8 +391,8 @@ class Predictor:
         self, frame: pd.DataFrame, series: list[ModelRows], labels: Labels, warned: list[str]
     ) -> pd.DataFrame:
         """`attrs["notes"]` gets all that the user should know. What may mislead also warns."""
-        for caution in warned:
-            warnings.warn(caution, PredictionWarning, stacklevel=4)
+        for text in warned:
+            warnings.warn(text, PredictionWarning, stacklevel=4)
         frame.attrs["notes"] = [*self.notes, *series[0].cells.notes, *labels.notes, *warned]
         frame.attrs["time_patterns"] = labels.time_patterns
         return frame

@@ -11,8 +11,8 @@ from tfbptt.data.tables.features import ModelRows
 from tfbptt.data.tables.grid import counted, listing
 
 
-def cautions(series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int) -> list[str]:
-    """As in training, a value that would ruin the rest becomes missing."""
+def warnings_about(series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int) -> list[str]:
+    """It also changes `series`: as in training, a value that would ruin the rest becomes NaN."""
     return checks.merged([*_of_values(series, schema), *_of_steps(series, schema, reach)])
 
 
