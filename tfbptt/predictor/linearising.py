@@ -46,12 +46,15 @@ class Units:
         return torch.where(self.knee > 0, self.knee * (bent.exp() - (-bent).exp()) / 2, values)
 
 
+def unwrapped(model: Any) -> Forecaster:
+    """The network or the baseline inside the transforms."""
+    return unwrapped(model.inner) if hasattr(model, "inner") else model
+
+
 def in_plain_torch(model: Forecaster) -> Forecaster:
     """A copy in float64 on the loop engine, whose every operation can be traced."""
-    inner: Any = (model := copy.deepcopy(model))
-    while hasattr(inner, "inner"):
-        inner = inner.inner
-    if isinstance(inner, Network):
+    model = copy.deepcopy(model)
+    if isinstance(inner := unwrapped(model), Network):
         inner.double().requires_grad_(False).engine_name = "loop"
     return model
 

@@ -23,7 +23,7 @@ from tfbptt.data.tables.grid import Cells, counted, listing
 from tfbptt.data.tables.options import check_size
 from tfbptt.data.tables.timeline import at_steps
 from tfbptt.heads import HEADS, RULES
-from tfbptt.options import WIRINGS
+from tfbptt.network import Network
 from tfbptt.predictor import linearising
 from tfbptt.predictor.checks import warnings_about
 from tfbptt.predictor.digits import as_computed
@@ -281,7 +281,7 @@ class Predictor:
     def coefficients(self, series: str | None = None) -> pd.DataFrame:
         """A linear model's weights in the user's units: a row for each term, such as y(t-1)."""
         run, names = self.at_rest(series), self.targets
-        if self.name in WIRINGS:
+        if isinstance(linearising.unwrapped(self._model), Network):
             raise UserError(f"{self.name} is not linear. `jacobians` linearises one of its steps.")
         if (knees := run.y_scaler.knee) is not None:  # it is linear in the logarithms
             names = [f"asinh({n}/{k:.6g})" if k else n for n, k in zip(names, knees, strict=True)]
@@ -336,7 +336,7 @@ class Predictor:
         """The `steps` characters after the prompt. Temperature 0 takes the likeliest each time."""
         if self.kind != "text":
             raise UserError("This model was not trained on text. Give it a table with data.path.")
-        check_range("steps", steps, 1, MAX_STEPS)
+        _check_count("steps", steps)
         check_range("temperature", temperature, 0, 100)
         check_range("seed", seed, 0, 2**63)
         return continued(
