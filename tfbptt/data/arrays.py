@@ -8,7 +8,7 @@ import pandas as pd
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble, plain_schema
-from tfbptt.data.source import Source, check_shares, cuts_by_share
+from tfbptt.data.source import SHARES, Source, check_shares, cuts_by_share
 from tfbptt.data.table import Table
 
 
@@ -23,7 +23,7 @@ class Arrays(Source):
     x: Any = field(default=None, repr=False)
     y: Any = field(default=None, repr=False)
     _: KW_ONLY
-    split: list[float] = field(default_factory=lambda: [0.7, 0.15, 0.15])
+    split: list[float] = field(default_factory=lambda: list(SHARES))
     length: int = Table.length
     batch_size: int = Table.batch_size
     warmup: int = Table.warmup

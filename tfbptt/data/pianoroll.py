@@ -9,7 +9,7 @@ import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
-from tfbptt.data.source import SymbolFile, check_shares, cuts_by_share
+from tfbptt.data.source import SymbolFile, cuts_by_share
 from tfbptt.data.text import read_text
 
 PITCHES = range(21, 109)
@@ -73,5 +73,4 @@ class PianoRoll(SymbolFile):
     batch_size: int = 16
 
     def build(self) -> Dataset:
-        check_shares(self.split)
         return piano_dataset(self.files()[0], self.split, self.window_warmup())

@@ -15,7 +15,6 @@ from tfbptt.data.source import Source, cut_in_time
 from tfbptt.data.text import read_text, text_dataset
 
 _GITHUB = "https://raw.githubusercontent.com"
-_BENCHMARK_WARMUP = 50
 
 
 @dataclass(kw_only=True)
@@ -29,20 +28,26 @@ class _Public(Source):
     def _columns(self, *columns: int) -> np.ndarray:
         return np.loadtxt(self.files()[0], delimiter=",", skiprows=1, usecols=columns)
 
-    def _identification(
+
+@dataclass(kw_only=True)
+class _Identification(_Public):
+    """A benchmark of system identification: one input, one output, and a record to test on."""
+
+    test_warmup: ClassVar[int] = 50  # the protocol's, whatever the training windows have
+    length: int = 256
+    batch_size: int = 16
+    warmup: int = 50
+
+    def _dataset(
         self,
         training: Series,
         test: Series,
         protocol: Protocol,
         names: tuple[str, str],
-        start: int = _BENCHMARK_WARMUP,
         **other_tests: Series,
     ) -> Dataset:
-        """The benchmark has no validation part, so that is the training rows' last fifth.
-
-        `start` is the protocol's warm-up.
-        """
-        rows = len(training.y)
+        """The benchmark has no validation part, so that is the training rows' last fifth."""
+        rows, start = len(training.y), self.test_warmup
         cut = rows * 4 // 5
         warmup = self.window_warmup(cut)
         return assemble(
@@ -57,7 +62,7 @@ class _Public(Source):
 
 
 @dataclass(kw_only=True)
-class Silverbox(_Public):
+class Silverbox(_Identification):
     """An electronic oscillator (Wigren and Schoukens, 2013). The multisine test is the headline."""
 
     file = PublicFile(
@@ -66,14 +71,11 @@ class Silverbox(_Public):
         "/data/Silverbox/SNLS80mV.csv",
         "ae62d5a91230c10f76e6dd02c8a4fac3c9d4d8a95fbf50e87cb0c4885003e0f1",
     )
-    length: int = 256
-    batch_size: int = 16
-    warmup: int = _BENCHMARK_WARMUP
 
     def build(self) -> Dataset:
         volts = self._columns(0, 1)
         whole = Series(volts[:, :1], volts[:, 1:])
-        return self._identification(
+        return self._dataset(
             whole.cut(40_650, 105_712),
             whole.cut(105_712, 127_400),
             Protocol(unit="mV", unit_factor=1000, arx_order=(10, 9)),
@@ -84,7 +86,7 @@ class Silverbox(_Public):
 
 
 @dataclass(kw_only=True)
-class Tanks(_Public):
+class Tanks(_Identification):
     """Cascaded tanks that overflow (Schoukens, Mattsson, Wigren and Noël, 2016)."""
 
     file = PublicFile(
@@ -93,13 +95,10 @@ class Tanks(_Public):
         "/examples/CTS/data/dataBenchmark.csv",
         "ef2388ed822f3aef4aa80d6b0f2b466dd80b361786b3eafc7a2957c31ea323a7",
     )
-    length: int = 256
-    batch_size: int = 16
-    warmup: int = _BENCHMARK_WARMUP
 
     def build(self) -> Dataset:
         u_est, u_val, y_est, y_val = np.hsplit(self._columns(0, 1, 2, 3), 4)
-        return self._identification(
+        return self._dataset(
             Series(u_est, y_est),
             Series(u_val, y_val),
             Protocol(unit="V", arx_order=(2, 2)),
@@ -108,7 +107,7 @@ class Tanks(_Public):
 
 
 @dataclass(kw_only=True)
-class WienerHammerstein(_Public):
+class WienerHammerstein(_Identification):
     """A static nonlinearity between two filters (Schoukens, Suykens and Ljung, 2009)."""
 
     file = PublicFile(
@@ -117,13 +116,10 @@ class WienerHammerstein(_Public):
         "/examples/wh2009/data/WienerHammerBenchmark.csv",
         "95f241ac5e0afb48c47b24b3630f55e0d6f8f2f4dec145bd8adf852b19851fa3",
     )
-    length: int = 256
-    batch_size: int = 16
-    warmup: int = _BENCHMARK_WARMUP
 
     def build(self) -> Dataset:
         whole = Series(*np.hsplit(self._columns(0, 1), 2))
-        return self._identification(
+        return self._dataset(
             whole.cut(5200, 105_200),
             whole.cut(105_200, 184_000),
             Protocol(unit="mV", unit_factor=1000),
@@ -138,15 +134,14 @@ _EMPS = (
 
 
 @dataclass(kw_only=True)
-class EMPS(_Public):
+class EMPS(_Identification):
     """A positioning drive with friction (Janot, Gautier and Brunot, 2019). `path` is a folder."""
 
     checksums_by_name: ClassVar[dict[str, str]] = {
         "DATA_EMPS.mat": "6cf6814ae14618795da0101aae2bb97ff0c6351b0501b5492751b02b07facf7e",
         "DATA_EMPS_PULSES.mat": "0eab75bb1f6b16228ee78791343a88bf9bfd9a51036ac9807d7b5fc11c0e1704",
     }
-    length: int = 256
-    batch_size: int = 16
+    test_warmup = 20
     warmup: int = 20
 
     def files(self) -> list[Path]:
@@ -167,7 +162,7 @@ class EMPS(_Public):
 
         training, test = (Series(each["vir"], each["qm"]) for each in map(loadmat, self.files()))
         protocol = Protocol(unit="mm", unit_factor=1000)
-        return self._identification(training, test, protocol, ("vir", "qm"), start=20)
+        return self._dataset(training, test, protocol, ("vir", "qm"))
 
 
 @dataclass(kw_only=True)
@@ -191,7 +186,7 @@ class _Tourism(_Public):
         every = json.loads(self.files()[0].read_bytes())
         entries = {label: each for label, each in every.items() if each["period"] == [name]}
         ys = [np.array(each["x"] + each["xx"], float)[:, None] for each in entries.values()]
-        # Unknown steps before the few short series, which would else limit the lags of all.
+        # The shortest series limits the lags of all, so a few are padded with unknown steps.
         least = 8 * season + 3 * horizon
         ys = [np.r_[np.full((max(least - len(y), 0), 1), np.nan), y] for y in ys]
         series, labels = [Series(y[:, :0], y) for y in ys], list(entries)

@@ -15,6 +15,7 @@ MAX_LENGTH = 1_000_000
 MAX_FILE_BYTES = 2**30
 # Held-out parts start with this many unscored steps from the part before, where there are any.
 CONTEXT = 512
+SHARES = (0.7, 0.15, 0.15)  # of training, validation and test, by default
 _LARGE_FILE = 2**24
 
 
@@ -73,7 +74,11 @@ class SymbolFile(Source):
 
     warmup: int = 1
     path: str | None = None
-    split: list[float] = field(default_factory=lambda: [0.7, 0.15, 0.15])
+    split: list[float] = field(default_factory=lambda: list(SHARES))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_shares(self.split)
 
     def files(self) -> list[Path]:
         return [existing_file(self.path)]
@@ -131,16 +136,13 @@ def cut_in_time(
     pairs = list(zip(series, cuts, strict=True))
     before_validation = min(CONTEXT, *(first for first, _ in cuts))
     before_test = min(CONTEXT, *(second for _, second in cuts))
+    train = [each.cut(0, a) for each, (a, _) in pairs]
+    validation = [each.cut(a - before_validation, b) for each, (a, b) in pairs]
+    test = [each.cut(b - before_test, len(each.y)) for each, (_, b) in pairs]
     return (
-        Split([each.cut(0, first) for each, (first, _) in pairs], warmup, labels),
-        Split(
-            [each.cut(a - before_validation, b) for each, (a, b) in pairs],
-            before_validation,
-            labels,
-        ),
-        Split(
-            [each.cut(b - before_test, len(each.y)) for each, (_, b) in pairs], before_test, labels
-        ),
+        Split(train, warmup, labels),
+        Split(validation, before_validation, labels),
+        Split(test, before_test, labels),
     )
 
 

@@ -14,7 +14,14 @@ from tfbptt.data import checks
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
 from tfbptt.data.scales import differ_in_size, logarithm_suits
 from tfbptt.data.season import season_in
-from tfbptt.data.source import Source, check_shares, cut_in_time, cuts_by_share, existing_file
+from tfbptt.data.source import (
+    SHARES,
+    Source,
+    check_shares,
+    cut_in_time,
+    cuts_by_share,
+    existing_file,
+)
 from tfbptt.data.splitting import (
     MIN_TRAINING_STEPS,
     continued,
@@ -53,7 +60,7 @@ class Table(Source, Reading):
     path: Any = None  # a file or, from Python, a DataFrame
     targets: Any = None  # without it, the only column of numbers
     inputs: Any = None
-    split: list[float] = field(default_factory=lambda: [0.7, 0.15, 0.15])
+    split: list[float] = field(default_factory=lambda: list(SHARES))
     test_path: Any = None  # with it, `path` is split by the first two shares alone
     # Whether its series go on from those of `path`, and need no warm-up. None goes by the times.
     test_continues: bool | None = None

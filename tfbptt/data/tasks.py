@@ -9,7 +9,7 @@ from tfbptt.core.fields import option
 from tfbptt.core.streams import Stream
 from tfbptt.data import dynamics
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble, plain_schema
-from tfbptt.data.source import Source, cut_in_time, cuts_by_share
+from tfbptt.data.source import SHARES, Source, cut_in_time, cuts_by_share
 
 _TRAINING_ROWS = 2**18
 _LONG_RUNS, _LONG_RUN_STEPS = 8, (2000, 10_000)
@@ -153,7 +153,7 @@ class Chaotic(Source):
         true_runs = np.stack(np.split(self.trajectories(2 * _LONG_RUNS, steps, random), 2))
         noise = (self.noise_std or 0) * true_runs.std((0, 1, 2))
         series = Series(y[:, :0], y + noise * random.standard_normal(y.shape))
-        cuts = cuts_by_share(self.rows, (0.7, 0.15))
+        cuts = cuts_by_share(self.rows, SHARES)
         dataset = assemble(
             *cut_in_time([series], [cuts], self.window_warmup(cuts[0])),
             Protocol(lyapunov_steps=1 / exponent),

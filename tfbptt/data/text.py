@@ -8,7 +8,7 @@ import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
-from tfbptt.data.source import SymbolFile, check_shares, cut_in_time, cuts_by_share
+from tfbptt.data.source import SymbolFile, cut_in_time, cuts_by_share
 
 MAX_TEXT_BYTES = 20_000_000
 MAX_SYMBOLS = 8192
@@ -58,7 +58,6 @@ def text_dataset(
 @dataclass(kw_only=True)
 class Text(SymbolFile):
     def build(self) -> Dataset:
-        check_shares(self.split)
         text = read_text(*self.files())
         if len(text) < MIN_CHARACTERS:
             raise UserError(
