@@ -1,4 +1,4 @@
-"""The baselines that stand beside the networks: mean, persistence and linear.
+"""The baselines that stand beside the networks: mean, persistence, seasonal naive and linear.
 
 A recipe says in plain values which model to fit; `linear` has several, and validation picks one.
 """
@@ -27,6 +27,7 @@ _MOST_LAGS = 32
 _MOST_REGRESSORS = 512
 _MOST_DIRECT_LAGS = 336
 _MOST_TABLE_CELLS = 2**22
+_WITHOUT_LAGS = {"mean": fit_mean, "persistence": fit_persistence, "note_counts": fit_note_counts}
 
 
 @dataclass
@@ -111,13 +112,13 @@ def fit_baseline(recipe: Record, dataset: Dataset, part: Part) -> Baseline:
         part, size = changes_of(part, lag)
     form: Form
     match recipe["form"]:
-        case "arx" if "output_lags" in recipe:
+        case "arx":
+            if "output_lags" not in recipe:
+                most = _most_lags(dataset)
+                widest = Arx(dataset, part, most, most if dataset.inputs else 0)
+                recipe = recipe | _arx(*widest.best_order())
             order = recipe["output_lags"], recipe["input_lags"]
             form = Arx(dataset, part, *order).model(*order)
-        case "arx":
-            most = _most_lags(dataset)
-            order = Arx(dataset, part, most, most if dataset.inputs else 0).best_order()
-            form, recipe = Arx(dataset, part, *order).model(*order), recipe | _arx(*order)
         case "direct":
             form = fit_direct(part, recipe["output_lags"], recipe["horizon"])
         case "seasonal_naive":
@@ -125,10 +126,5 @@ def fit_baseline(recipe: Record, dataset: Dataset, part: Part) -> Baseline:
         case "ngram":
             form = fit_ngram(dataset, part, recipe["output_lags"])
         case name:
-            fits = {
-                "mean": fit_mean,
-                "persistence": fit_persistence,
-                "note_counts": fit_note_counts,
-            }
-            form = fits[name](dataset, part)
+            form = _WITHOUT_LAGS[name](dataset, part)
     return Baseline(form, recipe, size)

@@ -49,11 +49,8 @@ class Linear:
         """The inputs' part of o [B, T, O], the weights that remain for y, and the next past."""
         earlier, past = lagged(x.double(), past)
         reads = torch.cat([x, earlier], -1)
-        return (
-            self.bias + reads @ self.weight[: reads.shape[-1]],
-            self.weight[reads.shape[-1] :],
-            past,
-        )
+        first_y = reads.shape[-1]
+        return self.bias + reads @ self.weight[:first_y], self.weight[first_y:], past
 
     def forced(self, x: Tensor, y: Tensor, carry: Past) -> tuple[Tensor, Past]:
         o, feedback, past_x = self._driven(x, carry.x)

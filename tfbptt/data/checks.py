@@ -56,7 +56,8 @@ def columns_of(
     blocks: Sequence[np.ndarray],
     places: Sequence[tuple[Cells, Track]],
 ) -> list[Column]:
-    """Views of the series' blocks [T, features]. The first category shows where a text is known."""
+    """Views of the series' blocks [T, features]. For a text input, the view of its first category,
+    which is NaN where the text is missing."""
     widths = [len(categories.get(name, [name])) for name in names]
     return [
         Column(name, [block[:, end - width] for block in blocks], places)
@@ -106,7 +107,7 @@ def strays(column: Column) -> Iterator[Issue]:
     values = np.concatenate(column.series)
     code = _code_for_missing(values[~np.isnan(values)])
     pairs = [(each, _wildness(each)) for each in column.series]
-    # A pulse among rounding errors is far out too, but it is not large.
+    # It must be large in itself too: an ordinary pulse lies as far from a column of near zeros.
     ruinous = [(far > _RUINOUS) & (np.abs(each) >= 999) for each, far in pairs]
     coded = [(each == code) & ~gone for each, gone in zip(column.series, ruinous, strict=True)]
     wild = [(far > _WILD) & (e != code) & ~r for (e, far), r in zip(pairs, ruinous, strict=True)]
@@ -132,9 +133,9 @@ def strays(column: Column) -> Iterator[Issue]:
 
 
 def _wildness(values: np.ndarray) -> np.ndarray:
-    """For the few values [T] beyond a wide gap, their distance over the others' greatest; else 0.
+    """[T]: how many times as far from the median as any ordinary value an outlier lies; else 0.
 
-    Only a gap tells a fault from a long tail, such as rainfall has.
+    Outliers are the few values beyond a wide gap. A long tail, such as rainfall's, has no gap.
     """
     known = np.sort(values[~np.isnan(values)])
     if len(known) >= 20:
@@ -257,8 +258,8 @@ def for_training(
         for column in columns:
             yield from strays(column)
             yield from across_parts(column, cuts, role)
-    for column in inputs:
-        yield from lacking_later(column, cuts) if column.name in texts else ()
+    for column in (each for each in inputs if each.name in texts):
+        yield from lacking_later(column, cuts)
     yield from leaks(numeric, targets, cuts)
 
 

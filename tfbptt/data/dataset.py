@@ -171,10 +171,8 @@ def assemble(
 
     def scaled(name: str, split: Split) -> Part:
         kept = [at for at, each in enumerate(split.series) if len(each.y) > split.warmup]
-        series, labels = (
-            [split.series[at] for at in kept],
-            [split.labels[at] for at in kept if split.labels],
-        )
+        series = [split.series[at] for at in kept]
+        labels = [split.labels[at] for at in kept if split.labels]
         known = [~np.isnan(each.y).any(1) for each in series]
         if not any(each[split.warmup :].any() for each in known):
             raise UserError(
@@ -190,10 +188,8 @@ def assemble(
             scalers = list(map(scales.of, labels, before))
             naive = np.array([naive_error(each, scales.season) for each in before])
             if split is validation:  # the test part's naive errors are of all rows before it
-                scored = (each.y[split.warmup :] for each in series)
-                pasts.update(
-                    zip(labels, map(np.vstack, zip(before, scored, strict=True)), strict=True)
-                )
+                for label, past, each in zip(labels, before, series, strict=True):
+                    pasts[label] = np.vstack([past, each.y[split.warmup :]])
         y = np.concatenate([scaler.scale(s.y) for scaler, s in zip(scalers, series, strict=True)])
         return Part(
             x=np.concatenate([x_scaler.scale(each.x) for each in series]),

@@ -57,12 +57,8 @@ class Scaler:
     @classmethod
     def stacked(cls, scalers: Sequence["Scaler"]) -> "Scaler":
         """One whose fields are [N, C], to `pick` from."""
-        return cls.restore(
-            {
-                k: None if v is None else [vars(s)[k] for s in scalers]
-                for k, v in vars(scalers[0]).items()
-            }
-        )
+        mean, std, knee = zip(*((each.mean, each.std, each.knee) for each in scalers), strict=True)
+        return cls(np.array(mean), np.array(std), None if knee[0] is None else np.array(knee))
 
     def pick(self, index: np.ndarray | int) -> "Scaler":
         return Scaler(

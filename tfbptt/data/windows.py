@@ -47,8 +47,8 @@ class Windows:
     """A source's batches. Batch n depends on `seed` and n alone, so every model sees the same.
 
     `dataset` is the source's, where the caller has built it already. A `window` stands in for the
-    source's length, with as many rows in a batch, and with inputs its first quarter is warm-up.
-    The warm-up also covers `reach` lags.
+    source's length: the batch size changes to keep a batch's total of steps, and on data with
+    inputs a quarter of the window is warm-up. The warm-up also covers `reach` lags.
     """
 
     def __init__(
@@ -67,14 +67,11 @@ class Windows:
         if window:
             rows = source.batch_size * min(source.length, int(train.lengths.max()))
             self.batch_size = max(round(rows / self.length), 1)
-        if train.warmup:  # without one, the data starts at rest and its lags read true zeros
+        # Data without a warm-up starts at rest, where its lags read true zeros, so it needs none.
+        if train.warmup and (window or reach):
             own = min(train.warmup, self.length // 2)
             settling = self.length // 4 if window and self.dataset.inputs else 0
-            self.warmup = (
-                max(own, settling, min(reach, 3 * self.length // 4))
-                if window or reach
-                else train.warmup
-            )
+            self.warmup = max(own, settling, min(reach, 3 * self.length // 4))
         self.horizon = source.horizon or (None if self.dataset.inputs else DEFAULT_HORIZON)
 
     @property

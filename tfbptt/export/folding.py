@@ -82,9 +82,8 @@ class _Graph:
         pool = np.concatenate([own.ravel() for _, own in sources])
         if np.array_equal(pool, wanted):
             return flat[0]
-        return self._add("Gather", [flat[0], self._constant(np.array(pool.searchsorted(wanted)))])[
-            0
-        ]
+        indices = self._constant(np.array(pool.searchsorted(wanted)))
+        return self._add("Gather", [flat[0], indices])[0]
 
     def _add(
         self, kind: str, operands: list[str], options: Iterable = (), results: int = 1

@@ -48,10 +48,8 @@ class Step(nn.Module):
         else:
             o, free = self.model.free(read, carry)
             o_forced, forced = self.model.forced(read, y[None, None], carry)
-            o, flat = (
-                torch.where(alone, o, o_forced),
-                torch.where(alone, *map(flattened, (free, forced))),
-            )
+            o = torch.where(alone, o, o_forced)
+            flat = torch.where(alone, flattened(free), flattened(forced))
         return self.y.unscale(o[0, 0]), torch.cat([x, y, flat])
 
     def _feeds_itself(self) -> bool:

@@ -104,9 +104,8 @@ def _patterns(text: str) -> Iterator[str]:
             guess = guess_datetime_format(text, day_first)
         if guess:
             yield from (guess.replace("%z", offset) for offset in ("%:z", "%z", "Z"))
-            yield from (
-                re.sub(f"%([{bare}])", r"%-\1", guess) for bare in ("md", "mdHI")
-            )  # 1/2/2024
+            # Without leading zeros, as in 1/2/2024.
+            yield from (re.sub(f"%([{bare}])", r"%-\1", guess) for bare in ("md", "mdHI"))
     yield from _TEXT_PATTERNS
 
 

@@ -82,16 +82,15 @@ def _splits_header(rows: list[Row], single: bool) -> bool:
 
 
 def without_preamble(rows: list[Row]) -> list[Row]:
-    """Less an instrument's settings, and the comments whose cells do not match the table's."""
+    """The rows without an instrument's settings, and without comments unlike the table's rows."""
     ends = (n + 1 for n, row in enumerate(rows[:-1][:100]) if _END_OF_SETTINGS.fullmatch(row[1][0]))
     rows = rows[max(ends, default=0) :]
     remarks = {line for line, cells in rows if re.match(COMMENT, " ".join(cells))}
     data = [row for row in rows if row[0] not in remarks][-100:]
     widths = {each for row in data[len(data) // 2 :] for each in (len(row[1]), _filled(row))}
-    # With spaces between cells, the mark is a cell too. It is a name only above row numbers.
-    numbered = all(cells[0].isdigit() for _, cells in data) and len({c[0] for _, c in data}) == len(
-        data
-    )
+    # A comment's mark may be a cell of its own. That is a column's name only above row numbers.
+    firsts = [cells[0] for _, cells in data]
+    numbered = all(map(str.isdigit, firsts)) and len(set(firsts)) == len(firsts)
 
     def fits(row: Row) -> bool:
         mark = row[1][0] in ("#", "%", "//")
