@@ -155,7 +155,7 @@ def assemble(
 ) -> Dataset:
     """Scale parts that are already split. Only the training part reaches the scalers.
 
-    `logarithm` [O] says which targets take one; by default none. With `own_scales` the metric is MASE.
+    `logarithm` [O] says which targets take one, if any. With `own_scales` the metric is MASE.
     """
     x_scaler = Scaler.fit([each.x for each in train.series])
     targets = [each.y for each in train.series]
