@@ -1,4 +1,4 @@
-"""A comparison's folder. A rerun may add effort, trials, seeds or arms, but change no other key."""
+"""A comparison's folder. A rerun may change the plan, but not the data or a fit's keys."""
 
 from pathlib import Path
 from typing import TypeVar

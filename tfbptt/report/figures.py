@@ -223,7 +223,8 @@ def draw_rows(
     for row, (point, look) in enumerate(zip(points, looks, strict=True)):
         centre, low, high = floats(point.get(key) for key in ("mean", "low", "high"))
         axes.plot([low, high], [row, row], color=look["color"], solid_capstyle="butt")
-        axes.plot([centre], [row], **look | {"linestyle": "none", "markersize": 8})
+        marker: Record = look | {"linestyle": "none", "markersize": 8}
+        axes.plot([centre], [row], **marker)
         if (mean := point["mean"]) is None:
             text = "diverged"
         elif isinstance(mean, int) or 100 <= abs(mean) < 1e6:

@@ -134,7 +134,8 @@ class LinearTime(Claim):
         caption = (
             "Both should rise with a slope of 1. Time can fall short of that: each pass also has a "
             "fixed cost, which weighs most at short lengths. Counts are exact, and times have "
-            f"intervals over rounds. Timed on {machine(hardware, evidence['disturbed'])}; engine {engine}."
+            f"intervals over rounds. Timed on {machine(hardware, evidence['disturbed'])}; "
+            f"engine {engine}."
         )
         return Account(
             figure=(

@@ -6,7 +6,15 @@ from tfbptt.claims.account import Account, Panel, Series, counted, error, mean, 
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.untrained import MAX_WIDTH, batch_of, costs, exact_model, gradient_of
-from tfbptt.claims.verdicts import LEAST_LINEAR, MOST_LINEAR, ROUNDING, SOLVED, Check, estimated, exact
+from tfbptt.claims.verdicts import (
+    LEAST_LINEAR,
+    MOST_LINEAR,
+    ROUNDING,
+    SOLVED,
+    Check,
+    estimated,
+    exact,
+)
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import SHARE, log_slope
