@@ -124,3 +124,10 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, source, content, message
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(UserError, match=message):
         source(path=str(tmp_path / "file")).build()
+
+
+@pytest.mark.parametrize(("keys", "notes"), [({}, 0), ({"split": [0.5, 0.25, 0.25]}, 1)])
+def test_a_split_that_a_piano_roll_does_not_use_gets_a_note(tmp_path, keys, notes):
+    pieces = [[[60], [62], [64], [60]]]
+    (tmp_path / "a.json").write_text(json.dumps(dict.fromkeys(("train", "valid", "test"), pieces)))
+    assert len(PianoRoll(path=str(tmp_path / "a.json"), **keys).build().notes) == notes

@@ -115,3 +115,8 @@ def test_an_error_leaves_an_empty_working_folder_in_place(tmp_path):
     done = run(tmp_path, "data.path=absent.csv")
     assert "does not exist" in done.stderr
     assert tmp_path.is_dir()
+
+
+def test_it_says_that_it_does_not_read_a_test_file():
+    [warning] = inspect_table(Table(path=clean(), test_path=clean()))["warnings"]
+    assert warning.startswith("data.test_path was not read")

@@ -248,6 +248,8 @@ def test_the_default_warmup_fills_every_lag(weekly):
     assert np.abs(errors).max() < 3
     with pytest.warns(UserWarning, match="steps back but is given 40"):
         weekly.forecast(table[:40], 1)
+    with pytest.warns(UserWarning, match="steps back but is given 40"):
+        weekly.simulate(table, 40, horizon=2)
 
 
 def test_absent_steps_are_put_back_as_in_training(weekly):

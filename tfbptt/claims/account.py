@@ -1,10 +1,10 @@
 """What a claim says of its measurements. The page is drawn from this, in claims.json."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tfbptt.core.stats import UNLIMITED, Interval, Limits, bounded, interval
+from tfbptt.core.stats import UNLIMITED, Interval, Limits, bounded
+from tfbptt.core.stats import over as over  # claims import it from here
 
 
 @dataclass
@@ -57,22 +57,6 @@ class Account:
     counter_example: str | None = None  # shown only where the judge finds that it holds
     notes: Sequence[str] = ()
     tables: Sequence[Tabular] = ()
-
-
-def over(values: Sequence[float | None]) -> Interval:
-    """The interval over seeds or rounds; there is none if one of them diverged."""
-    known = [each for each in values if each is not None]
-    return interval(known if len(known) == len(values) else [])
-
-
-def geometric(values: Sequence[float]) -> Interval:
-    """For times, ratios and norms, whose scatter is in proportion to their size."""
-    logs = interval([math.log(each) for each in values])
-    mean, low, high = (
-        None if each is None else math.exp(each)
-        for each in (logs["mean"], logs["low"], logs["high"])
-    )
-    return Interval(mean=mean, low=low, high=high)
 
 
 def counted(values: Sequence[float | None]) -> list[Interval]:

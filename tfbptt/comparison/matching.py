@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import cache
 
 from tfbptt.core.records import digest
+from tfbptt.core.stats import MATCHED_WITHIN
 from tfbptt.data.windows import Windows
 from tfbptt.training.build import checked_network
 from tfbptt.training.settings import Settings
 from tfbptt.training.sizing import nearest_width
-
-MATCHED_WITHIN = 1.05
 
 Count = Callable[[int], int]  # parameters at a width
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from tfbptt.comparison.arms import Arm
-from tfbptt.comparison.matching import MATCHED_WITHIN
 from tfbptt.comparison.plan import Plan
+from tfbptt.core.stats import MATCHED_WITHIN
 from tfbptt.data.season import season_of
 from tfbptt.data.windows import Windows
 from tfbptt.training.settings import Settings

@@ -1,5 +1,6 @@
 """Intervals over seeds."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from scipy.special import stdtrit
 from tfbptt.core.schemas import Interval
 
 CONFIDENCE = 0.95
+MATCHED_WITHIN = 1.05  # parameter counts within this ratio make a fair comparison
 
 # The least and the most that a figure can be; None is no limit.
 Limits = tuple[float | None, float | None]
@@ -28,6 +30,22 @@ def interval(values: Sequence[float], confidence: float = CONFIDENCE) -> Interva
     error = np.std(values, ddof=1) / np.sqrt(len(values))
     half = float(stdtrit(len(values) - 1, (1 + confidence) / 2) * error)
     return Interval(mean=mean, low=mean - half, high=mean + half)
+
+
+def over(values: Sequence[float | None]) -> Interval:
+    """The interval over seeds or rounds; there is none if one of them diverged."""
+    known = [each for each in values if each is not None]
+    return interval(known if len(known) == len(values) else [])
+
+
+def geometric(values: Sequence[float]) -> Interval:
+    """For times, ratios and norms, whose scatter is in proportion to their size."""
+    logs = interval([math.log(each) for each in values])
+    mean, low, high = (
+        None if each is None else math.exp(each)
+        for each in (logs["mean"], logs["low"], logs["high"])
+    )
+    return Interval(mean=mean, low=low, high=high)
 
 
 def limits_of(metric: str) -> Limits:

@@ -78,6 +78,13 @@ def inspect_table(table: Table) -> dict[str, Any]:
         cuts, moved = cuts_with_targets(ys, cuts, table.split)
         warnings += map(Issue, moved)
     warnings += checks.for_training(x, y, cuts)
+    if table.test_path is not None:
+        warnings.append(
+            Issue(
+                "data.test_path was not read, and all parts are cut from data.path here. "
+                "To look at the test file, give it as data.path."
+            )
+        )
     mark = columns.file_decimal()
     return {
         "format": FORMAT,

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
-from tfbptt.data.source import SymbolFile, cuts_by_share
+from tfbptt.data.source import SHARES, SymbolFile, cuts_by_share
 from tfbptt.data.text import read_text
 
 PITCHES = range(21, 109)
@@ -45,11 +45,14 @@ def piano_dataset(file: Path, shares: list[float], warmup: int) -> Dataset:
     except (ValueError, RecursionError) as error:
         raise UserError(f"{file} is not valid JSON: {error}. {_LAYOUT}") from None
     parts: dict[str, Any]
+    notes = []
     if isinstance(content, list):
         first, second = cuts_by_share(len(content), shares)
         parts = {"train": content[:first], "valid": content[first:second], "test": content[second:]}
     elif isinstance(content, dict):
         parts = {"valid": content.get("validation"), **content}
+        if shares and tuple(shares) != SHARES:
+            notes.append("The file has parts of its own, so data.split is not used.")
     else:
         parts = {}
     splits = []
@@ -65,6 +68,7 @@ def piano_dataset(file: Path, shares: list[float], warmup: int) -> Dataset:
         test,
         Protocol(head="bernoulli", metric="nll", unit="nats"),
         {"kind": "pianoroll", "inputs": [], "targets": [str(pitch) for pitch in PITCHES]},
+        notes=notes,
     )
 
 

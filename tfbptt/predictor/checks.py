@@ -11,9 +11,15 @@ from tfbptt.data.tables.features import ModelRows
 from tfbptt.data.tables.grid import counted, listing
 
 
-def warnings_about(series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int) -> list[str]:
-    """It also changes `series`: as in training, a value that would ruin the rest becomes NaN."""
-    return checks.merged([*_of_values(series, schema), *_of_steps(series, schema, reach)])
+def warnings_about(
+    series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int, starts: Sequence[int] = ()
+) -> list[str]:
+    """`starts` are the rows before each series' first prediction, by default all with targets.
+
+    It also changes `series`: as in training, a value that would ruin the rest becomes NaN.
+    """
+    known = min(starts or [len(rows.y) for rows in series])
+    return checks.merged([*_of_values(series, schema), *_of_steps(series, schema, reach, known)])
 
 
 def _of_values(series: Sequence[ModelRows], schema: Mapping[str, Any]) -> Iterator[Issue]:
@@ -39,7 +45,7 @@ def _of_values(series: Sequence[ModelRows], schema: Mapping[str, Any]) -> Iterat
 
 
 def _of_steps(
-    series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int
+    series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int, known: int
 ) -> Iterator[Issue]:
     timeline, trained = series[0].timeline, schema.get("step", {})
     if timeline.step_size and abs(timeline.step_size / (trained.get("size") or np.nan) - 1) > 0.05:
@@ -47,7 +53,7 @@ def _of_steps(
             f"The table's time step is {timeline.step}, and the model was trained on steps of "
             f"{trained['words']}, so its predictions do not hold. Resample it, or train on it."
         )
-    if (known := min(len(rows.y) for rows in series)) < reach:
+    if known < reach:
         yield Issue(
             f"The model reads {reach:,} steps back but is given {known:,}, so its first "
             "predictions may be far off. Give it more rows of history, or a longer warmup."

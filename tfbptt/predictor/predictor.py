@@ -102,7 +102,7 @@ class Predictor:
         self._check_level(level)
         warmup = self.warmup if warmup is None else warmup
         series, starts = self._read_to_simulate(table, warmup, horizon, reading)
-        warned, outputs = warnings_about(series, self._schema, self._reach), []
+        warned, outputs = warnings_about(series, self._schema, self._reach, starts), []
         for rows, start in zip(series, starts, strict=True):
             places = rows.track.places
             first = places[start - 1] + 1 if start else 0

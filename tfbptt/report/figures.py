@@ -21,7 +21,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from tfbptt.core.records import Record, write_atomically
-from tfbptt.core.stats import Limits, bounded, interval
+from tfbptt.core.stats import Limits, bounded, over
 from tfbptt.core.text import blanked
 from tfbptt.report.style import INK, MUTED, RULE
 
@@ -183,8 +183,7 @@ def floats(values: Iterable[float | None]) -> np.ndarray:
 
 def over_seeds(values: Sequence[float | None], limits: Limits) -> Point:
     """Empty if a seed has no value: a mean over the others would drop the worst runs."""
-    known = [each for each in values if each is not None]
-    return bounded(interval(known if len(known) == len(values) else []), limits)
+    return bounded(over(values), limits)
 
 
 def legend(figure: Figure, columns: int = 2) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tfbptt.claims.account import geometric
 from tfbptt.core.records import Record
+from tfbptt.core.stats import geometric
 from tfbptt.report.figures import band, legend, log_scale
 from tfbptt.report.style import INK, looks
 from tfbptt.scale.findings import MARGIN, least_time

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from tfbptt.claims.account import geometric
 from tfbptt.claims.verdicts import ratios
-from tfbptt.comparison.matching import MATCHED_WITHIN
 from tfbptt.core.records import Record
+from tfbptt.core.stats import MATCHED_WITHIN, geometric
 from tfbptt.scale.plan import ARMS, FORCED, RIVALS, Size, Sweep
 
 SCALE = "scale.json"

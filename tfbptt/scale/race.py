@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from tfbptt.claims.account import geometric
 from tfbptt.core.batch import Batch
 from tfbptt.core.machine import hardware, software, true_float32
 from tfbptt.core.records import Record, write_record
+from tfbptt.core.stats import geometric
 from tfbptt.models import MODELS, SequenceModule
 from tfbptt.probes.timing import one_thread, time_in_turns
 from tfbptt.scale.findings import SCALE, conclusions

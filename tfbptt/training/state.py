@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tfbptt.core.schemas import CurvePoint, Hardware, Times, Validation
 from tfbptt.probes.timing import busy
-from tfbptt.scoring.scores import badness
+from tfbptt.scoring.scores import error_of
 
 # The median step time rests on at most this many steps, the latest.
 _TIMED_STEPS = 10_000
@@ -68,7 +68,7 @@ class FitState:
     def still_improving(self, metric: str) -> bool:
         """Whether the last third of the training still lowered the validation error by much."""
         kind: Literal["forced", "free"] = "forced" if metric == "nll" else "free"
-        errors = [badness(metric, point[kind]) + (metric == "accuracy") for point in self.curve]
+        errors = [error_of(metric, point[kind]) for point in self.curve]
         early = errors[: 2 * len(errors) // 3]
         if not early or self.stopped_at or not self.best_step:
             return False

@@ -4,16 +4,7 @@ from dataclasses import MISSING, dataclass
 
 import torch
 
-from tfbptt.claims.account import (
-    Account,
-    Panel,
-    Series,
-    Tabular,
-    counted,
-    error,
-    geometric,
-    spread,
-)
+from tfbptt.claims.account import Account, Panel, Series, Tabular, counted, error, spread
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import MAX_COUNTED_LENGTH, Setup
 from tfbptt.claims.sharding import TwoProcesses, pieces, two_processes
@@ -30,7 +21,7 @@ from tfbptt.claims.verdicts import FLAT, ROUNDING, Check, exact, ratios
 from tfbptt.core.fields import option
 from tfbptt.core.machine import cores
 from tfbptt.core.records import Record
-from tfbptt.core.stats import log_slope
+from tfbptt.core.stats import geometric, log_slope
 from tfbptt.core.streams import Stream
 from tfbptt.core.timings import engine_text, machine
 from tfbptt.models import MODELS

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tfbptt.claims.account import Account, Panel, Series, counted, geometric, mean
+from tfbptt.claims.account import Account, Panel, Series, counted, mean
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.untrained import MAX_WIDTH, batch_of, exact_model
@@ -14,7 +14,7 @@ from tfbptt.claims.verdicts import ROUNDING, Check, estimated, exact, worst
 from tfbptt.core.batch import Batch
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
-from tfbptt.core.stats import NON_NEGATIVE
+from tfbptt.core.stats import NON_NEGATIVE, geometric
 from tfbptt.network import Network
 from tfbptt.probes.gradient import relative_error
 

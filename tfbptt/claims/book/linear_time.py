@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, dataclass
 
-from tfbptt.claims.account import Account, Panel, Series, counted, geometric, mean
+from tfbptt.claims.account import Account, Panel, Series, counted, mean
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup, check_lengths
 from tfbptt.claims.untrained import (
@@ -17,7 +17,7 @@ from tfbptt.claims.untrained import (
 from tfbptt.claims.verdicts import LEAST_LINEAR, MOST_LINEAR, Check, estimated, exact
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
-from tfbptt.core.stats import log_slope
+from tfbptt.core.stats import geometric, log_slope
 from tfbptt.core.timings import engine_text, machine
 from tfbptt.probes.timing import time_in_turns
 

@@ -4,17 +4,7 @@ from dataclasses import MISSING, dataclass
 
 import torch
 
-from tfbptt.claims.account import (
-    Account,
-    Panel,
-    Series,
-    Tabular,
-    counted,
-    error,
-    geometric,
-    spread,
-    times,
-)
+from tfbptt.claims.account import Account, Panel, Series, Tabular, counted, error, spread, times
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.untrained import batch_of, costs, exact_model, gradient_of, model_for, one_pass
@@ -22,7 +12,7 @@ from tfbptt.claims.verdicts import LEAST_LINEAR, ROUNDING, Check, exact, ratios
 from tfbptt.core.fields import option
 from tfbptt.core.machine import cores
 from tfbptt.core.records import Record
-from tfbptt.core.stats import log_slope
+from tfbptt.core.stats import geometric, log_slope
 from tfbptt.core.timings import engine_text
 from tfbptt.probes.gradient import relative_error
 from tfbptt.probes.timing import time_in_turns

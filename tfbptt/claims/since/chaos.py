@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from tfbptt.claims.account import Account, Panel, Series, Tabular, geometric, mean, over, spread
+from tfbptt.claims.account import Account, Panel, Series, Tabular, mean, over, spread
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup, dataset_of
 from tfbptt.claims.untrained import MAX_WIDTH
 from tfbptt.claims.verdicts import LEARNT, Check, estimated, ratios
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
-from tfbptt.core.stats import DISTANCES, NON_NEGATIVE
+from tfbptt.core.stats import DISTANCES, NON_NEGATIVE, geometric
 from tfbptt.data.tasks import Lorenz, Plant
 
 # The least factor by which a step back must grow the gradient, and the ratio of two errors from

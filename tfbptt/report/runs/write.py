@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tfbptt.core.records import write_atomically
 from tfbptt.core.spreadsheet import csv_bytes
+from tfbptt.core.stats import MATCHED_WITHIN
 from tfbptt.report.page import write_page
 from tfbptt.report.runs.canvas import Chart
 from tfbptt.report.runs.charts import charts
@@ -18,7 +19,6 @@ from tfbptt.report.runs.tidy import tidy
 CSV, LATEX = "report.csv", "report.tex"
 # Drawing is most of a report's time, so it has a budget, in panels. A figure costs two more.
 _FIGURE, _MOST_PANELS = 2, 42
-_MATCHED_WITHIN = 1.05
 
 
 def headline(found: Collection) -> str:
@@ -64,7 +64,7 @@ def _sizes(section: Section) -> str:
     least, most = min(counts), max(counts)
     text = f"The networks have {least:,.0f}{f' to {most:,.0f}' * (most > least)} parameters"
     asked = all(each.config.get("match_parameters") for each in section.groups)
-    even = most <= _MATCHED_WITHIN * least
+    even = most <= MATCHED_WITHIN * least
     return text + ("." if even or asked else "; train with match_parameters=true to even them.")
 
 
