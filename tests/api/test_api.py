@@ -14,6 +14,7 @@ from support import plant_table, strict_json
 
 import tfbptt
 from tfbptt import UserError
+from tfbptt.api.config import configured
 from tfbptt.cells import Tanh
 from tfbptt.data import Arrays, Plant
 
@@ -79,6 +80,15 @@ def test_every_spelling_gives_the_commands_run(data, keys, cli, tmp_path):
     assert result.record["identity"] == record_in(tmp_path / "command")["identity"]
     assert_same_run(tmp_path / "call", tmp_path / "command")
     assert "<td>test score</td>" in result._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [each.stem for each in sorted(ROOT.glob("conf/data/[a-z]*.yaml"))],
+)
+def test_a_source_gets_the_defaults_of_its_name(name):
+    by_name = configured("compare", name, {})
+    assert configured("compare", by_name.source, {}).keys == by_name.keys
 
 
 def test_a_path_a_frame_and_arrays_give_one_result(tmp_path):

@@ -101,10 +101,11 @@ def _composing() -> Iterator[Callable[[str], list[str]]]:
 def _data_choice(data: Any, names: list[str], given: Record) -> str:
     """The choice of `data=` that has the defaults for it. A table's path is added to `given`."""
     if isinstance(data, Source):
+        by_class = {name.replace("_", ""): name for name in names}
         kinds = [each.__name__.lower() for each in type(data).__mro__]
         # A task of the user's own gets no suggestions, and `delay` makes none.
         fallback = "table" if isinstance(data, Arrays) else "delay"
-        return next((each for each in kinds if each in names), fallback)
+        return next((by_class[each] for each in kinds if each in by_class), fallback)
     if isinstance(data, str) and data in names and not os.path.isfile(data):
         return data
     if isinstance(data, str | os.PathLike | pd.DataFrame):
