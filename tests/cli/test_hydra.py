@@ -1,11 +1,16 @@
 """What Hydra's users expect of it: a run's config and log, callbacks, its flags and completion."""
 
 import os
+import sys
 
 import pytest
+import torch
 import yaml
 from running import HELPERS, SMALL, assert_same_run, ending, record_in, records_under, started
 from support import plant_table, strict_json
+
+import tfbptt
+from tfbptt.cli.display import run_with_progress
 
 QUICK = [*SMALL, "steps=4", "validations=2"]
 TABLE = ["data=table", "data.path=a.csv", "data.inputs=[valve]", "data.targets=[level]", "steps=2"]
@@ -139,3 +144,41 @@ def test_forcing_keys_reach_the_arms_that_have_them(cli, tmp_path):
     assert strict_json(tmp_path / "c/compare.json")["config"]["forcing"]["alpha"] == 0.1
     for key, message in (("until=0.1", "which no arm has"), ("alfa=0.1", "Did you mean")):
         assert message in cli(*keys[:-1], f"forcing.{key}").err
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """Of each comparison, which ends before it trains: what it would not tune, and its runner."""
+    seen = []
+
+    def plan_only(_source, _settings, plan, _folder, runner):
+        seen.append((plan.fixed, runner))
+        raise tfbptt.UserError("planned")
+
+    monkeypatch.setattr("tfbptt.comparison.run.run_comparison", plan_only)
+    return seen
+
+
+def test_a_key_that_a_config_sweeps_is_not_tuned(cli, tmp_path, planned):
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    (tmp_path / "mine/experiment/rates.yaml").write_text(
+        "# @package _global_\nhydra: {sweeper: {params: {lr: '0.1,0.2'}}}"
+    )
+    for flags in (["-m"], []):
+        cli("compare", *flags, "--config-dir", "mine", "experiment=rates")
+    assert [fixed for fixed, _ in planned] == [{"lr"}, {"lr"}, set()]
+
+
+def test_a_call_with_an_optimiser_tunes_what_the_command_does(cli, planned):
+    cli("compare", "data=plant", "optimizer._target_=torch.optim.RMSprop")
+    with pytest.raises(tfbptt.UserError, match="planned"):
+        tfbptt.compare("plant", optimizer={"_target_": torch.optim.RMSprop})
+    assert [fixed for fixed, _ in planned] == [{"optimizer"}] * 2
+
+
+def test_a_notebooks_optimiser_is_sent_to_no_other_process(planned, tmp_path, monkeypatch):
+    own = type("Own", (torch.optim.SGD,), {"__module__": "__main__"})
+    monkeypatch.setattr(sys.modules["__main__"], "Own", own, raising=False)
+    with pytest.raises(tfbptt.UserError, match="planned"):
+        tfbptt.compare("plant", optimizer={"_target_": own}, folder=tmp_path)
+    assert planned == [({"optimizer"}, run_with_progress)]

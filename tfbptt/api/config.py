@@ -56,9 +56,8 @@ def configured(command: str, data: Any, arguments: Record) -> Config:
     cell = str(keys.get("model", {}).get("cell"))
     own_cell = locate("model.cell", cell, Recurrent) if "." in cell else None
     overrides = picks + [f"{key}={_written(value)}" for key, value in values.items()]
-    return Config(
-        keys, source, [*values, *(each.partition("=")[0] for each in picks)], overrides, own_cell
-    )
+    picked = [each.partition("=")[0] for each in picks]
+    return Config(keys, source, [*given, *picked], overrides, own_cell)
 
 
 def _picks(given: Record, choices_of: Callable[[str], list[str]]) -> list[str]:

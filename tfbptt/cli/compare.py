@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 
 from tfbptt.cli.app import Command
 from tfbptt.cli.display import Prose, Rows, Summary, figure, run_with_progress, say, show
@@ -26,7 +27,8 @@ class _Delivery:
 
 def main(arguments: list[str]) -> int:
     def task(keys: Record, folder: Path) -> int:
-        given = [each.partition("=")[0].lstrip("+") for each in [*arguments, *_repeated()]]
+        overrides = [*arguments, *_repeated(), *_swept_by_config()]
+        given = [each.partition("=")[0].lstrip("+") for each in overrides]
         source = source_from(keys.pop("data"))
         chosen = "hydra/launcher" in given or type(configured_launcher()) is not Launcher
         show(summary(compare(source, keys, given, folder, run_as_configured if chosen else None)))
@@ -42,6 +44,11 @@ def _repeated() -> list[str]:
     folders = (each.path for each in HydraConfig.get().runtime.config_sources)
     files = (Path(each, "overrides.yaml") for each in folders)
     return [line for each in files if each.is_file() for line in yaml.safe_load(each.read_bytes())]
+
+
+def _swept_by_config() -> list[str]:
+    hydra = HydraConfig.get()
+    return list(hydra.sweeper.params or ()) if hydra.mode == RunMode.MULTIRUN else []
 
 
 def compare(
@@ -62,6 +69,7 @@ def compare(
     settings = settings_from(keys, folder)
     # A class of the user's own may exist in this process alone.
     own = settings.callbacks or "." in str(settings.model["cell"])
+    own = own or "__main__." in str([settings.optimizer, settings.logger])
     runner = runner or (run_with_progress if own else run_on_all_cores)
     record = run_comparison(source, settings, plan, folder, runner)
     try:
