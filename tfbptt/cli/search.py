@@ -29,9 +29,7 @@ try:
     import optuna
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 except ImportError:
-    raise UserError(
-        'hydra/sweeper=optuna needs Optuna. In the checkout, run `pip install ".[optuna]"`.'
-    ) from None
+    raise UserError("hydra/sweeper=optuna needs Optuna. Run `pip install optuna`.") from None
 
 PROPOSED = "search.json"
 RESULTS = "optimization_results.yaml"
