@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from tfbptt.cli.display import Rows, Summary, show
+from tfbptt.cli.display import Summary, TextTable, show
 from tfbptt.predictor import Predictor, load
 
 
@@ -30,7 +30,7 @@ class Result:
         return "\n".join(_html(part) for part in self._summary if part)
 
 
-def _html(part: Rows | str) -> str:
+def _html(part: TextTable | str) -> str:
     if isinstance(part, str):
         return f"<p>{html.escape(part.strip())}</p>"
     table = pd.DataFrame(part.rows, columns=part.header or None)

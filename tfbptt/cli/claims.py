@@ -10,7 +10,7 @@ from tfbptt.claims.base import SINCE, Claim, source_of
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.run import run_claims
 from tfbptt.cli.app import Command
-from tfbptt.cli.display import Prose, Rows, Summary, say, show
+from tfbptt.cli.display import Prose, Summary, TextTable, say, show
 from tfbptt.cli.launch import run_as_configured
 from tfbptt.cli.schema import typed
 from tfbptt.core.classes import locate
@@ -92,5 +92,5 @@ def summary(record: Record) -> Summary:
     entries = record["claims"]
     rows = [[each["id"], each["verdict"], each["account"]["figure"]] for each in entries]
     reasons = [Prose(f"{each['id']}: {each['reason']}.") for each in entries if each["reason"]]
-    table = Rows(["claim", "verdict", "deciding figure"], rows, text_columns=3)
+    table = TextTable(["claim", "verdict", "deciding figure"], rows, text_columns=3)
     return ["", table, *[""] * bool(reasons), *reasons, f"\n{tally(record)}."]

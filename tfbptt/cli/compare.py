@@ -9,7 +9,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from tfbptt.cli.app import Command
-from tfbptt.cli.display import Prose, Rows, Summary, figure, run_with_progress, say, show
+from tfbptt.cli.display import Prose, Summary, TextTable, figure, run_with_progress, say, show
 from tfbptt.cli.launch import configured_launcher, run_as_configured, run_on_all_cores
 from tfbptt.cli.schema import settings_from, source_from, typed
 from tfbptt.core.records import COMPARISON, Record
@@ -101,7 +101,7 @@ def summary(record: ComparisonRecord) -> Summary:
         Prose(record["recommendation"]["text"]),
         f"\n{record['data']['name']}: {record['metric']}{unit}, {spread}{tuned}",
         f"forced: one step ahead; free: {run} on the model's own outputs\n",
-        Rows(["arm", "validation", "test, forced", "test, free"], rows),
+        TextTable(["arm", "validation", "test, forced", "test, free"], rows),
         "",
         *_coverage(record),
         *_cost(record),
@@ -130,7 +130,11 @@ def _coverage(record: ComparisonRecord) -> Summary:
     level, horizon = next(iter(found.values()))["level"], record["horizon"]
     header = ["arm", "1 step ahead", f"{horizon:,} ahead" if horizon else "the long run"]
     rows = [[name, f"{each['first']:.0%}", f"{each['last']:.0%}"] for name, each in found.items()]
-    return [f"The share of the test values inside the {level}% intervals:", Rows(header, rows), ""]
+    return [
+        f"The share of the test values inside the {level}% intervals:",
+        TextTable(header, rows),
+        "",
+    ]
 
 
 def _cost(record: ComparisonRecord) -> Summary:
@@ -144,7 +148,7 @@ def _cost(record: ComparisonRecord) -> Summary:
             rows.append([arm["name"], arm["engine"] or "", *sizes, *times, *timed])
     header = ["network", "engine", "params", "span", "step ms", "fit s", "in time", "target s"]
     parts: Summary = [
-        Rows(header, rows, text_columns=2),
+        TextTable(header, rows, text_columns=2),
         f"timed on {record['hardware']['device_name']}",
         "span: the longest chain of dependent operations; the shorter, the more parallel",
     ]

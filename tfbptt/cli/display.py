@@ -23,8 +23,8 @@ _PIPED_WIDTH = 200
 _PIPED_PROGRESS_LINES = 4
 
 
-class Rows(NamedTuple):
-    """A table. Without a header, it is pairs of a label and a text."""
+class TextTable(NamedTuple):
+    """Without a header, it is pairs of a label and a text."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -36,7 +36,7 @@ class Prose(str):
 
 
 # What a command says of its record: on the terminal, or as a table in a notebook.
-Summary = list[Rows | str]
+Summary = list[TextTable | str]
 
 
 def show(summary: Summary) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tfbptt.cli.app import Command
-from tfbptt.cli.display import Prose, Rows, Summary, note, say, show
+from tfbptt.cli.display import Prose, Summary, TextTable, note, say, show
 from tfbptt.cli.schema import typed
 from tfbptt.core.machine import pick_device
 from tfbptt.core.records import Record
@@ -37,7 +37,7 @@ def _summary(record: Record) -> Summary:
 
     parts: Summary = [
         f"\nOne training step on {record['hardware']['device_name']}, at {middle_text(record)}\n",
-        Rows([each.lower() for each in COLUMNS], middle_rows(record), text_columns=2),
+        TextTable([each.lower() for each in COLUMNS], middle_rows(record), text_columns=2),
     ]
     for sweep in record["sweeps"]:
         parts += [f"\n{heading(record, sweep)}", *(Prose(f["text"]) for f in sweep["findings"])]

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbptt.cli.app import Command
-from tfbptt.cli.display import Rows, Summary, figure, progress, say, show
+from tfbptt.cli.display import Summary, TextTable, figure, progress, say, show
 from tfbptt.cli.launch import configured_launcher, run_as_configured
 from tfbptt.cli.schema import settings_from, source_from
 from tfbptt.cli.sweep import DIVERGED
@@ -83,7 +83,7 @@ def summary(record: RunRecord) -> Summary:
     return [
         *(f"note: {each}" for each in record["notes"]),
         f"{outcome} {record['error'] or ''}".rstrip(),
-        Rows((), list(measures.items())),
+        TextTable((), list(measures.items())),
     ]
 
 

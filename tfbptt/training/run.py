@@ -43,7 +43,10 @@ def _notes(module: SequenceModule, settings: Settings) -> Iterator[str]:
 
 
 class Run:
-    """`saved` is what an earlier attempt left. Under DDP, only the process that `leads` writes."""
+    """`saved` is what an earlier attempt left.
+
+    `writes` is false in all processes of DDP but the first, and in a fit that keeps no files.
+    """
 
     def __init__(
         self,
@@ -53,15 +56,15 @@ class Run:
         module: SequenceModule,
         data: SequenceData,
         saved: Record | None,
-        leads: bool,
+        writes: bool,
     ) -> None:
-        self.folder, self.settings, self.saved, self.leads = folder, settings, saved, leads
+        self.folder, self.settings, self.saved, self.writes = folder, settings, saved, writes
         self.module, self.data, self.device = module, data, module.device
         self.state = state = FitState(**saved["fit"]) if saved else FitState()
         if saved:
             module.load_state_dict(saved["state_dict"])
             module.on_load_checkpoint(saved)
-        self._engine, cost = warm_up(module, data, settings.device.mixed, measured=leads)
+        self._engine, cost = warm_up(module, data, settings.device.mixed, measured=writes)
         wanted = settings.device
         machine = hardware(self.device, wanted.precision, wanted.processes, wanted.nodes)
         if settings.trainer.get("profiler") or settings.trainer.get("detect_anomaly"):
@@ -105,7 +108,7 @@ class Run:
         with noting_signals():
             self._write("running")
             try:
-                if self.leads:
+                if self.writes:
                     self.events.open()
                 yield
                 status, error = "finished", None
@@ -118,10 +121,10 @@ class Run:
                 with suppress(UserError):  # the first error is the one to report
                     self._write("failed", str(cause), traceback=traceback.format_exc())
                 raise
-            if self.leads:
+            if self.writes:
                 self.events.add_result(self._updated())
             self._write(status, error)
-            if self.leads:
+            if self.writes:
                 (self.folder / LAST).unlink(missing_ok=True)
 
     def _updated(self) -> RunRecord:
@@ -144,7 +147,7 @@ class Run:
 
     def _write(self, status: str, error: str | None = None, **more: str) -> None:
         self.record |= {"status": status, "error": error}
-        if self.leads:
+        if self.writes:
             self.record = write_record(self.folder / RESULT, {**self._updated(), **more})
             log.info("%s at step %d: %s %s", self.module.name, self.state.step, status, error or "")
 
@@ -159,13 +162,13 @@ class Run:
         module.load_state_dict(chosen)
         intervals = calibrate(forecaster := module.to(self.device).forecaster, self.data)
         module.load_state_dict(state.best_weights or chosen)
-        if self.leads:
+        if self.writes:
             self.save_best(intervals)
         accuracy, ran_away = accuracy_record(forecaster, self.data, intervals)
         if state.best_validation["score"] is None:
             accuracy["free"], ran_away = None, True
         self.record["accuracy"] = accuracy
-        if self.leads and accuracy["forced"] is not None:
+        if self.writes and accuracy["forced"] is not None:
             norms = gradient_by_lag(module, self.data.batch(0))
             self.record["gradient_by_lag"] = {"lags": list(norms), "norms": list(norms.values())}
         if ran_away:

@@ -19,7 +19,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from tfbptt.core.classes import locate
 from tfbptt.core.errors import UserError, check_choice, suggestion
 from tfbptt.core.records import Record, replaced
-from tfbptt.training import callbacks as jobs
+from tfbptt.training import callbacks
 from tfbptt.training.resuming import Resume, SaveLast
 from tfbptt.training.run import Run
 from tfbptt.training.settings import RUN_DIR
@@ -49,19 +49,19 @@ class _NoProfiler(profilers.PassThroughProfiler):
 def _callbacks(run: Run, own: list[pl.Callback], on_step: Callable[[int], None]) -> list[Any]:
     """In the order in which they act."""
     settings, state = run.settings, run.state
-    timer = jobs.StepTimer(state)
+    timer = callbacks.StepTimer(state)
     return [
         timer,
-        jobs.WatchMachine(state),
-        jobs.StopOnDivergence(state),
-        *([jobs.AverageWeights(settings.average, state)] if settings.average else []),
-        jobs.KeepBest(state),
-        *([SaveLast(run), WriteEvents(run.events, settings.all_steps)] if run.leads else []),
-        jobs.StopOnSignal(state),
-        jobs.Progress(on_step, state),
+        callbacks.WatchMachine(state),
+        callbacks.StopOnDivergence(state),
+        *([callbacks.AverageWeights(settings.average, state)] if settings.average else []),
+        callbacks.KeepBest(state),
+        *([SaveLast(run), WriteEvents(run.events, settings.all_steps)] if run.writes else []),
+        callbacks.StopOnSignal(state),
+        callbacks.Progress(on_step, state),
         *own,  # before the next two, which act on an early stop
-        jobs.ValidateEvenly(settings, state),
-        *([jobs.Refit(settings, state)] if settings.refit_steps else []),
+        callbacks.ValidateEvenly(settings, state),
+        *([callbacks.Refit(settings, state)] if settings.refit_steps else []),
         # The clock starts anew here, so that no callback's work before a step counts as the step's.
         LambdaCallback(on_train_batch_start=timer.on_train_batch_start),
     ]
