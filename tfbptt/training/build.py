@@ -34,7 +34,7 @@ def windows_for(source: Source, settings: Settings, dataset: Dataset | None) -> 
 
 
 def build_module(settings: Settings, data: Windows) -> "SequenceModule":
-    checked_network(settings, data)
+    """For settings that `checked_network` accepts."""
     from tfbptt.models import MODELS
 
     module = MODELS[settings.model["name"]](**_arguments(settings, data))
@@ -44,7 +44,7 @@ def build_module(settings: Settings, data: Windows) -> "SequenceModule":
 
 
 def checked_network(settings: Settings, data: Windows) -> Network:
-    """The network that the module would have."""
+    """The network that the module would have. It refuses what the module would."""
     options = ModuleOptions(**_arguments(settings, data))
     Forcing(**named(options.forcing))
     network = build_network(settings.model["name"], options)
@@ -62,16 +62,17 @@ def checked_network(settings: Settings, data: Windows) -> Network:
     return network
 
 
-def check_on(device: torch.device, settings: Settings, data: Windows) -> None:
-    """Refuses what the module or, on that device, its engine would."""
+def check_on(device: torch.device, settings: Settings, data: Windows) -> Network:
+    """As `checked_network`, and it refuses what the engine would on that device."""
     network = checked_network(settings, data).to(device)
     with torch.autocast(device.type, torch.bfloat16, settings.device.mixed):
         network.engine(own_outputs=settings.forcing["name"] != "always")
+    return network
 
 
-def check_memory(device: torch.device, settings: Settings, data: Windows) -> None:
+def check_memory(network: Network, device: torch.device, settings: Settings, data: Windows) -> None:
     """Refuses a batch whose layers' values and their gradients alone would not fit in memory."""
-    network, backprop = checked_network(settings, data), Backprop(**named(settings.backprop))
+    backprop = Backprop(**named(settings.backprop))
     rows = data.batch_size // settings.device.processes
     values = rows * backprop.window_size(data.length) * sum(len(e.U) for e in network.stack.layers)
     limit = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else memory_limit()

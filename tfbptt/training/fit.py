@@ -45,8 +45,8 @@ class Fit(Trial):
         from tfbptt.training.build import build_module, check_memory, check_on, windows_for
 
         device = rank.take_device(settings.threads)
-        check_on(device, settings, windows := windows_for(self.source, settings, dataset))
-        check_memory(device, settings, windows)
+        windows = windows_for(self.source, settings, dataset)
+        check_memory(check_on(device, settings, windows), device, settings, windows)
         saved = self._saved_attempt(rank)
         from tfbptt.data.module import SequenceData
         from tfbptt.training.run import Run

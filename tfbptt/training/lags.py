@@ -2,12 +2,10 @@
 
 import copy
 from itertools import pairwise
-from typing import Any
 
 import torch
-from torch import Tensor
 
-from tfbptt.core.batch import Batch
+from tfbptt.core.batch import Batch, tensors_of
 from tfbptt.models import SequenceModule
 
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -38,7 +36,7 @@ def gradient_by_lag(module: SequenceModule, batch: Batch) -> dict[int, float]:
             o, carry = model.free(x[:, steps], carry)
         else:
             o, carry = model.forced(x[:, steps], y[:, steps], carry)
-        carried[rest] = [each for each in _tensors(carry) if each.requires_grad]
+        carried[rest] = [each for each in tensors_of(carry) if each.requires_grad]
         for each in carried[rest]:
             each.retain_grad()
     o[:, -1].sum().backward()
@@ -47,7 +45,3 @@ def gradient_by_lag(module: SequenceModule, batch: Batch) -> dict[int, float]:
         for lag, held in carried.items()
     }
     return {lag: (squares[lag] / rows) ** 0.5 for lag in reversed(lags)}
-
-
-def _tensors(carry: Any) -> list[Tensor]:
-    return [carry] if isinstance(carry, Tensor) else [t for each in carry for t in _tensors(each)]
