@@ -4,7 +4,7 @@ defaults:
 
 run: null  # the folder of a run or of a comparison
 arm: null  # of a comparison; null is the recommended one
-out: null  # the file to write; null is predictions.csv under runs/, and for a text none
+out: null  # the file to write; null is predictions.csv or text.txt under runs/
 
 warmup: null  # targets are read from this many rows alone, or `known`; null is what the model needs
 horizon: null  # predict each row from the targets up to this many steps before it

@@ -61,7 +61,8 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
                 flags += ["--config-name", "_rerun"]
                 overrides.append(f"hydra.job.name={command}")
     sweeping = bool({"-m", "--multirun"} & set(flags))
-    overrides = _as_begun(completed(command, overrides), 2 * (command != "train") + sweeping)
+    deepest = 2 * (command != "train") + sweeping  # as in POINT/ARM/TRIAL/result.json
+    overrides = _as_begun(completed(command, overrides), deepest)
     return flags + [_quote_override(each, sweeping) for each in overrides]
 
 
@@ -103,7 +104,8 @@ def completed(command: str, overrides: list[str]) -> list[str]:
 
 
 def implied(given: Container[str]) -> Record:
-    """A data set's weight decay is AdamW's. Added to the gradient, it would be far too strong."""
+    """Another optimiser gets no weight decay: data sets suggest it for AdamW, and where it is
+    added to the gradient it would be far too strong."""
     another = "optimizer._target_" in given and "optimizer.weight_decay" not in given
     return {"optimizer.weight_decay": 0.0} if another else {}
 

@@ -114,13 +114,12 @@ class Jobs:
         # Composing takes Hydra a quarter of a second, so it is done once for each choice of groups,
         # and plain values are then set as Hydra sets them. But a folder's name may read the
         # overrides, and a deletion or a dict may undo another override.
-        tangled = self._names_folders or re.search(
-            r"(?m)^~|[=,(]\s*\{", "\n".join(lines + arguments)
-        )
+        deletes_or_has_dict = re.search(r"(?m)^~|[=,(]\s*\{", "\n".join(lines + arguments))
+        compose_each = self._names_folders or deletes_or_has_dict
         self._plain = {
             key
             for key, each in self.overrides.items()
-            if each.is_sweep_override() and not tangled and re.fullmatch(r"[\w.]+", key)
+            if each.is_sweep_override() and not compose_each and re.fullmatch(r"[\w.]+", key)
             if not context.config_loader.get_group_options(key)
         }
 

@@ -16,7 +16,7 @@ from tfbptt.execution.launchers import Launcher
 from tfbptt.execution.launchers.pool import Pool
 from tfbptt.execution.trials import ENDED, Trial
 
-_WORTH_A_POOL = 8000  # steps
+_WORTH_A_POOL = 8000  # training steps, over all trials
 
 
 def configured_launcher() -> Launcher:
@@ -79,6 +79,7 @@ def run_on_all_cores(title: str, trials: Sequence[Trial], later: int = 0) -> lis
     """A Runner. A small job is done here, since other processes take seconds to start."""
     waiting = [each for each in trials if not ended(each)]
     steps = sum(each.steps for each in waiting)
+    # Trials of one step each, such as baselines, train nothing.
     wanted = steps > len(waiting) > 1 and steps + later >= _WORTH_A_POOL
     pooled = wanted and all(each.needs.processes * each.needs.nodes == 1 for each in waiting)
     return _run_on(Pool() if pooled else Launcher(), title, trials, later)

@@ -69,7 +69,7 @@ def unflattened(vector: Tensor, like: Any) -> Any:
 
 
 def rows_at_once(carry: Any) -> int:
-    """How many steps, over all series, one call may take. Each reads about as much as a carry."""
+    """How many steps, over all series, fit in 2**24 values, if each reads as many as a carry."""
     return max(2**24 // max(sum(each[0].numel() for each in tensors_of(carry)), 1), 1)
 
 

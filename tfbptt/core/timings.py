@@ -21,7 +21,7 @@ def machine(hardware: Record, busy: object = None) -> str:
 
 
 def usual_machine(arms: Mapping[str, int]) -> str | None:
-    """The one that timed most arms, and of equals an idle one: a figure may not join two."""
+    """The one machine that a figure shows: that with most `arms`, and of equals an idle one."""
     return max(arms, key=lambda name: (arms[name], not name.endswith(_BUSY)), default=None)
 
 

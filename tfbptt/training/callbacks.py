@@ -37,7 +37,7 @@ class FitCallback(pl.Callback):
         """Straight after the update, before any validation."""
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
-        """When all is said of one step, and nothing of the next: the place to save or to stop."""
+        """After a step and its validation, before the next: the place to save or to stop."""
 
     def on_train_batch_start(self, trainer: pl.Trainer, module: Any, _: Any, index: int) -> None:
         if index % trainer.accumulate_grad_batches == 0:
@@ -134,7 +134,7 @@ class AverageWeights(FitCallback):
             module.load_state_dict(self._mean)
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
-        # Only now, so that a ModelCheckpoint saves the weights that were scored.
+        # Not at the validation's end, so that a ModelCheckpoint saves the weights that were scored.
         if self._trained:
             module.load_state_dict(self._trained)
             self._trained = None
@@ -169,7 +169,8 @@ class KeepBest(FitCallback):
         state.curve.append(plain(point))
         best = state.best_validation["score"] if state.best_validation else None
         better = badness(scores.metric, scores.deciding) <= badness(scores.metric, best)
-        # Weights from the forced steps that come first are not the rule's own, and only stand in.
+        # Weights from the `forced_first` steps were not trained by the forcing rule, so they are
+        # kept only until a validation after those steps.
         forced_until = module.options.forced_first * module.schedule[1]
         if 0 < state.best_step <= forced_until:
             better = True

@@ -16,7 +16,7 @@ from tfbptt.options import Backprop
 from tfbptt.probes.graph import work_and_span
 from tfbptt.probes.memory import saved_bytes
 
-# Those whose operations repeat at every step. A scan's do not, and are few.
+# The engines that repeat the same operations at every step, so short passes give a long one's.
 _STEP_BY_STEP = ("loop", "book")
 _SETTLED = 4  # steps, after which the ends of a pass no longer affect each other
 

@@ -25,7 +25,7 @@ class Fit(Trial):
     source: Source
     settings: Settings
     dataset: Dataset | None = field(default=None, repr=False)
-    keeps_files: ClassVar[bool] = True  # and scores the test part
+    keeps_files: ClassVar[bool] = True  # without them, it does not score the test part either
 
     def __post_init__(self) -> None:
         self.source.check_shared_by(self.settings.device.processes)

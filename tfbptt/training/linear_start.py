@@ -19,15 +19,15 @@ if TYPE_CHECKING:
 
 MOST_READS = 2048
 _LEAST_RESIDUAL = 1e-7  # the rounding of the scaled data
-_INPUT_FLOOR = 0.3  # of an input's variance
-_NOISE = 10  # residuals
+_INPUT_FLOOR = 0.3  # added to an input's variance, which is 1 after scaling
+_NOISE = 10  # a spread below this many residuals is taken for noise
 # Below this residual, float32's rounding of the weights is no longer small beside what is learnt.
 FLOAT32_RESIDUAL = 1e-4
 
 
 def conditioning_of(dataset: Dataset, network: Network, options: ModuleOptions) -> Conditioning:
     reads, outputs = network.stack.layers[0].U.shape[1], network.head.outputs
-    if network.reads_context:  # blanks stand in for most of what it reads, so no fit would hold
+    if network.reads_context:  # most of what it reads is masked, so a linear fit would not hold
         identity = torch.eye(reads + 1, dtype=torch.float64)
         return Conditioning(
             identity, identity.new_zeros(outputs, reads + 1), identity.new_ones(outputs)
@@ -44,11 +44,12 @@ def conditioning_of(dataset: Dataset, network: Network, options: ModuleOptions) 
     residual = np.sqrt(np.maximum(variance, _LEAST_RESIDUAL**2))
     covariance = fit.gram[:reads, :reads] / max(fit.rows, 1)
     if residual.min() < FLOAT32_RESIDUAL:
-        # So slow a plant smooths its inputs' fine detail away. Under a controller that detail is
-        # also tied to the outputs, and lifting it would make the model fail under another one.
+        # A plant that a linear fit predicts this well is slow, and ignores its inputs' fine detail.
+        # A controller ties that detail to the outputs, so a model that saw it magnified by the
+        # whitening would fail under another controller.
         covariance[np.diag_indices(options.inputs * (1 + order[1]))] += _INPUT_FLOOR
     sizes, directions = np.linalg.eigh(covariance)
-    # A direction that varies little more than the residual holds mostly noise, and is lifted less.
+    # A direction that varies little more than the residual is mostly noise, and is magnified less.
     floor = (_NOISE * residual.min()) ** 2
     P = directions / np.sqrt(np.maximum(sizes, 0) + floor) @ directions.T
     whitening = np.block([[P, -P @ fit.means(*order)[:, None]], [np.zeros(reads), 1]])

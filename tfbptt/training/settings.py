@@ -78,7 +78,10 @@ class Settings(Training):
 
     @property
     def cut(self) -> dict[str, int]:
-        """How its windows differ from the source's. Whitening magnifies a lag's missing past."""
+        """The keywords of its `Windows`. `reach` is the steps of warm-up that the lags need.
+
+        Without those the lags read zeros, which the whitening of `condition` would magnify.
+        """
         lags = max(self.model.get("output_lags", 1), self.model.get("input_lags", 0))
         reach = lags + self.model.get("difference", 0) if self.condition or self.window else 0
         return {"window": self.window, "reach": reach}
@@ -141,7 +144,7 @@ def describe(source: Source, settings: Settings, dataset: Dataset | None = None)
 
 
 def validation_score(record: Mapping[str, Any]) -> float | None:
-    """What choices go by. Nothing of the test part enters it, not even an overflow there."""
+    """The score that picks among runs. A run that overflowed on the test part alone keeps it."""
     config = record["config"]
     planned = (record.get("stopped_at") or config.get("steps", 0)) + config.get("refit_steps", 0)
     complete = record["status"] == "finished" or record["steps"] == planned

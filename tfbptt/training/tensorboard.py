@@ -71,7 +71,8 @@ class RunEvents:
         """The file gets what it lacks of the curve that an earlier attempt saved."""
         state = self.state
         self.file = EventFile(self.folder, digest(self._config), resumed=state.step > 0)
-        # A validation that is repeated would stand twice among those by time.
+        # A validation after the checkpoint will be repeated, at another time, so the curves over
+        # time would show it twice.
         self.file.keep_within("train/forcing", {point["step"] for point in state.curve})
         self.file.add(0, 0, [*_described(self._config), _layout()])
         for point in state.curve:
@@ -88,7 +89,7 @@ class RunEvents:
         self.file.add_scalars(round(1000 * seconds), seconds, by_time)
 
     def add_overview(self) -> None:
-        """Curves, where the record has one number each. They end on the record's."""
+        """The best score, span and step time so far. Their last points are the record's."""
         state = self.state
         best = state.best_validation["score"] if state.best_validation else None
         values = {

@@ -30,7 +30,7 @@ _PROFILERS = {
     "advanced": profilers.AdvancedProfiler,
     "pytorch": profilers.PyTorchProfiler,
 }
-# These announce choices that are made here on purpose.
+# Lightning's loggers that give hints about choices which are made here on purpose.
 _CHATTY = (
     "pytorch_lightning.utilities.rank_zero",
     "pytorch_lightning.accelerators",
@@ -98,10 +98,10 @@ def build_trainer(run: Run, on_step: Callable[[int], None]) -> pl.Trainer:
         )
     except (MisconfigurationException, TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"Lightning refuses: {error} Mend trainer.* or callbacks.*") from None
-    # Lightning's automatic optimisation calls a dozen hooks, which cost more than a small pass.
-    # The weights come out the same, bit for bit.
-    watched = own or settings.trainer or device.mixed or device.processes > 1
-    run.module.automatic_optimization = bool(watched)
+    # Lightning's automatic optimisation calls a dozen hooks, which cost more than a small pass, so
+    # it is on only where something may need them. The weights come out the same, bit for bit.
+    needs_hooks = own or settings.trainer or device.mixed or device.processes > 1
+    run.module.automatic_optimization = bool(needs_hooks)
     run.data.epoch = settings.all_steps * trainer.accumulate_grad_batches
     run.module.follow_schedule(0, settings.steps)
     return trainer
@@ -142,7 +142,7 @@ def _instance(key: str, config: Record, base: type) -> Any:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without Lightning's hints. A callback that lacks its metric is the user's to mend."""
+    """Silences Lightning's hints, and turns its errors about the config into a `UserError`."""
     levels = {each: each.level for each in map(logging.getLogger, _CHATTY)}
     try:
         for logger in levels:

@@ -40,7 +40,7 @@ class Queue(Launcher):
     cluster = ""
 
     def at_once(self) -> int:
-        return 4  # a search learns nothing from the trials that it has not seen the end of
+        return 4  # few, since a search learns only from the trials that have ended
 
     def check(self, trials: Sequence[Trial]) -> None:
         check_alone()
@@ -149,8 +149,8 @@ def outcome(sent: Sent) -> Record:
     trial = sent.trial
     with suppress(UserError):
         record = trial.latest() or {}
-        spoke = record.get("status") != "running" and written_at(trial) != sent.before
-        if record.get("status") in ENDED or (record and spoke):
+        written_by_job = record.get("status") != "running" and written_at(trial) != sent.before
+        if record.get("status") in ENDED or (record and written_by_job):
             return record
     log = ""
     with suppress(OSError):
