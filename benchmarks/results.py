@@ -1,9 +1,11 @@
 """Prints the tables of docs/results.md from the records in runs/reference/.
 
-Usage: python benchmarks/results.py. A test holds the page to this output.
+Usage: python benchmarks/results.py. A test holds the page to this output, and the README to
+`headline`. With an experiment's name, it prints every arm of that one.
 """
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -44,27 +46,45 @@ def picked(record: Record) -> Record:
     return min(networks, key=lambda arm: arm["validation"])
 
 
+def deciding(record: Record) -> str:
+    return "forced" if record["metric"] == "nll" else "free"
+
+
 def summary() -> str:
     rows = []
     for name, (title, decimals, published, best) in EXPERIMENTS.items():
         record = read(name)
-        arm, kind = picked(record), "forced" if record["metric"] == "nll" else "free"
-        longest = max(each["longest_fit_s"] for each in record["arms"])
         advised = next(a for a in record["arms"] if a["name"] == record["recommendation"]["arm"])
-        rows.append(
-            [
-                title,
-                published,
-                best,
-                f"**{shown(arm[kind], decimals)}**, `{arm['name']}`",
-                "the same"
-                if advised is arm
-                else f"{shown(advised[kind], decimals)}, `{advised['name']}`",
-                f"{longest:.0f} s",
-            ]
+        ours, other = (
+            f"{shown(arm[deciding(record)], decimals)}, `{arm['name']}`"
+            for arm in (picked(record), advised)
         )
-    head = ["Set", "Published RNNs", "Best published", "Best network", "Recommended", "Longest fit"]
-    return table(head, rows)
+        rows.append([title, published, best, ours, "the same" if other == ours else other])
+    return table(["Set", "Published RNNs", "Best published", "Best network", "Recommended"], rows)
+
+
+def by_arm() -> str:
+    """Each main arm's mean test score."""
+    names = ["output_recurrent", "output_recurrent+never", "hidden_recurrent", "hybrid"]
+    names += ["hybrid+never", "linear"]
+    rows = []
+    for name, (_, decimals, *_) in EXPERIMENTS.items():
+        record = read(name)
+        means = {arm["name"]: arm[deciding(record)]["mean"] for arm in record["arms"]}
+        scores = [f"{means[arm]:.{decimals}f}" if arm in means else "" for arm in names]
+        rows.append([f"`{name}`", *scores])
+    return table(["`experiment=`", *(f"`{arm}`" for arm in names)], rows)
+
+
+def headline() -> str:
+    """One experiment for each set that has a best published figure."""
+    rows = []
+    for name, (title, decimals, published, best) in EXPERIMENTS.items():
+        if best and name != "jsb_tanh":
+            record = read(name)
+            ours = shown(picked(record)[deciding(record)], decimals)
+            rows.append([title, f"**{ours}**", published, best])
+    return table(["Set", "Best network here", "Published RNNs", "Best published"], rows)
 
 
 def arms(name: str) -> str:
@@ -87,8 +107,8 @@ def arms(name: str) -> str:
 
 
 def tables() -> list[str]:
-    return [summary(), *map(arms, EXPERIMENTS)]
+    return [summary(), by_arm()]
 
 
 if __name__ == "__main__":
-    print(*tables(), sep="\n\n")
+    print(*(list(map(arms, sys.argv[1:])) or [*tables(), headline()]), sep="\n\n")

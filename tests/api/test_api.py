@@ -217,3 +217,5 @@ def test_the_example_notebook_runs(tmp_path):
     nbclient.NotebookClient(notebook, timeout=600).execute(cwd=str(tmp_path))
     outputs = [each for cell in notebook.cells for each in cell.get("outputs", [])]
     assert any("test, free" in each.get("data", {}).get("text/html", "") for each in outputs)
+    graph = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "tank.onnx")
+    assert [each.name for each in graph.get_outputs()] == ["targets", "next_state"]

@@ -157,7 +157,7 @@ def test_the_command_writes_every_table_and_says_what_it_could_not_measure(
             assert unchecked <= {"floor", "product", "product ×2"}
     [tanh] = record["tables"]["tanh"]
     assert set(tanh["times"]) == {"fused", "loop", "book", "native", "parallel", "torch", "floor"}
-    assert "tfbptt[bench]" in tanh["not_measured"]["jax"]
+    assert ".[bench]" in tanh["not_measured"]["jax"]
     verdicts = {each["id"]: each["verdict"] for each in record["targets"]}
     assert verdicts["closed"] == "not measured"
     assert all(each["what"] in done.out for each in record["targets"])

@@ -67,6 +67,13 @@ def test_a_loaded_arm_gives_its_recorded_score(plant, arm):
     assert np.sqrt(np.mean(errors**2)) == pytest.approx(recorded["free"]["mean"], rel=1e-4)
 
 
+def test_keys_for_sampling_text_get_a_note_on_a_table(cli, tmp_path, plant):
+    plant_table().to_csv(tmp_path / "a.csv", index=False)
+    done = cli("predict", f"run={plant}", "data.path=a.csv", "temperature=2")
+    assert "temperature is not used" in done.out
+    assert "seed" not in done.out
+
+
 def test_a_comparison_loads_as_its_recommended_arm(plant):
     assert tfbptt.load(plant).name == strict_json(plant / "compare.json")["recommendation"]["arm"]
 
@@ -145,6 +152,9 @@ def test_a_text_is_continued(cli, tmp_path, arm):
     run_comparison(Text(path="a.txt", length=12, horizon=2), settings, plan, tmp_path / "run")
     done = cli("predict", "run=run", f"arm={arm}", "prompt=dé ab", "steps=7", "temperature=0")
     assert done.out.startswith("dé abcdé abc\n")
+    assert "is not used" not in done.out
+    unused = cli("predict", "run=run", "prompt=a", "data.encoding=cp1250")
+    assert "data.encoding is not used" in unused.out
     model = tfbptt.load("run", arm)
     first, again, other = (model.continue_text("?", 40, 5, seed) for seed in (0, 0, 1))
     assert first == again != other

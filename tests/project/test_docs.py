@@ -19,7 +19,6 @@ import textwrap
 from importlib import invalidate_caches
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -32,12 +31,10 @@ NOT_RUN = {
     r"make |pip |python3 -m venv |source |cd ": "sets up the shell, or runs these tests",
     r"tensorboard ": "serves until it is stopped",
     r"python benchmarks/": "takes minutes",
-    r"torchrun |MASTER_ADDR=": "needs several processes; test_ddp.py has them",
 }
 # A command with one of these words only has its config composed, which checks its keys.
 KEYS_ONLY = {
     r"(data|experiment)=(silverbox|tanks|jsb.*|shakes.*|etth1|emps|wiener.*|tour.*)": "downloads",
-    r"device\.(count|nodes)=.*": "needs several devices",
     r"bench": "takes minutes",
 }
 # These words are checked in the same way, and the command then runs without them.
@@ -104,8 +101,8 @@ def shrunk(words):
 def follow(cli, tmp_path, monkeypatch):
     """Does what a page says."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    shutil.copy(ROOT / "examples/plant.csv", tmp_path)  # stands for the reader's own file
-    monkeypatch.syspath_prepend(tmp_path)  # PYTHONPATH=.
+    for folder in (".", "examples"):  # PYTHONPATH
+        monkeypatch.syspath_prepend(tmp_path / folder)
     modules = []
 
     def succeed(words):
@@ -116,7 +113,7 @@ def follow(cli, tmp_path, monkeypatch):
         line = " ".join(words)
         if any(re.match(pattern, line) for pattern in NOT_RUN):
             return
-        program, *words = (each for each in words if each != "PYTHONPATH=.")
+        program, *words = (each for each in words if key_of(each) != "PYTHONPATH")
         assert program == "tfbptt", f"no rule covers the command: {line}"
         if any(has(KEYS_ONLY | DROPPED, each) for each in words):
             succeed([*first_point(words), "--cfg", "all"])
@@ -147,6 +144,7 @@ def follow(cli, tmp_path, monkeypatch):
             else:
                 assert language in SHOWN, f"no rule covers this {language} block:\n{code}"
                 assert not re.search(r"(?m)^(\$ )?tfbptt ", code), "no rule runs a shown command"
+        return names
 
     yield follow
     for module in modules:
@@ -170,19 +168,28 @@ def test_a_pages_examples_run(follow, page):
         assert "--config-dir" in pages, "the command that repeats it must find it"
 
 
+def without_slurm(words):
+    return [each for each in words if "launcher" not in each]
+
+
 @pytest.mark.slow
-def test_the_three_jobs_end_as_the_page_says_when_nothing_is_shrunk(follow):
-    follow((ROOT / "docs/getting-started.md").read_text(), shrink=list)
+def test_the_four_jobs_end_as_the_page_says_when_nothing_is_shrunk(follow):
+    names = follow((ROOT / "docs/getting-started.md").read_text(), shrink=without_slurm)
     assert verdicts() == {
         ("gradient_decay", "supported"),
         ("sequential", "qualified"),
         ("exposure_bias", "supported"),
         ("gradient_decay", "contradicted"),
     }
-    forecast = pd.read_csv("runs/street/forecast.csv")
-    assert forecast.shape == (24, 2)
-    assert forecast["NO2 (ppb)"].between(0, 100).all()
-    assert Path("runs/table/report.tex").read_text().count(" & 5 & ") == 2 * 6
+    assert Path("runs/paper/figures/delay-sweep.pdf").exists()
+    assert Path("runs/paper/report.tex").read_text().count(" & 3 & ") >= 2 * 12
+    trials = [json.loads(each.read_text()) for each in Path("runs/search").glob("*/result.json")]
+    assert any(each["stopped_at"] for each in trials)
+    assert Path("runs/search/optimization_results.yaml").exists()
+    forecast = names["forecast"]
+    assert len(forecast) == 24
+    assert forecast.level.between(forecast.level_low, forecast.level_high).all()
+    assert Path("runs/notebook/tank.onnx").exists()
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ def test_the_results_page_has_the_records_tables():
     assert sorted(RESULTS["EXPERIMENTS"]) == EXPERIMENTS
     for table in RESULTS["tables"]():
         assert table in page, "paste in what `python benchmarks/results.py` prints"
+    assert RESULTS["headline"]() in (ROOT / "README.md").read_text()
 
 
 def test_the_claims_page_has_the_records_verdicts_and_figures():
@@ -68,7 +69,8 @@ def test_an_experiment_runs_with_all_three_models(name, cli, shared_data, tmp_pa
         assert arm["forced"] == pytest.approx(reference[arm["name"]]["forced"], rel=1e-4)
 
 
-def test_the_speed_page_has_the_records_verdicts():
+def test_the_speed_page_has_the_records_figures():
     page = (ROOT / "docs/speed.md").read_text()
-    for target in RESULTS["read"]("bench")["targets"]:
-        assert f"| {target['target']} | {target['measured']} | {target['verdict']} |" in page
+    for each in RESULTS["read"]("bench")["targets"]:
+        if each["measured"]:
+            assert f"| {each['what']} | {each['against']} | {each['measured']} |" in page

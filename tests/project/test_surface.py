@@ -30,6 +30,7 @@ NAMES = {
     "tfbptt.claims.base": ["Claim", "scores", "Setup.fits", "Setup.measurement"],
     "tfbptt.claims.verdicts": ["estimated", "exact", "differences"],
     "tfbptt.claims.account": ["Account", "Panel", "Series", "mean", "over"],
+    "tfbptt.api.results": ["Trained.export"],
     "tfbptt.predictor.predictor": [
         f"Predictor.{name}"
         for name in (
@@ -93,7 +94,7 @@ def python_surface():
             for part in name.split("."):
                 thing = getattr(thing, part)
             # Users are handed these, and need not know where their classes lie.
-            handed = name.startswith(("Predictor.", "Setup."))
+            handed = name.startswith(("Predictor.", "Setup.", "Trained."))
             found[name if handed else f"{module}.{name}"] = arguments(thing)
     return found
 

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from tfbptt.cli.display import Summary, TextTable, show
+from tfbptt.export import write_onnx
 from tfbptt.predictor import Predictor, load
 
 
@@ -44,3 +45,7 @@ class Trained(Result):
     @cached_property
     def model(self) -> Predictor:
         return load(self.folder, cell=self._cell)
+
+    def export(self, out: str | Path, *, series: str | None = None) -> None:
+        """Writes one step of `model` as an ONNX file, as `tfbptt export` does."""
+        write_onnx(self.model, Path(out).expanduser(), series)

@@ -22,7 +22,7 @@ def _optional(module: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise Unavailable(
-            f"{error.name} is not installed. Install the extra: pip install 'tfbptt[bench]'"
+            f"{error.name} is not installed. In tfbptt's clone, run: pip install '.[bench]'"
         ) from None
 
 

@@ -8,7 +8,7 @@ from tfbptt.cli.app import Command
 from tfbptt.cli.display import say
 from tfbptt.cli.schema import typed
 from tfbptt.core.errors import UserError
-from tfbptt.core.records import Record, write_atomically
+from tfbptt.core.records import Record
 
 
 @dataclass
@@ -28,14 +28,12 @@ def export(config: Record, folder: Path) -> int:
     if keys.run is None:
         raise UserError("No model is given. Name the folder of a run or comparison with run=DIR.")
     out = Path(keys.out).expanduser() if keys.out else folder / "model.onnx"
-    if out.suffix != ".onnx" or out.is_dir():
-        raise UserError(f"out={out} is no ONNX file. Name one, such as out=model.onnx.")
-    from tfbptt.export import to_onnx  # loads torch, which --help does without
+    from tfbptt.export import write_onnx  # loads torch, which --help does without
     from tfbptt.predictor import PredictionWarning, load
 
     with warnings.catch_warnings(action="ignore", category=PredictionWarning):  # they are notes
         model = load(keys.run, keys.arm)
-    write_atomically(out, to_onnx(model, keys.series))
+    write_onnx(model, out, keys.series)
     for note in model.notes:
         say(f"note: {note}")
     say(f"One step of {model.name}: {out}")

@@ -72,6 +72,7 @@ def predict(config: Record, folder: Path) -> int:
             out, content = out or folder / "text.txt", text.encode()
             said = [(keys.prompt or "") + text, *(f"note: {each}" for each in model.notes)]
             summary = f"{len(text):,} characters"
+            unused = [f"data.{key}" for key, value in keys.data.items() if value is not None]
         else:
             file = str(existing_file(path))
             if keys.steps is None:
@@ -83,7 +84,10 @@ def predict(config: Record, folder: Path) -> int:
             out, content = out or folder / "predictions.csv", _csv(model.rounded(frame))
             said = [f"note: {each}" for each in frame.attrs["notes"]]
             summary = f"{len(frame):,} rows of {', '.join(model.targets)}"
+            sampling = ("temperature", "seed")
+            unused = [key for key in sampling if getattr(keys, key) != getattr(_PredictKeys, key)]
     write_atomically(out, content)
+    said += [f"note: {key} is not used by a model of a {model.kind}." for key in unused]
     say("\n".join([*said, f"{model.name} predicted {summary}: {out}"]))
     return 0
 

@@ -4,18 +4,26 @@ import json
 import logging
 import warnings
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 
 from tfbptt.core.errors import UserError
+from tfbptt.core.records import write_atomically
 from tfbptt.export.step import Step
 from tfbptt.predictor import Predictor
+
+
+def write_onnx(model: Predictor, out: Path, series: str | None = None) -> None:
+    if out.suffix != ".onnx" or out.is_dir():
+        raise UserError(f"out={out} is no ONNX file. Name one, such as out=model.onnx.")
+    write_atomically(out, to_onnx(model, series))
 
 
 def to_onnx(model: Predictor, series: str | None = None) -> bytes:
     """`series` names the one whose scale applies, where each has its own."""
     if not find_spec("onnxscript"):
-        raise UserError("Exporting needs the ONNX libraries. Run: pip install 'tfbptt[onnx]'")
+        raise UserError("Exporting needs ONNX. Run: pip install onnx onnxscript onnxruntime")
     from onnx import helper
 
     from tfbptt.export.folding import fold

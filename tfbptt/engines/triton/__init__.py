@@ -31,7 +31,7 @@ def _fault(request: Request, card: str) -> str | None:
     try:
         version = import_module("triton").__version__
     except ImportError:
-        return "needs Triton, which `pip install 'tfbptt[triton]'` adds on Linux"
+        return "needs Triton, which `pip install triton` adds on Linux"
     if tuple(map(int, version.split(".")[:2])) < _OLDEST:
         return f"needs Triton 3.6 or later, as comes with torch 2.10 or later, not {version}"
     try:
