@@ -124,12 +124,16 @@ def test_jobs_that_run_at_once_see_different_cards(kind, cards, tmp_path, monkey
     assert os.environ[CARDS] == "4,6"
 
 
+new_switches = pytest.mark.skipif(torch.__version__ < "2.9", reason="needs torch 2.9's switches")
+
+
 def switches():
     backends = torch.backends
     parts = backends.cudnn.rnn, backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul
     return [each.fp32_precision for each in parts]
 
 
+@new_switches
 @pytest.mark.parametrize("way", ["default", "old", "new"])
 def test_true_float32_turns_tf32_off_and_leaves_the_user_s_choice_as_it_was(way):
     with true_float32():  # so that the test itself leaves nothing changed
@@ -148,6 +152,7 @@ def test_true_float32_turns_tf32_off_and_leaves_the_user_s_choice_as_it_was(way)
         assert switches() == before
 
 
+@new_switches
 def test_a_record_names_the_libraries_that_round_to_tf32(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "card")
     card = torch.device("cuda")

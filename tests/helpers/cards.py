@@ -4,6 +4,7 @@ Triton reads the variable on import, and torch may import Triton, so this comes 
 """
 
 import os
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
@@ -13,8 +14,9 @@ CARD = torch.cuda.is_available()
 if not CARD:
     os.environ["TRITON_INTERPRET"] = "1"
 
+_RECENT = find_spec("triton") and tuple(map(int, version("triton").split(".")[:2])) >= (3, 6)
 TRITON = [
-    pytest.mark.skipif(not find_spec("triton"), reason="needs Triton: pip install -e '.[triton]'"),
+    pytest.mark.skipif(not _RECENT, reason="needs Triton 3.6: pip install -e '.[triton]'"),
     # The interpreter computes with numpy, which warns of the infinities that saturate a gate.
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
     *([pytest.mark.gpu] if CARD else []),

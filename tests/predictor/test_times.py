@@ -144,7 +144,8 @@ def test_times_that_cannot_be_known_become_a_step_number(tmp_path, capsys, times
 @pytest.mark.parametrize(
     "times",
     [
-        span("2024-03-30", "D", "Europe/Oslo"),
+        # Times come back in microseconds where that loses nothing; pandas 2 would give nanoseconds.
+        span("2024-03-30", "D", "Europe/Oslo").as_unit("us"),
         np.arange(200),
         np.arange(200.0),
         span("2024", "100ns"),

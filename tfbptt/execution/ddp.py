@@ -101,6 +101,8 @@ def _store(address: str, port: int, leads: bool) -> distributed.TCPStore:
             timeout=_MEETING_TIME,
             wait_for_workers=False,
             master_listen_fd=listening,
+            # The libuv store of an older torch takes no socket that is already open.
+            use_libuv=listening is None or torch.__version__ >= "2.9",
         )
     except (OSError, distributed.DistError) as error:
         raise UserError(

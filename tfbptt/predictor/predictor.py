@@ -112,7 +112,7 @@ class Predictor:
             else:
                 o = run.ahead(x, at_steps(rows.y, places)[first:], horizon)
             steps = places[start:] - first
-            ahead = steps.clip(max=horizon and horizon - 1)
+            ahead = steps if horizon is None else steps.clip(max=horizon - 1)
             outputs.append(self._with_interval(o[steps], run, ahead, level, series[0].cells))
         if short := [s.track.label for s, o in zip(series, outputs, strict=True) if not len(o)]:
             warned.append(f"No rows follow the warm-up in: {listing(short, 8)}.")

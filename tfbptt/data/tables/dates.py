@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from contextlib import suppress
 
 import numpy as np
@@ -204,6 +205,7 @@ def readings(texts: list[str], order: str) -> dict[str, np.ndarray]:
 
 def _fields(text: str) -> dict[str, str]:
     """The groups of the form that a date has; none if it has no form."""
+    text = unicodedata.normalize("NFC", text)  # older Arrow splits an accent from its letter
     # Whatever stands between the fields may also be a dash, and any word may be the weekday.
     bare = re.sub(r"(?<=\d)(st|nd|rd|th)\b|[年月日]", " ", text)
     words = re.findall(r"q[1-4]|[0-9]+|[^\W\d]+", bare)
