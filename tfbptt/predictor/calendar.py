@@ -110,8 +110,9 @@ def _by_months(times: np.ndarray, steps: int, step: float, skips: bool) -> np.nd
 
     def on(day: int, months: np.ndarray) -> np.ndarray:
         """That day of each month, or the last of a shorter one."""
-        first, last = months.astype("datetime64[D]"), (months + 1).astype("datetime64[D]") - 1
-        return np.minimum(first + (day - 1), last)
+        next_first = (months + np.timedelta64(1, "M")).astype("datetime64[D]")
+        last = next_first - np.timedelta64(1, "D")
+        return np.minimum(months.astype("datetime64[D]") + np.timedelta64(day - 1, "D"), last)
 
     for day in (31, days.max()):
         if (on(day, months[-_RECENT:]) == times[-_RECENT:].astype("datetime64[D]")).all():
