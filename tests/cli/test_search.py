@@ -1,5 +1,6 @@
 """`hydra/sweeper=optuna`."""
 
+import shlex
 import signal
 
 import pytest
@@ -45,6 +46,18 @@ def test_the_best_trial_is_that_of_the_best_validation_score(data, pick, cli, tm
     assert {each["config"]["model"]["depth"] for each in records.values()} == {1, 2}
     assert best["best_run"] in done.out.partition("Best trial")[2]
     assert len(tfbptt.results("s").query("measure == 'free'")) == 7
+
+
+def test_it_names_early_stops_and_how_to_repeat_the_best_trial(cli, tmp_path):
+    keys = ["steps=40", "validations=10", "callbacks=early_stopping", "hydra.sweeper.n_trials=1"]
+    never_gains = "callbacks.early_stopping.min_delta=100"
+    done = cli(*SEARCH[:-1], *SPACE, *keys, never_gains, "hydra.run.dir=s")
+    assert "stopped early at step 16" in done.err
+    assert "finished, stopped early at step 16" in done.out
+    advice = shlex.split(done.out.partition("on new seeds: tfbptt ")[2])
+    assert cli(*advice, "hydra.run.dir=again").code == 0
+    [first], again = (records_under(tmp_path / name).values() for name in ("s", "again"))
+    assert [each["config"] for each in again] == [first["config"] | {"seed": n} for n in (1, 2, 3)]
 
 
 @pytest.mark.slow

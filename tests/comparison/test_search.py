@@ -96,6 +96,13 @@ def test_raising_seeds_trials_or_effort_repeats_no_fit(tmp_path):
         run_comparison(source, Settings(**BASE, lr=0.5), plan, tmp_path)
 
 
+@pytest.mark.parametrize("effort", [0.5, 1.0])
+def test_short_fits_get_a_note_on_their_findings(tmp_path, effort):
+    plan = Plan(["hybrid"], seeds=1, effort=effort)
+    notes = run_comparison(plant(600), Settings(**BASE), plan, tmp_path)["notes"]
+    assert any("learns sooner" in each for each in notes) == (effort < 1)
+
+
 def test_halving_on_several_blocks_reads_no_test_row(tmp_path):
     table, records = plant_table(), []
     for name, factor in (("a", 1), ("b", -3)):

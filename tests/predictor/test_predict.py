@@ -74,6 +74,13 @@ def test_keys_for_sampling_text_get_a_note_on_a_table(cli, tmp_path, plant):
     assert "seed" not in done.out
 
 
+def test_a_forecast_can_have_its_times_as_its_index(sales):
+    model = tfbptt.load(sales)
+    found = model.forecast(seasons().set_index("month"), 2, keep_index=True)
+    assert list(found.index) == [pd.Timestamp("2020-01-01"), pd.Timestamp("2020-02-01")]
+    assert found.to_dict("list") == {"sales": model.forecast(seasons(), 2)["sales"].tolist()}
+
+
 def test_a_comparison_loads_as_its_recommended_arm(plant):
     assert tfbptt.load(plant).name == strict_json(plant / "compare.json")["recommendation"]["arm"]
 

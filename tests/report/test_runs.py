@@ -76,6 +76,15 @@ def test_timings_are_pooled_only_on_equal_hardware(add, tmp_path):
     assert list(rows_of(tmp_path, "free").n) == [9]
 
 
+@pytest.mark.parametrize("busy", [None, "in use"])
+def test_a_figure_of_times_from_a_busy_machine_says_so_itself(add, tmp_path, cli, busy):
+    for length in (8, 16):
+        add(0, time__busy=busy, config__data__length=length)
+    assert cli("report", "runs", "hydra.run.dir=out").code == 0
+    [figure] = tmp_path.glob("out/figures/*-sweep.svg")
+    assert ("busy machine" in figure.read_text()) == bool(busy)
+
+
 def test_a_run_in_two_folders_is_one_sample(add, tmp_path):
     shutil.copytree(add(0), tmp_path / "copy")
     add(1)

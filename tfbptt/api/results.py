@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from rich.text import Text
 
 from tfbptt.cli.display import Summary, TextTable, show
 from tfbptt.export import write_onnx
@@ -25,7 +26,7 @@ class Result:
     def __repr__(self) -> str:
         with redirect_stdout(io.StringIO()) as text:
             show(self._summary)
-        return text.getvalue().strip("\n")
+        return Text.from_ansi(text.getvalue()).plain.strip("\n")  # a notebook forces colours on
 
     def _repr_html_(self) -> str:
         return "\n".join(_html(part) for part in self._summary if part)
@@ -46,6 +47,7 @@ class Trained(Result):
     def model(self) -> Predictor:
         return load(self.folder, cell=self._cell)
 
-    def export(self, out: str | Path, *, series: str | None = None) -> None:
-        """Writes one step of `model` as an ONNX file, as `tfbptt export` does."""
-        write_onnx(self.model, Path(out).expanduser(), series)
+    def export(self, out: str | Path, *, arm: str | None = None, series: str | None = None) -> None:
+        """Writes one step of `model`, or of another arm, as `tfbptt export` does."""
+        model = load(self.folder, arm, self._cell) if arm else self.model
+        write_onnx(model, Path(out).expanduser(), series)

@@ -145,8 +145,11 @@ def _cost(record: ComparisonRecord) -> Summary:
             sizes = map(figure, (arm["parameters"], arm["span"]))
             times = map(_rounded, (arm["step_ms"], arm["train_s"]))
             timed = figure(paced.get("score_in_time")), _rounded(paced.get("seconds_to_target"))
-            rows.append([arm["name"], arm["engine"] or "", *sizes, *times, *timed])
-    header = ["network", "engine", "params", "span", "step ms", "fit s", "in time", "target s"]
+            rows.append(
+                [arm["name"], arm["engine"] or "", *sizes, *times, *(timed if pace else ())]
+            )
+    header = ["network", "engine", "params", "span", "step ms", "fit s"]
+    header += ["in time", "target s"] if pace else []
     parts: Summary = [
         TextTable(header, rows, text_columns=2),
         f"timed on {record['hardware']['device_name']}",

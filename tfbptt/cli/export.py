@@ -40,5 +40,6 @@ def export(config: Record, folder: Path) -> int:
     if model.features:
         say(f"  inputs    {', '.join(model.features)}")
     say(f"  observed  {', '.join(model.targets)} as measured, or NaN to go on from the model's own")
-    say(f"  state     zeros, and then each next_state; {model.warmup:,} observed steps settle it")
+    settling = f"; {model.warmup:,} observed steps settle it" if model.warmup else ""
+    say(f"  state     zeros, and then each next_state{settling}")
     return 0

@@ -6,6 +6,7 @@ goes through the same points, of which those that have ended cost nothing.
 
 import json
 import math
+import shlex
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -16,7 +17,7 @@ from hydra.utils import instantiate
 from tfbptt.cli.display import figure, note, say
 from tfbptt.cli.grid import values_of
 from tfbptt.cli.jobs import MAX_RUNS, Jobs, Point
-from tfbptt.cli.sweep import DIVERGED, FAILED, FitSweep
+from tfbptt.cli.sweep import DIVERGED, FAILED, FitSweep, early_stop
 from tfbptt.core.errors import UserError, check_range
 from tfbptt.core.records import Record, digest, read_record, write_atomically, write_record
 from tfbptt.execution.trials import ENDED, owning
@@ -65,7 +66,9 @@ def search(command: "Command", jobs: Jobs) -> int:
             maximize = _maximizing([record for _, _, record in found], options["direction"])
             for trial, point, record in zip(asked, points, records, strict=True):
                 _tell(study, trial, record, maximize)
-                note(f"trial {trial.number}: {_words(point)}: {_outcome(record)}")
+                note(
+                    f"trial {trial.number}: {_words(point)}: {_outcome(record)}{early_stop(record)}"
+                )
     code = sweep.sum_up()
     scored = [each for each in study.trials if each.value is not None and each.value < math.inf]
     if not scored:
@@ -157,6 +160,11 @@ def _announce(jobs: Jobs, point: Point, run: str, record: Record) -> None:
     write_atomically(jobs.folder / RESULTS, yaml.safe_dump(results, sort_keys=False).encode())
     say(f"Best trial: {_words(point)}, with {_outcome(record)}, in {jobs.folder / run}")
     say(f"Result: {jobs.folder / RESULTS}")
+    if (stored := jobs.folder / run / ".hydra").is_dir():
+        say(
+            "Its score is flattered by the choice. To try its settings on new seeds: tfbptt train "
+            f"-m --config-path {shlex.quote(str(stored))} --config-name config seed=1,2,3"
+        )
 
 
 def _copy(study: Any, storage: str, name: str) -> None:

@@ -100,15 +100,19 @@ def _as_job(job: Job, folder: Path, attempt: Callable[[], Record]) -> Record:
     return dict(job.run(folder, lambda _config: attempt()))
 
 
+def early_stop(record: Record) -> str:
+    return f", stopped early at step {step:,}" if (step := record.get("stopped_at")) else ""
+
+
 def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
     rows = []
     for path, record in records.items():
         accuracy, time = record.get("accuracy", {}), record.get("time", {})
-        shared = "*" if time and record["hardware"].get("shared") else ""
+        shared = "*" if time and (record["hardware"].get("shared") or time.get("busy")) else ""
         rows.append(
             [
                 str(path.relative_to(folder)),
-                record["status"],
+                record["status"] + early_stop(record),
                 accuracy.get("metric", "-"),
                 figure(accuracy.get("forced")),
                 figure(accuracy.get("free")),
@@ -116,20 +120,22 @@ def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
                 figure(record.get("parallelism", {}).get("span")),
             ]
         )
-    print_table(["run", "status", "metric", "forced", "free", "ms/step", "span"], rows, 3)
+    header = ["run", "status", "metric", "test, forced", "test, free", "ms/step", "span"]
+    print_table(header, rows, 3)
     if any(row[5].endswith("*") for row in rows):
-        say("* timed on a shared machine")
+        say("* timed on a shared or busy machine")
     for path, record in records.items():
         if record["status"] != "finished":
             error = (record.get("error") or "").strip()
             say(f"\n{record['status']}: {path / RESULT}\n  {error}".rstrip())
     counts = Counter(each["status"] for each in records.values())
     say(
-        f"\n{len(records)} runs: {', '.join(f'{n} {status}' for status, n in counts.items())}"
+        f"\n{len(records)} run{'s' * (len(records) > 1)}: "
+        + ", ".join(f"{n} {status}" for status, n in counts.items())
         + (f" ({before} from before)." if before else ".")
     )
     unended, quoted = counts.keys() - set(ENDED), shlex.quote(str(folder))
     if unended:
         say(f"To run only what is missing, repeat the command with hydra.run.dir={quoted}")
-    say(f"For the table over seeds: tfbptt report {quoted}")
+    say(f"For figures and tables: tfbptt report {quoted}")
     return FAILED if unended else DIVERGED if counts["diverged"] else 0

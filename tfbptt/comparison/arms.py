@@ -140,7 +140,7 @@ def pooled_score(metric: str, parts: Sequence[Validation | None]) -> float | Non
 def duration(seconds: float) -> str:
     if seconds < 0.001:
         return "under 1 ms"
-    return f"{seconds:.1f} s" if seconds >= 0.1 else f"{1000 * seconds:.0f} ms"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.0f} ms"
 
 
 def timed_with(*arms: Arm) -> str:

@@ -44,6 +44,11 @@ def notes_on(
             f"Still improving at the last step: {', '.join(improving)}. The same command with "
             f"effort={3 * plan.effort:g} trains three times as long."
         )
+    if plan.effort < 1:  # as the learning rate fades, even a short fit's curve ends flat
+        yield (
+            f"With effort={plan.effort:g}, a finding may only show which network learns sooner. "
+            "Leave effort out before you rely on one."
+        )
     sizes = [arm.records[0]["parameters"] for arm in networks]
     if max(sizes) > MATCHED_WITHIN * min(sizes):
         yield (

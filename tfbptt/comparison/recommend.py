@@ -90,8 +90,8 @@ def recommend(arms: Sequence[Arm], metric: str, network_helps: bool = False) -> 
         sentences.append(f"On validation it beats every other arm{rest}.")
     if undecided:
         sentences.append(
-            f"With over {TIES_UP_TO - 1:.0%} more error than the best, though validation is too "
-            f"uneven to be sure of it: {_listed(undecided)}."
+            f"Undecided: {_listed(undecided)}. Each has over {TIES_UP_TO - 1:.0%} more error than "
+            "the best, but that may be chance."
         )
     # The other kind's best says whether a network is worth its cost.
     if rival := next((arm for arm in finished if arm.kind != choice.kind), None):

@@ -20,9 +20,13 @@ def machine(hardware: Record, busy: object = None) -> str:
     return ", ".join(parts + ["shared machine"] * bool(shared)) + _BUSY * bool(busy)
 
 
+def was_busy(name: str) -> bool:
+    return name.endswith(_BUSY)
+
+
 def usual_machine(arms: Mapping[str, int]) -> str | None:
     """The one machine that a figure shows: that with most `arms`, and of equals an idle one."""
-    return max(arms, key=lambda name: (arms[name], not name.endswith(_BUSY)), default=None)
+    return max(arms, key=lambda name: (arms[name], not was_busy(name)), default=None)
 
 
 def engine_text(engine: str, model: str, forcing: str) -> str:

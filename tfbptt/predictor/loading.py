@@ -44,7 +44,8 @@ def load(
         elif not (folder / name).is_file():
             raise UserError(
                 f"{folder} holds no trained model. Give the folder that `tfbptt train` or "
-                f"`tfbptt compare` printed, which has {BEST} or {COMPARISON}, or a checkpoint."
+                f"`tfbptt compare` printed, which has {BEST} or {COMPARISON}, or a checkpoint. Of "
+                "a sweep, give one run's. A search names its best in optimization_results.yaml."
             )
         elif arm is not None:
             raise UserError(f"{folder} is a single run, which has no arms. Leave out arm={arm}.")

@@ -161,9 +161,18 @@ class Predictor:
 
     @within_memory()
     def forecast(
-        self, table: Any, steps: int, *, level: float | None = None, **reading: Any
+        self,
+        table: Any,
+        steps: int,
+        *,
+        level: float | None = None,
+        keep_index: bool = False,
+        **reading: Any,
     ) -> pd.DataFrame:
-        """The `steps` after the table's end, with all of it as the known past."""
+        """The `steps` after the table's end, with all of it as the known past.
+
+        With `keep_index` the times, and the groups if there are any, are the result's index.
+        """
         _check_count("steps", steps)
         self._check_level(level)
         if self.inputs:
@@ -179,7 +188,9 @@ class Predictor:
             o = run.advance(np.empty((steps, 0)))
             outputs.append(self._with_interval(o, run, np.arange(steps), level, series[0].cells))
         labels = Labels(table, series, self._schema)
-        frame = self._frame(outputs, labels.after_the_end(steps))
+        frame = self._frame(outputs, beside := labels.after_the_end(steps))
+        if keep_index and beside:
+            frame = frame.set_index(list(beside))
         return self._noted(frame, series, labels, warned)
 
     def _check_level(self, level: float | None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 _TERMS = {
     "Gradient": (
         "gradient",
-        "How the loss changes with each weight, written ∇ or ∂L/∂. Training follows it.",
+        "How the loss changes with each weight, written ∇ or ∂L/∂w. Training follows it.",
     ),
     "Autograd": ("autograd", "PyTorch's general backpropagation, for any computation."),
     "Finite differences": (

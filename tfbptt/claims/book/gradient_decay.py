@@ -149,7 +149,7 @@ class GradientDecay(Claim):
                 f"×{mean(evidence['large']['factor'])} at radius {self.large:g}"
             ),
             ran=(
-                f"A random W of width {self.width} was scaled to three spectral radii. The "
+                f"A random W of width {self.width} was scaled to each spectral radius. The "
                 f"gradient of the last output was followed back for {self.lags} steps, by autograd "
                 "and by multiplying the Jacobians out."
             ),

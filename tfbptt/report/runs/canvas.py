@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from matplotlib.axis import Axis
 
 from tfbptt.core.stats import Interval, bounded
-from tfbptt.core.timings import timed_on, usual_machine
+from tfbptt.core.timings import timed_on, usual_machine, was_busy
 from tfbptt.report.figures import Picture, Point, cost_scale, fit_scale, grid_picture, label
 from tfbptt.report.runs.collect import SCORES
 from tfbptt.report.runs.groups import Group, Section
@@ -64,8 +64,13 @@ class Canvas:
             and any(self.point(group, each)["mean"] is not None for group in self.section.groups)
         ]
 
+    @property
+    def doubt(self) -> str:
+        """For an axis of time, since a figure goes into a paper without its caption."""
+        return ", busy machine" * was_busy(self.hardware or "")
+
     def axis(self, measure: Measure) -> str:
-        return measure.axis or label(self.section.scale, 22)
+        return (measure.axis or label(self.section.scale, 22)) + self.doubt * (measure in TIMED)
 
     def scale(self, axis: Axis, measure: Measure, points: Sequence[Point]) -> None:
         if measure.key in SCORES:
@@ -88,5 +93,5 @@ class Canvas:
         }
         text = f" {timed_on(self.hardware, used)}"
         if others := self._timed_runs.total() - self._timed_runs[self.hardware]:
-            text += f" Times from another or a busy machine are in the table alone: {others} runs."
+            text += f" Times taken under other conditions are in the table alone: {others} runs."
         return text

@@ -81,7 +81,10 @@ def pareto(canvas: Canvas) -> Iterator[Chart]:
         axes.plot(
             x, y, color=INK, drawstyle="steps-post", label="Pareto front", clip_on=False, **ring
         )
-        axes.set(title=label(title or "Score against wall time", 24), xlabel="seconds of training")
+        axes.set(
+            title=label(title or "Score against wall time", 24),
+            xlabel="seconds of training" + canvas.doubt,
+        )
         axes.set_ylabel(label(f"validation {section.scale}", 22))
         axes.locator_params(axis="x", nbins=4)
         axes.margins(0.12)

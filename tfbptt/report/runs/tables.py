@@ -10,7 +10,7 @@ from tfbptt.report.runs.measures import COUNTED, SCORED, TIMED, Measure
 NONE = "–"
 SPREAD = (
     "Mean ± half of the 95% Student interval over the finished seeds, or its ends where it is cut "
-    "to the possible values."
+    "to the possible values. A mean stands alone if its seeds agree, or if there is only one."
 )
 
 

@@ -48,8 +48,9 @@ def notes(found: Collection) -> list[str]:
         f"Counted once, though the same run stands in several folders: {len(found.repeats)}, "
         f"such as {found.repeats[0].folder if found.repeats else ''}.": found.repeats,
         f"Left out of the timings, as they resumed on other hardware: {moved}.": moved,
-        f"Kept apart in the timings, as the machine was busy: {len(busy)}. In one of them, "
-        f"{busy[0] if busy else ''}.": busy,
+        f"Timed while the machine was busy: {len(busy)}. In one of them, "
+        f"{busy[0] if busy else ''}. Those times are too long, and are pooled with no others. "
+        "For a paper's times, run again into a new folder on an idle machine.": busy,
         f"The runs come from different software: {'; '.join(software)}.": len(software) > 1,
         f"Left out, as they are measurements and no fits: {found.others}.": found.others,
     }
