@@ -43,6 +43,14 @@ def test_the_claims_page_has_the_records_verdicts_and_figures():
         assert f"{claim['id']} {claim['verdict']} {claim['account']['figure']}" in lines
 
 
+def test_the_scale_page_has_the_findings_of_an_undisturbed_record():
+    record = RESULTS["read"]("scale")
+    [by_length] = [each for each in record["sweeps"] if each["id"] == "length"]
+    assert not record["disturbed"] and len(by_length["findings"]) == 3
+    for finding in by_length["findings"]:
+        assert finding["text"] in (ROOT / "docs/scale.md").read_text()
+
+
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_an_experiments_record_is_of_its_present_config(name):
     register_configs()
