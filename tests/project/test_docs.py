@@ -84,7 +84,8 @@ def first_point(words):
     """One run of a sweep, since `--cfg` shows no more."""
     if "-m" not in words:
         return words
-    words = [re.sub(*SEEDS, each) for each in words if each != "-m"]
+    # A range, a choice or an interval gives its first number.
+    words = [re.sub(r"=\w+\(\D*([^,)]+).*", r"=\1", each) for each in words if each != "-m"]
     return [each if "[" in each else each.partition(",")[0] for each in words]
 
 
