@@ -24,6 +24,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "runs/README.md", *MANUAL]
+FOUR_JOBS = ROOT / "docs/getting-started.md"  # runs at its full size, in a test of its own
 
 SHOWN = {"text", "json", "latex"}
 # Other programs' commands, by how they start.
@@ -158,7 +159,7 @@ def verdicts():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [each for each in PAGES if each != FOUR_JOBS], ids=name_of)
 @pytest.mark.slow
 def test_a_pages_examples_run(follow, page):
     follow(page.read_text())
@@ -175,7 +176,7 @@ def without_slurm(words):
 
 @pytest.mark.slow
 def test_the_four_jobs_end_as_the_page_says_when_nothing_is_shrunk(follow):
-    names = follow((ROOT / "docs/getting-started.md").read_text(), shrink=without_slurm)
+    names = follow(FOUR_JOBS.read_text(), shrink=without_slurm)
     assert verdicts() == {
         ("gradient_decay", "supported"),
         ("sequential", "qualified"),
