@@ -141,6 +141,7 @@ def test_a_key_that_a_fit_lacks_is_refused(model, options, words):
         fits(model, **options)
 
 
+@pytest.mark.slow
 def test_a_changed_key_moves_the_verdict_the_words_and_the_command(claims, cli):
     changes = ["gradient_decay.large=1.2", "gradient_decay.between=5", "seed=2"]
     run = claims("only=gradient_decay", "backprop.width=3", "gradient_decay.width=64", *changes)
@@ -154,6 +155,7 @@ def test_a_changed_key_moves_the_verdict_the_words_and_the_command(claims, cli):
     assert claim["account"]["figure"] in cli(*arguments).out
 
 
+@pytest.mark.slow
 def test_with_one_step_nothing_that_rests_on_learning_is_supported(claims):
     run = claims(f"only=[{','.join(LEARNING)}]", "steps=1", "seeds=2")
     assert run.verdicts == dict.fromkeys(LEARNING, "inconclusive")
@@ -204,6 +206,7 @@ def test_finished_trials_are_not_repeated_after_an_interruption(claims, cli, mon
     assert "one seed gives no interval" in claim["reason"]
 
 
+@pytest.mark.slow
 def test_a_busy_machine_is_named_and_its_timing_is_taken_again(claims, monkeypatch):
     overrides = "only=[linear_time]", "lengths=[16,64]", "linear_time.timed_lengths=[16,64]"
     monkeypatch.setattr(timing, "_SAMPLE_S", 1e-6)

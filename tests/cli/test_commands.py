@@ -13,6 +13,7 @@ def groups_in(run):
     return {group: options.split(", ") for group, options in lines}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "groups"),
     [

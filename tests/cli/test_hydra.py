@@ -25,6 +25,7 @@ def files_in(folder):
     return {each: each.read_bytes() for each in folder.rglob("*") if each.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--config-path", "--config-dir"])
 def test_each_run_keeps_its_config_and_log_and_can_be_rerun(flag, cli, tmp_path):
     assert cli("train", "-m", *QUICK, "lr=0.1,0.2", "hydra.run.dir=sweep").code == 0
@@ -54,6 +55,7 @@ def test_a_refused_command_leaves_a_folder_as_it_was(cli, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 def test_hydras_callbacks_and_keys_act_in_a_sweep(cli, tmp_path):
     keys = ["hydra.output_subdir=conf", "hydra/job_logging=disabled", "+hydra.job.env_set.MARK=set"]
     for seeds in ("seed=3,4", "seed=3,4,5"):
@@ -81,6 +83,7 @@ def test_a_launchers_jobs_have_their_config_log_and_callbacks(launcher, tmp_path
     assert (tmp_path / "diary.txt").read_text().count("finished") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["-m"]])
 def test_relative_paths_hold_when_hydra_changes_the_folder(flags, cli, tmp_path):
     plant_table().to_csv(tmp_path / "a.csv", index=False)
@@ -93,6 +96,7 @@ def test_relative_paths_hold_when_hydra_changes_the_folder(flags, cli, tmp_path)
     assert cli("report", "out", chdir).code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "shown"),
     [

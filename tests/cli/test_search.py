@@ -24,6 +24,7 @@ def stamps(folder):
     return {each: each.stat().st_mtime_ns for each in folder.glob("*/best.ckpt")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("data", "pick"), [("plant", min), ("parity", max)])
 def test_the_best_trial_is_that_of_the_best_validation_score(data, pick, cli, tmp_path):
     keys = [each for each in SEARCH if each != "data=plant"]

@@ -81,6 +81,7 @@ def test_a_sweep_with_a_diverged_run_says_so_in_its_exit_code(cli):
     assert cli("train", "-m", *QUICK, "lr=1e30,0.01").code == 3
 
 
+@pytest.mark.slow
 def test_a_run_whose_file_was_missing_keeps_its_folder(cli, tmp_path):
     names = ["ä (1)=x.txt", "b.txt"]
     keys = ["data=text", f"data.path={','.join(names)}", *QUICK[1:], "hydra.run.dir=sweep"]

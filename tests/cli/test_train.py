@@ -39,6 +39,7 @@ def test_the_record_has_the_contracts_keys(cli, tmp_path):
     assert_close(module.state_dict(), weights(tmp_path / "run"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "data", "low", "high"),
     [
@@ -129,6 +130,7 @@ def test_every_config_composes(cli, command, choice):
     assert "_target_: tfbptt.data." in done.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choice",
     [

@@ -74,6 +74,7 @@ def baseline_accuracy(source, shared_data, name, choice=0):
     return accuracy_record(model.forecaster, data)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "name", "choice", "kind", "computed"),
     [

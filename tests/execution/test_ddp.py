@@ -153,6 +153,7 @@ def test_a_process_that_fails_to_start_is_not_waited_for(tmp_path, monkeypatch):
         small_fit(tmp_path, device=Device("cpu", count=2))()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "environment", "mend"),
     [

@@ -151,6 +151,7 @@ def test_a_forecast_follows_trend_and_season_past_the_files_end(cli, tmp_path, s
     assert pd.read_csv(tmp_path / "o.csv")["sales"].tolist() == pytest.approx(expected, abs=6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", [*MODEL_NAMES, "linear"])
 def test_a_text_is_continued(cli, tmp_path, arm):
     (tmp_path / "a.txt").write_text("abcdé " * 100, encoding="utf-8")

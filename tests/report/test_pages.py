@@ -123,6 +123,7 @@ def test_autocorrelation_keeps_a_gap_in_its_place():
     assert autocorrelation(np.ones(4), 1) == [0]
 
 
+@pytest.mark.slow
 def test_diverged_arms_stay_on_the_page(cli):
     assert (
         cli("compare", "data=plant", "data.length=8", "lr=1e9", "arms=[hybrid]", *QUICK).code == 0
@@ -131,6 +132,7 @@ def test_diverged_arms_stay_on_the_page(cli):
     assert "diverged" in figure_texts("out/figures/free.svg")
 
 
+@pytest.mark.slow
 def test_a_free_run_of_text_is_never_shown_as_a_likelihood(cli):
     Path("text.txt").write_text("the quick brown fox jumps over the lazy dog. " * 60)
     result = cli("compare", "data=text", "data.path=text.txt", "arms=[hybrid]", *QUICK)

@@ -76,6 +76,7 @@ def test_timings_are_pooled_only_on_equal_hardware(add, tmp_path):
     assert list(rows_of(tmp_path, "free").n) == [9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("busy", [None, "in use"])
 def test_a_figure_of_times_from_a_busy_machine_says_so_itself(add, tmp_path, cli, busy):
     for length in (8, 16):

@@ -32,6 +32,7 @@ def fitted(folder, kind, name, **keys):
     return BaselineFit(folder, name, source, 1)(), tfbptt.load(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:There are values outside")
 @pytest.mark.parametrize("name", ["linear", "persistence", "hybrid"])
 @pytest.mark.parametrize("kind", ["plant", "season"])

@@ -72,6 +72,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_that_is_stopped_again_and_again_ends_as_one_that_was_not(case, tmp_path):
     whole, pieces = (small_fit(tmp_path / name, **CASES[case]) for name in ("whole", "pieces"))

@@ -75,6 +75,7 @@ def test_early_stopping_seeks_a_higher_accuracy(cli, tmp_path):
     assert record["steps"] < 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "same"),
     [
