@@ -15,6 +15,17 @@ torch.set_num_threads(1)
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def idle_machine():
+    """Fits in this process find their cores free, so that no record depends on other tests' load.
+
+    A test of a busy machine sets the share itself.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tfbptt.training.callbacks.free_share", lambda _: 1.0)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real data sets, which the repository does not carry."""

@@ -9,9 +9,7 @@ from tfbptt.core.records import digest
 
 @pytest.fixture(scope="session")
 def real_record(tmp_path_factory):
-    record = small_fit(tmp_path_factory.mktemp("run"))()
-    record["time"]["busy"] = None
-    return record
+    return small_fit(tmp_path_factory.mktemp("run"))()
 
 
 @pytest.fixture

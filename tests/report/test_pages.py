@@ -70,7 +70,6 @@ def test_a_comparisons_times_name_engine_and_device_and_are_not_pooled(compared)
         (compared / "compare.json").write_text(json.dumps(record | {"race": race}))
         for file in compared.glob("*recurrent*/*/result.json"):
             record = json.loads(file.read_text())
-            record["time"]["busy"] = None
             change(record)
             file.write_text(json.dumps(record))
         page = write_compare_page(compared).read_text()
