@@ -1,5 +1,7 @@
 """`tfbptt compare`: its fairness, its statistics, and the cases whose answer is known."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,6 +29,24 @@ def arms_of(record):
 
 def winners(record):
     return [record["recommendation"]["arm"], *record["recommendation"]["tied"]]
+
+
+@pytest.mark.parametrize(("shares", "alike"), [((1.0, 1.0), True), ((1.0, 0.4), False)])
+def test_scores_at_equal_time_pool_no_busy_fit_with_an_idle_one(cli, monkeypatch, shares, alike):
+    def free_share(_cores):
+        return shares[bool(list(Path("run").glob("hybrid/*seed1")))]
+
+    monkeypatch.setattr("tfbptt.training.callbacks.free_share", free_share)
+    quick = "steps=3", "validations=1", "seeds=2", "trials=1", "model.width=4", "data.length=8"
+    done = cli("compare", "data=plant", "arms=[hybrid]", *quick, "hydra.run.dir=run")
+    assert done.code == 0, done.err
+    record, said = strict_json(Path("run/compare.json")), " ".join(done.out.split())
+    runs = [strict_json(Path("run", each, "result.json")) for each in record["arms"][0]["runs"]]
+    assert [bool(each["time"]["busy"]) for each in runs] == [False, not alike]
+    assert bool(record["pace"]) == ("target s" in said) == alike
+    assert bool(record["race"]) != alike
+    for text in (said, Path("run/report.html").read_text()):
+        assert ("The score at equal time is left out" in text) != alike
 
 
 def test_every_arm_gets_the_same_trials_seeds_and_size(cli, tmp_path):

@@ -167,6 +167,11 @@ def _cost(record: ComparisonRecord) -> Summary:
             f"in time: validation score within {pace['seconds']:.2f} s; "
             f"target s: time to reach {figure(pace['target'])}"
         )
+    elif any(arm["kind"] == "network" and not arm["diverged"] for arm in record["arms"]):
+        parts.append(
+            "The score at equal time is left out, since it would pool fits from different or busy "
+            "machines. To get it, run again into a new folder on one idle machine."
+        )
     return parts
 
 
