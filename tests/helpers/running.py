@@ -73,6 +73,8 @@ def until(condition, patience=120):
 @contextmanager
 def started(*arguments, command=TFBPTT, **options):
     """A command in a process of its own, which does not outlive the block."""
+    # A shell's background job ignores Ctrl-C, and would pass that on to the command.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(
         [*command, *map(str, arguments)],
         stdout=subprocess.PIPE,
