@@ -4,7 +4,7 @@ Shapes: T steps, I inputs, O outputs. A table is a file's path or a DataFrame.
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -26,7 +26,7 @@ from tfbptt.heads import HEADS, RULES
 from tfbptt.network import Network
 from tfbptt.predictor import linearising
 from tfbptt.predictor.checks import warnings_about
-from tfbptt.predictor.digits import as_computed
+from tfbptt.predictor.frames import frame_of, rounded_frame
 from tfbptt.predictor.labels import Labels
 from tfbptt.predictor.one_step import encode_inputs
 from tfbptt.predictor.rollout import Rollout
@@ -118,7 +118,7 @@ class Predictor:
             warned.append(f"No rows follow the warm-up in: {listing(short, 8)}.")
         labels = Labels(table, series, self._schema)
         predicted = [each.track.rows[start:] for each, start in zip(series, starts, strict=True)]
-        frame = self._frame(outputs, labels.of_rows(predicted))
+        frame = frame_of(outputs, self.targets, labels.of_rows(predicted))
         if keep_index:
             frame.index = labels.index(predicted)
         return self._noted(frame, series, labels, warned)
@@ -188,7 +188,7 @@ class Predictor:
             o = run.advance(np.empty((steps, 0)))
             outputs.append(self._with_interval(o, run, np.arange(steps), level, series[0].cells))
         labels = Labels(table, series, self._schema)
-        frame = self._frame(outputs, beside := labels.after_the_end(steps))
+        frame = frame_of(outputs, self.targets, beside := labels.after_the_end(steps))
         if keep_index and beside:
             frame = frame.set_index(list(beside))
         return self._noted(frame, series, labels, warned)
@@ -224,26 +224,12 @@ class Predictor:
 
     def rounded(self, predictions: pd.DataFrame) -> pd.DataFrame:
         """What `simulate` or `forecast` gave, with only the digits that carry information."""
-        frame = predictions.copy()
-        if self._head_name != "categorical":
-            scaler = self._y_scaler
-            targets = dict(self._ends) | {name: place for place, name in enumerate(self.targets)}
-            for place, (name, dtype) in enumerate(frame.dtypes.items()):
-                if (target := targets.get(name)) is None or dtype.kind != "f":
-                    continue
-                mean, std = scaler.mean[target], scaler.std[target]
-                # A probability has as many digits however small it is, and so has a logarithm
-                # or a small series on its own scale.
-                even = self._head_name == "gaussian" and scaler.knee is None and not self._scales
-                mean, scale = (mean, std) if even else (0.0, 0.0)
-                frame.isetitem(place, as_computed(frame.iloc[:, place].to_numpy(), mean, scale))
-        return frame
-
-    @cached_property
-    def _ends(self) -> list[tuple[str, int]]:
-        """The columns of intervals, each with its target's place."""
-        places = enumerate(self.targets)
-        return [(f"{name}_{end}", place) for place, name in places for end in ("low", "high")]
+        if self._head_name == "categorical":
+            return predictions.copy()
+        # A probability has as many digits however small it is, and so has a logarithm or a small
+        # series on its own scale.
+        even = self._head_name == "gaussian" and self._y_scaler.knee is None and not self._scales
+        return rounded_frame(predictions, self.targets, self._y_scaler if even else None)
 
     def reset(self, history: Any = None, **reading: Any) -> None:
         """Start `step` anew: from rest, or after a table of known inputs and targets."""
@@ -386,17 +372,6 @@ class Predictor:
         if self._head_name == "categorical" and len(o):
             return o.argmax(-1, keepdim=True).numpy()
         return run.y_scaler.unscale(RULES[self._head.mean_rule](o).numpy())
-
-    def _frame(self, outputs: Sequence[np.ndarray], labels: Mapping[str, pd.Index]) -> pd.DataFrame:
-        values = np.concatenate([each for each in outputs if len(each)])
-        frame = pd.DataFrame(values[:, : len(self.targets)], columns=self.targets)
-        ends = (name for name, _ in self._ends)
-        for name, column in (
-            *zip(ends, values.T[len(self.targets) :], strict=False),
-            *labels.items(),
-        ):
-            frame.insert(frame.shape[1], name, column, allow_duplicates=True)
-        return frame
 
     def _noted(
         self, frame: pd.DataFrame, series: list[ModelRows], labels: Labels, warned: list[str]
