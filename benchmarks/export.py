@@ -11,8 +11,8 @@ import torch
 
 import tfbptt
 from tfbptt.cells import CELLS
-from tfbptt.export import to_onnx
 from tfbptt.predictor import Predictor
+from tfbptt.predictor.export import to_onnx
 
 STEPS, ROUNDS = 500, 7
 

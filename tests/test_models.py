@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData, UserError
 from tfbptt.core.batch import Batch
 from tfbptt.data import Delay, Parity
-from tfbptt.heads import HEADS, RULES
+from tfbptt.network.heads import HEADS, RULES
 from tfbptt.scoring.accuracy import validate
 
 every_wiring = pytest.mark.parametrize(("kind", "options"), WIRINGS, ids=wiring_id)

@@ -12,19 +12,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tfbptt import shortcut, stretch
-from tfbptt.backprop import through_time
 from tfbptt.core.batch import Batch, Carry, Forecaster
 from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError
+from tfbptt.core.options import Backprop, ModuleOptions, model_options, named
 from tfbptt.core.records import plain
-from tfbptt.draws import Sampler, Shard
 from tfbptt.engines.fused.learning import Gradient
-from tfbptt.forcing import AUTO, Forcing
-from tfbptt.network import build_network
-from tfbptt.options import Backprop, ModuleOptions, model_options, named
-from tfbptt.stepping import SteppingModule
-from tfbptt.transforms import Differenced, PerTarget, transformed
+from tfbptt.network import auto_alpha as stretch
+from tfbptt.network import shortcut
+from tfbptt.network.backprop import through_time
+from tfbptt.network.draws import Sampler, Shard
+from tfbptt.network.forcing import AUTO, Forcing
+from tfbptt.network.stacked import build_network
+from tfbptt.network.stepping import SteppingModule
+from tfbptt.network.transforms import Differenced, PerTarget, transformed
 
 
 class SequenceModule(SteppingModule):

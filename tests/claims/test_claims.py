@@ -16,7 +16,7 @@ from tfbptt.claims.book.decoupling import Decoupling
 from tfbptt.claims.plan import Measurement, Setup
 from tfbptt.claims.verdicts import estimated
 from tfbptt.data import Delay, Lorenz
-from tfbptt.probes import timing
+from tfbptt.measure import timing
 from tfbptt.training.fit import Fit
 
 LEARNING = ["expressiveness", "hybrid_needs_bptt", "exposure_bias"]

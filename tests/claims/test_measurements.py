@@ -12,10 +12,10 @@ from tfbptt.claims.book.shared_weights import worked_example
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.sharding import two_processes
 from tfbptt.claims.untrained import batch_of, exact_model, gradient_of, matched_width, parameters_of
+from tfbptt.core.options import Device
 from tfbptt.data import Delay, Parity, Plant
-from tfbptt.options import Device
-from tfbptt.probes import timing
-from tfbptt.probes.gradient import finite_differences, relative_error
+from tfbptt.measure import timing
+from tfbptt.measure.gradient import finite_differences, relative_error
 
 
 @pytest.fixture

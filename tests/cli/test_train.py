@@ -12,9 +12,9 @@ from support import MODEL_NAMES, plant_table, run_fit, strict_json, weights
 from torch.testing import assert_close
 
 from tfbptt import Hybrid
+from tfbptt.core.options import Device
 from tfbptt.core.records import flatten
 from tfbptt.data import Plant, Table
-from tfbptt.options import Device
 
 QUICK = ["steps=4", "validations=2", "hydra.run.dir=run"]
 

@@ -7,7 +7,7 @@ from tfbptt.cells import Tanh
 from tfbptt.core.errors import UserError
 from tfbptt.engines import book, parallel
 from tfbptt.engines.loop import Loop
-from tfbptt.probes.graph import work_and_span
+from tfbptt.measure.work_span import work_and_span
 
 
 def sequence(steps, width=8, radius=0.6, batch=2):

@@ -12,7 +12,7 @@ from tfbptt.cells import GRU, LSTM, MinGRU, Stateless, Tanh
 from tfbptt.core.errors import UserError
 from tfbptt.engines import ENGINES, choose, native
 from tfbptt.engines.loop import Loop
-from tfbptt.heads import RULES
+from tfbptt.network.heads import RULES
 
 SERVED = [
     pytest.param(name, kind, closed, id=f"{name}-{kind.__name__}-{'closed' if closed else 'open'}")

@@ -19,7 +19,7 @@ from tfbptt.core.errors import UserError
 from tfbptt.engines import Feedback
 from tfbptt.engines.fused import Fused, cache, threads
 from tfbptt.engines.loop import Loop
-from tfbptt.probes.memory import saved_bytes
+from tfbptt.measure.memory import saved_bytes
 
 LARGE = {"batch": 23, "steps": 64, "width": 90, "skip": True, "dropout": True, "forced": True}
 

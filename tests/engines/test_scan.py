@@ -8,12 +8,12 @@ from torch import nn
 
 from tfbptt import HiddenRecurrent, Hybrid, UserError
 from tfbptt.cells import LinearCell, MinGRU
+from tfbptt.core.options import Device
 from tfbptt.data import Delay
 from tfbptt.engines import ENGINES, choose
 from tfbptt.engines.scan import Scan
-from tfbptt.options import Device
-from tfbptt.probes.graph import work_and_span
-from tfbptt.training.cost import measure_cost
+from tfbptt.measure.cost import measure_cost
+from tfbptt.measure.work_span import work_and_span
 
 
 class Leaky(LinearCell):

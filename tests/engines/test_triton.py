@@ -17,14 +17,14 @@ from engine_cases import KINDS, Case, assert_same, check, job, name_of
 from tfbptt import engines
 from tfbptt.cells import GRU, LSTM, MinGRU, Stateless, Tanh
 from tfbptt.core.errors import UserError
+from tfbptt.core.options import ModuleOptions
 from tfbptt.engines import Triton, choose
 from tfbptt.engines import triton as engine
 from tfbptt.engines.loop import Loop
 from tfbptt.engines.scan import Scan
 from tfbptt.engines.triton.check import FORCED_STEPS
-from tfbptt.heads import RULES
-from tfbptt.network import Network
-from tfbptt.options import ModuleOptions
+from tfbptt.network.heads import RULES
+from tfbptt.network.stacked import Network
 
 pytestmark = TRITON
 HELPERS = Path(__file__).parents[1] / "helpers"

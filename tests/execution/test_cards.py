@@ -14,10 +14,10 @@ from tfbptt.claims.book.decoupling import Decoupling
 from tfbptt.claims.plan import Setup
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import CARDS, hardware, pick_device, true_float32, visible_cards
+from tfbptt.core.options import Device
 from tfbptt.data import Plant
 from tfbptt.execution.launchers import local, pool
 from tfbptt.execution.trials import Needs
-from tfbptt.options import Device
 from tfbptt.scoring.accuracy import accuracy_record, validate
 
 SETUP = {"seed": 0, "seeds": 2, "steps": 2, "lengths": [16, 32], "device": Device("cpu")}

@@ -22,12 +22,12 @@ from running import (
 from tfbptt.core.checkpoints import load_checkpoint
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import cores
+from tfbptt.core.options import Device
 from tfbptt.core.records import LAST
 from tfbptt.data.module import SequenceData
 from tfbptt.execution import ddp
 from tfbptt.execution.child import Child
 from tfbptt.execution.signals import Interrupted
-from tfbptt.options import Device
 from tfbptt.training.build import build_module
 
 

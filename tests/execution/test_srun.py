@@ -8,9 +8,9 @@ from running import SMALL, assert_same_run, small_fit
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import SHARED
+from tfbptt.core.options import Device
 from tfbptt.execution import srun
 from tfbptt.execution.ranks import Rank, rank_of
-from tfbptt.options import Device
 
 BATCH_SCRIPT = {"JOB_ID": 7, "JOB_NAME": "job", "NTASKS": 4, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
 

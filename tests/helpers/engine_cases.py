@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tfbptt.cells import GRU, LSTM, MinGRU, Stack, Stateless, Tanh
 from tfbptt.engines import ENGINES, Feedback, Request
 from tfbptt.engines.loop import Loop
-from tfbptt.heads import RULES
+from tfbptt.network.heads import RULES
 
 KINDS = [Stateless, Tanh, GRU, LSTM, MinGRU]
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4}

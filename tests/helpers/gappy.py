@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from support import REGULARISED
 
+from tfbptt.core.options import Device
 from tfbptt.data.dataset import Protocol, Series, Split, assemble
 from tfbptt.data.source import Source
-from tfbptt.options import Device
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings
 

@@ -8,7 +8,7 @@ import torch
 
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent
 from tfbptt.core.batch import Batch
-from tfbptt.options import Device
+from tfbptt.core.options import Device
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings
 

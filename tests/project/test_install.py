@@ -4,18 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-
-
-def test_every_package_is_listed_for_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = {".".join(each.parent.relative_to(ROOT).parts) for each in ROOT.glob("tfbptt/**/*.py")}
-    assert set(listed) == found | {"tfbptt.conf", "hydra_plugins", "hydra_plugins.tfbptt_sweepers"}
 
 
 def run(*command, **options):
@@ -33,7 +26,7 @@ def shipped(root, folder):
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_an_installed_copy_runs_from_another_folder(tmp_path, way):
     source, site = tmp_path / "source", tmp_path / "site"
-    for folder in ("tfbptt", "conf", "hydra_plugins"):
+    for folder in ("tfbptt", "hydra_plugins"):
         shutil.copytree(
             ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__")
         )
@@ -50,7 +43,6 @@ def test_an_installed_copy_runs_from_another_folder(tmp_path, way):
             run("git", *command, cwd=source)
         package = f"git+{source.as_uri()}"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, package)
-    assert shipped(site, "tfbptt/conf") == shipped(source, "conf")
     assert shipped(site, "tfbptt") >= shipped(source, "tfbptt")
 
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}

@@ -12,7 +12,7 @@ from tfbptt.core.records import flatten
 
 ROOT = Path(__file__).parents[2]
 RESULTS = runpy.run_path(str(ROOT / "benchmarks/results.py"))
-EXPERIMENTS = sorted(each.stem for each in (ROOT / "conf/experiment").glob("[!_]*.yaml"))
+EXPERIMENTS = sorted(each.stem for each in (ROOT / "tfbptt/conf/experiment").glob("[!_]*.yaml"))
 FILES = {
     "silverbox": "SNLS80mV.csv",
     "tanks": "dataBenchmark.csv",

@@ -15,9 +15,9 @@ import tfbptt
 import tfbptt.data
 from tfbptt.cli.main import COMMANDS
 from tfbptt.cli.schema import register_configs
+from tfbptt.core.options import ModuleOptions, model_options
 from tfbptt.core.records import flatten
 from tfbptt.models import SequenceModule
-from tfbptt.options import ModuleOptions, model_options
 
 ROOT = Path(__file__).parents[2]
 GROUPS = ("model", "data", "forcing", "backprop", "optimizer", "device", "experiment")
@@ -30,7 +30,7 @@ NAMES = {
     "tfbptt.claims.base": ["Claim", "scores", "Setup.fits", "Setup.measurement"],
     "tfbptt.claims.verdicts": ["estimated", "exact", "differences"],
     "tfbptt.claims.account": ["Account", "Panel", "Series", "mean", "over"],
-    "tfbptt.api.results": ["Trained.export"],
+    "tfbptt.commands.results": ["Trained.export"],
     "tfbptt.predictor.predictor": [
         f"Predictor.{name}"
         for name in (
@@ -44,7 +44,7 @@ INTERNAL = {"self", "change_size", "first_bias", "dataset", "condition", "float6
 
 
 def choices(group):
-    return sorted(each.stem for each in (ROOT / "conf" / group).glob("[!_]*.yaml"))
+    return sorted(each.stem for each in (ROOT / "tfbptt/conf" / group).glob("[!_]*.yaml"))
 
 
 def keys(command, *overrides):

@@ -11,9 +11,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfbptt
 from tfbptt.core.batch import Batch
+from tfbptt.measure.gradient_by_lag import gradient_by_lag
 from tfbptt.training import callbacks
 from tfbptt.training.events import EventFile
-from tfbptt.training.lags import gradient_by_lag
 
 
 def events_in(folder):

@@ -11,8 +11,8 @@ from torch.testing import assert_close
 from tfbptt import SequenceData, UserError
 from tfbptt.comparison.plan import Plan
 from tfbptt.comparison.run import run_comparison
-from tfbptt.options import Device
-from tfbptt.stepping import SteppingModule
+from tfbptt.core.options import Device
+from tfbptt.network.stepping import SteppingModule
 from tfbptt.training.callbacks import StepTimer
 from tfbptt.training.settings import Settings, validation_score
 

@@ -25,9 +25,9 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tfbptt.core.checkpoints import load_checkpoint
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import SHARED
+from tfbptt.core.options import Device
 from tfbptt.core.records import LAST
 from tfbptt.data import Text
-from tfbptt.options import Device
 from tfbptt.training import resuming
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings

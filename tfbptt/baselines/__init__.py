@@ -19,7 +19,7 @@ from tfbptt.core.batch import Forecaster
 from tfbptt.core.records import Record
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.season import differences_of, season_of
-from tfbptt.transforms import Differenced, changes_of
+from tfbptt.network.transforms import Differenced, changes_of
 
 BASELINES = ("mean", "persistence", "seasonal_naive", "linear")
 
@@ -49,10 +49,10 @@ class Baseline:
         return cls(FORMS[saved["form"]](**saved["values"]), saved["recipe"], saved["change_size"])
 
 
-def baselines_for(dataset: Dataset, edition: int) -> list[str]:
+def baselines_for(dataset: Dataset) -> list[str]:
     """Repeating the last season suits a plain forecast of numbers that have one."""
     forecast = not dataset.inputs and dataset.protocol.head == "gaussian"
-    seasonal = edition > 1 and forecast and 1 < season_of(dataset) <= dataset.context
+    seasonal = forecast and 1 < season_of(dataset) <= dataset.context
     return [each for each in BASELINES if seasonal or each != "seasonal_naive"]
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tfbptt.core.batch import lagged
-from tfbptt.heads import HEADS, RULES
+from tfbptt.network.heads import HEADS, RULES
 
 
 def _zeros(*shape: int) -> Tensor:

@@ -11,11 +11,11 @@ from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError, check_range, suggestion
 from tfbptt.core.fields import Options, option
 from tfbptt.core.machine import hardware, pick_device, software
+from tfbptt.core.options import Device, model_options
 from tfbptt.core.records import RESULT, Record, digest, write_record
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.tasks import Chaotic, Task
 from tfbptt.execution.trials import Needs, OnStep, Trial
-from tfbptt.options import Device, model_options
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings, data_config
 

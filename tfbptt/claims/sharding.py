@@ -14,8 +14,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from tfbptt.core.batch import Batch
 from tfbptt.execution.child import Child, Link
+from tfbptt.measure.gradient import gradient
 from tfbptt.models import SequenceModule
-from tfbptt.probes.gradient import gradient
 
 
 def pieces(batch: Batch, starts: Tensor, steps: int) -> Batch:

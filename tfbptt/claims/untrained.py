@@ -12,9 +12,9 @@ from tfbptt.core.machine import pick_device
 from tfbptt.core.records import Record
 from tfbptt.data.module import SequenceData
 from tfbptt.data.tasks import Plant
+from tfbptt.measure.cost import measure_cost
+from tfbptt.measure.gradient import gradient
 from tfbptt.models import MODELS, SequenceModule
-from tfbptt.probes.gradient import gradient
-from tfbptt.training.cost import measure_cost
 
 # Truncation after every step: the state crosses from one step to the next, and no gradient does.
 CUT = {"name": "truncated", "window": 1}

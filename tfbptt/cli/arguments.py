@@ -4,15 +4,12 @@ import csv
 import os
 import re
 from collections.abc import Container
-from functools import partial
 from importlib.resources import files
-from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from tfbptt.cli.schema import CONFIGS
-from tfbptt.core.editions import EDITION, edition_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record
 
@@ -61,29 +58,8 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
                 flags += ["--config-name", "_rerun"]
                 overrides.append(f"hydra.job.name={command}")
     sweeping = bool({"-m", "--multirun"} & set(flags))
-    deepest = 2 * (command != "train") + sweeping  # as in POINT/ARM/TRIAL/result.json
-    overrides = _as_begun(completed(command, overrides), deepest)
+    overrides = completed(command, overrides)
     return flags + [_quote_override(each, sweeping) for each in overrides]
-
-
-def _as_begun(overrides: list[str], deepest: int) -> list[str]:
-    """In a folder that an earlier release began, the data sets and experiments are as they were."""
-    given = dict(each.lstrip("+").partition("=")[::2] for each in overrides)
-    folder = given.get("hydra.sweep.dir") or given.get("hydra.run.dir")
-    if not folder or (edition := edition_of(Path(folder.strip("'\"")), deepest)) == EDITION:
-        return overrides
-
-    def old(group: str, name: re.Match[str]) -> str:
-        kept = f"_{edition}_{name[0]}"
-        return kept if (files(CONFIGS) / group / f"{kept}.yaml").is_file() else name[0]
-
-    return [
-        key + sign + re.sub(r"\w+", partial(old, key), value)
-        if key in ("data", "experiment")
-        else each
-        for each in overrides
-        for key, sign, value in [each.partition("=")]
-    ]
 
 
 def completed(command: str, overrides: list[str]) -> list[str]:

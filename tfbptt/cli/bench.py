@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfbptt.bench import BENCH, Bench, run_bench
 from tfbptt.cli.app import Command
 from tfbptt.cli.display import console, figure, print_table, say
 from tfbptt.cli.schema import typed
 from tfbptt.core.records import Record
+from tfbptt.speed.bench import BENCH, Bench, run_bench
 
 WRONG_RESULT = 1
 

@@ -28,8 +28,8 @@ def export(config: Record, folder: Path) -> int:
     if keys.run is None:
         raise UserError("No model is given. Name the folder of a run or comparison with run=DIR.")
     out = Path(keys.out).expanduser() if keys.out else folder / "model.onnx"
-    from tfbptt.export import write_onnx  # loads torch, which --help does without
     from tfbptt.predictor import PredictionWarning, load
+    from tfbptt.predictor.export import write_onnx  # loads torch, which --help does without
 
     with warnings.catch_warnings(action="ignore", category=PredictionWarning):  # they are notes
         model = load(keys.run, keys.arm)

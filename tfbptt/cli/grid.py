@@ -11,7 +11,6 @@ from hydra.core.override_parser.types import Override
 from tfbptt.cli.display import note
 from tfbptt.cli.jobs import MAX_RUNS, Jobs, Point
 from tfbptt.cli.sweep import FitSweep, Refused
-from tfbptt.core.editions import edition_of
 from tfbptt.core.errors import UserError, check_range
 from tfbptt.core.records import digest, write_atomically
 from tfbptt.execution.plans import run_name
@@ -60,12 +59,7 @@ def _subfolder(jobs: Jobs, point: Point) -> str:
     typed = [
         each for each in point.job.values["hydra.overrides.task"] if not each.startswith("hydra")
     ]
-    name = run_name(point.swept, digest(sorted(typed)))
-    # The first edition named them by all keys, so look for the swept ones alone.
-    if edition_of(jobs.folder, 3) == 1:
-        begun = list(jobs.folder.glob(f"{name.rpartition('_')[0]}_{'?' * 8}"))
-        return begun[0].name if len(begun) == 1 else name
-    return name
+    return run_name(point.swept, digest(sorted(typed)))
 
 
 def _in_turn(command: "Command", jobs: Jobs, points: list[Point]) -> int:

@@ -15,15 +15,15 @@ def main(arguments: list[str]) -> int:
 
 
 def scale(keys: Record, folder: Path) -> int:
-    from tfbptt.scale.plan import Scale  # loads torch, which --help does without
+    from tfbptt.speed.scale.plan import Scale  # loads torch, which --help does without
 
     check_alone()
     plan = typed(Scale, keys)
     device = pick_device(plan.device.name)
     sweeps = plan.sweeps(device)
-    from tfbptt.scale.findings import SCALE
-    from tfbptt.scale.page import write_scale_page
-    from tfbptt.scale.race import run_scale
+    from tfbptt.speed.scale.findings import SCALE
+    from tfbptt.speed.scale.page import write_scale_page
+    from tfbptt.speed.scale.race import run_scale
 
     note(f"Timing every network at every size, in {plan.rounds} rounds.")
     show(_summary(run_scale(plan, sweeps, device, folder)))
@@ -33,7 +33,7 @@ def scale(keys: Record, folder: Path) -> int:
 
 
 def _summary(record: Record) -> Summary:
-    from tfbptt.scale.page import COLUMNS, heading, middle_rows, middle_text
+    from tfbptt.speed.scale.page import COLUMNS, heading, middle_rows, middle_text
 
     parts: Summary = [
         f"\nOne training step on {record['hardware']['device_name']}, at {middle_text(record)}\n",

@@ -13,10 +13,11 @@ from omegaconf.errors import OmegaConfBaseException
 import tfbptt.data
 from tfbptt.core.classes import locate
 from tfbptt.core.errors import UserError, suggestion
+from tfbptt.core.migrations import moved
+from tfbptt.core.options import Architecture, Backprop, Device, HiddenState, OutputFeedback, Shape
 from tfbptt.core.records import Record, replaced
 from tfbptt.data.source import Source
-from tfbptt.forcing import RULES, Forcing
-from tfbptt.options import Architecture, Backprop, Device, HiddenState, OutputFeedback, Shape
+from tfbptt.network.forcing import RULES, Forcing
 from tfbptt.training.settings import LIGHTNING, RUN_DIR, Settings
 
 Schema = TypeVar("Schema")
@@ -116,7 +117,7 @@ def source_from(data: Record) -> Source:
 def settings_from(keys: Record, folder: Path) -> Settings:
     """`folder` is the command's, for which each of its fits puts its own."""
     own = {key: replaced(keys[key], str(folder), RUN_DIR) for key in LIGHTNING if key in keys}
-    settings = typed(Settings, keys | own)
+    settings = typed(Settings, moved(keys | own))
     for group, schema in _GROUPS.items():
         given = getattr(settings, group)
         if isinstance(given, dict) and group == "model":  # its name picks a class, and is no option

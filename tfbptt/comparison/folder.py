@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TypeVar
 
-from tfbptt.core.editions import edition_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import RESULT, read_record, write_record
 from tfbptt.execution.trials import Trial
@@ -17,7 +16,7 @@ class Folder:
     """`identity` is that of the data and of the keys that a comparison shares with a fit."""
 
     def __init__(self, path: Path, identity: str) -> None:
-        self.path, self.identity, self.edition = path, identity, edition_of(path, 2)
+        self.path, self.identity = path, identity
         owner = read_record(path / _OWNER) if (path / _OWNER).exists() else {}
         self._own = owner.get("identity") == identity
         self._used = any(path.glob(f"*/{RESULT}")) or any(path.glob(f"*/*/{RESULT}"))

@@ -6,11 +6,11 @@ from typing import Any
 from tfbptt.cells import CELLS, Cell, Recurrent
 from tfbptt.core.errors import UserError, check_choice, check_range
 from tfbptt.core.fields import Options, option
+from tfbptt.core.options import MAX_LAGS, WIRINGS, model_options
 from tfbptt.core.records import Record
 from tfbptt.data.windows import Windows
-from tfbptt.forcing import RULES, Forcing
-from tfbptt.optimizers import NAMED
-from tfbptt.options import MAX_LAGS, WIRINGS, model_options
+from tfbptt.network.forcing import RULES, Forcing
+from tfbptt.optim.choice import NAMED
 from tfbptt.training.settings import Settings
 
 # What a trial can change: the types of its values, and the keys that fix it if the user sets one.
@@ -77,9 +77,9 @@ class Plan(Options):
         self.fixed = {each for each, (_, keys) in SUBJECTS.items() if set(keys) & set(given)}
         self.tune = [each for each in self.tune if each not in self.fixed]
 
-    def arm_names(self, metric: str, edition: int) -> list[str]:
+    def arm_names(self, metric: str) -> list[str]:
         """Closed-loop training gives up the likelihood, so under NLL it is left out by default."""
-        variants = [] if metric == "nll" else _VARIANTS + [_DETACHED] * (edition > 1)
+        variants = [] if metric == "nll" else [*_VARIANTS, _DETACHED]
         return list(dict.fromkeys(self.arms or [*WIRINGS, *variants]))
 
 

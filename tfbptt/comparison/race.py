@@ -6,7 +6,7 @@ import torch
 
 from tfbptt.core.machine import hardware, pick_device
 from tfbptt.core.schemas import Race, RunRecord
-from tfbptt.probes.timing import time_in_turns
+from tfbptt.measure.timing import time_in_turns
 from tfbptt.training.build import build_module, windows_for
 from tfbptt.training.fit import Fit
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from tfbptt.baselines import BASELINES
 from tfbptt.comparison.arms import Arm, duration, timed_with
 from tfbptt.comparison.ties import Ratio, contrast
+from tfbptt.core.options import WIRINGS
 from tfbptt.core.schemas import Recommendation
 from tfbptt.core.stats import CONFIDENCE
-from tfbptt.options import WIRINGS
 from tfbptt.scoring.scores import badness
 
 # An arm is worse only if its error is surely more than this many times the best one's.

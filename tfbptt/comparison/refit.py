@@ -9,12 +9,13 @@ import numpy as np
 from tfbptt.baselines import fit_baseline
 from tfbptt.core.checkpoints import load_checkpoint, save_checkpoint
 from tfbptt.core.errors import UserError
-from tfbptt.core.records import BEST, COMPARISON, REFIT, RESULT, Record, read_record, write_record
+from tfbptt.core.options import Device
+from tfbptt.core.records import BEST, COMPARISON, REFIT, RESULT, Record, write_record
 from tfbptt.core.schemas import ComparisonRecord
+from tfbptt.core.stored import read_run
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.source import Source
 from tfbptt.execution.trials import Runner
-from tfbptt.options import Device
 from tfbptt.scoring.accuracy import spoilt
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings, validation_score
@@ -25,7 +26,7 @@ def refit(record: ComparisonRecord, source: Source, folder: Path, run: Runner) -
     if (name := record["recommendation"]["arm"]) is None:
         return record
     [place] = [folder / arm["best_run"] for arm in record["arms"] if arm["name"] == name]
-    scored, dataset = read_record(place / RESULT), source.read()
+    scored, dataset = read_run(place / RESULT), source.read()
     if dataset.checksums != record["data"]["files"]:
         raise UserError(
             "The data has changed since it was scored, so there is no refit. The scores are saved. "

@@ -49,7 +49,7 @@ class _Comparison:
         self.dataset, self.metric = self.data.dataset, self.data.dataset.protocol.metric
         self.description = describe(source, base, self.dataset)
         self.folder = Folder(folder, self.description["identity"])
-        self.names = plan.arm_names(self.metric, self.folder.edition)
+        self.names = plan.arm_names(self.metric)
         self.seeds = range(base.seed, base.seed + plan.seeds)
         self.folds = folds_of(self.dataset) if plan.search == "halving" else []
         check_forcing_keys(base, plan, self.names)
@@ -127,7 +127,7 @@ class _Comparison:
         given = self.source, self.plan.trials, self.base.threads, self.dataset, self.folds
         fits = {
             name: self.folder.placed(BaselineFit(Path(name), name, *given))
-            for name in baselines_for(self.dataset, self.folder.edition)
+            for name in baselines_for(self.dataset)
         }
         return [
             Arm(

@@ -13,7 +13,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfbptt.core.editions import EDITION
 from tfbptt.core.errors import UserError
 from tfbptt.core.schemas import Hardware, Software
 
@@ -177,4 +176,4 @@ def software() -> Software:
         except OSError:
             commit = None
     versions = {"python": platform.python_version()} | {each: version(each) for each in _PACKAGES}
-    return {"versions": versions, "commit": commit, "edition": EDITION}
+    return {"versions": versions, "commit": commit}

@@ -1,6 +1,6 @@
 """The keys of result.json and compare.json. docs/records.md says what each of them holds."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 
 class Interval(TypedDict):
@@ -77,14 +77,22 @@ class Description(TypedDict):
 class Software(TypedDict):
     versions: dict[str, str]
     commit: str | None
-    edition: int  # of the defaults
+
+
+class Outcome(TypedDict):
+    """What the record of every trial has, also of one that failed before it began."""
+
+    status: Literal["running", "finished", "diverged", "failed", "interrupted"]
+    identity: NotRequired[str]
+    error: NotRequired[str | None]
+    config: NotRequired[dict[str, Any]]
 
 
 class RunRecord(Description, Software):
     """Of a fit that has started, be it a network's or a baseline's."""
 
     status: str
-    error: str | None
+    error: NotRequired[str | None]
     model: str
     engine: str | None
     seed: int | None

@@ -9,11 +9,11 @@ import pytorch_lightning as pl
 import torch
 
 from tfbptt.core.batch import Batch
+from tfbptt.core.options import ModuleOptions
 from tfbptt.data.dataset import Dataset, Part, Protocol, plain_schema
 from tfbptt.data.scales import Scaler
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows, like_lengths, whole_series
-from tfbptt.options import ModuleOptions
 
 _AHEAD_BATCHES, _AHEAD_VALUES = 32, 2**16  # the most that are cut at once
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from tfbptt.core.batch import Batch
+from tfbptt.core.options import DEFAULT_HORIZON
 from tfbptt.core.records import Record, plain
 from tfbptt.core.streams import Stream
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.source import Source
-from tfbptt.options import DEFAULT_HORIZON
 
 _GROUP_ROWS = 2**16
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tfbptt.cells import Layer, Stack
 from tfbptt.engines.base import Engine, Feedback
-from tfbptt.heads import RULES
+from tfbptt.network.heads import RULES
 
 
 class Loop(Engine):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import SHARED, pick_device
+from tfbptt.core.options import Device
 from tfbptt.execution import srun
-from tfbptt.options import Device
 
 if TYPE_CHECKING:
     import torch

@@ -3,7 +3,7 @@
 import os
 import re
 
-from tfbptt.options import Device
+from tfbptt.core.options import Device
 
 # Below the ports that the system hands out by itself.
 _PORTS = range(20_000, 30_000)

@@ -14,7 +14,8 @@ from typing import NamedTuple, Protocol
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.memory import within_memory
-from tfbptt.core.records import RESULT, Record, read_record, write_record
+from tfbptt.core.records import RESULT, Record, write_record
+from tfbptt.core.stored import OtherRun, read_run
 from tfbptt.execution.locks import locked
 
 ENDED = ("finished", "diverged")
@@ -68,15 +69,12 @@ class Trial(ABC):
         """The record as it stands, ended or not."""
         if not (self.folder / RESULT).exists():
             return None
-        record = read_record(self.folder / RESULT)
+        record: Record = read_run(self.folder / RESULT)
         if record.get("identity") == self.identity:
             return record
         if record.get("status") == "failed" and not record.get("steps"):
             return None  # another trial's, with nothing in it to lose
-        raise UserError(
-            f"{self.folder} holds a run with other settings or data. Choose another folder "
-            "with hydra.run.dir=DIR, or remove this one."
-        )
+        raise OtherRun(self.folder, record.get("config", {}), self.about().get("config", {}))
 
     def result(self) -> Record | None:
         """The record, if the trial has ended."""

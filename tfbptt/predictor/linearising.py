@@ -11,7 +11,7 @@ from torch.autograd.functional import jacobian
 
 from tfbptt.core.batch import Forecaster, flattened, unflattened
 from tfbptt.data.scales import Scaler
-from tfbptt.network import Network
+from tfbptt.network.stacked import Network
 from tfbptt.predictor.rollout import Rollout
 
 

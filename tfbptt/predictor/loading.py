@@ -10,12 +10,12 @@ from tfbptt.cells import CELLS, Recurrent
 from tfbptt.core.batch import Forecaster
 from tfbptt.core.checkpoints import load_checkpoint
 from tfbptt.core.errors import UserError, check_choice
+from tfbptt.core.options import ModuleOptions
 from tfbptt.core.records import BEST, COMPARISON, REFIT, RESULT, read_record
 from tfbptt.data.dataset import plain_schema
-from tfbptt.network import build_network
-from tfbptt.options import ModuleOptions
+from tfbptt.network.stacked import build_network
+from tfbptt.network.transforms import transformed
 from tfbptt.predictor.predictor import PredictionWarning, Predictor
-from tfbptt.transforms import transformed
 
 _DAMAGE = (KeyError, IndexError, TypeError, AttributeError, RuntimeError)
 

@@ -22,8 +22,8 @@ from tfbptt.data.tables.features import ModelRows, feature_names, read_for_model
 from tfbptt.data.tables.grid import Cells, counted, listing
 from tfbptt.data.tables.options import check_size
 from tfbptt.data.tables.timeline import at_steps
-from tfbptt.heads import HEADS, RULES
-from tfbptt.network import Network
+from tfbptt.network.heads import HEADS, RULES
+from tfbptt.network.stacked import Network
 from tfbptt.predictor import linearising
 from tfbptt.predictor.checks import warnings_about
 from tfbptt.predictor.frames import frame_of, rounded_frame

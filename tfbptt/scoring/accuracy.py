@@ -9,7 +9,7 @@ from tfbptt.core.records import Record, plain
 from tfbptt.core.schemas import Accuracy, Validation
 from tfbptt.data.dataset import Part
 from tfbptt.data.windows import Windows, windows
-from tfbptt.heads import HEADS, RULES
+from tfbptt.network.heads import HEADS, RULES
 from tfbptt.scoring.intervals import Intervals, coverage
 from tfbptt.scoring.long_run import long_run
 from tfbptt.scoring.scores import VALIDATION_ORIGINS, Scores, error_of, from_mean, score

@@ -17,7 +17,7 @@ from tfbptt.core.batch import Batch, Forecaster, map_carries, rows_at_once, tens
 from tfbptt.core.machine import true_float32
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.windows import whole_series
-from tfbptt.heads import HEADS, RULES
+from tfbptt.network.heads import HEADS, RULES
 
 # An output this many training standard deviations out, or a logit this large, has run away.
 RUNAWAY = 1e6

@@ -10,17 +10,17 @@ from tfbptt.cells import Recurrent
 from tfbptt.core.classes import locate
 from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.memory import memory_limit
+from tfbptt.core.options import Backprop, ModuleOptions, Training, model_options, named
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.lyapunov import doubling_steps
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows
-from tfbptt.forcing import AUTO, Forcing
-from tfbptt.network import Network, build_network
-from tfbptt.options import Backprop, ModuleOptions, Training, model_options, named
+from tfbptt.network.forcing import AUTO, Forcing
+from tfbptt.network.stacked import Network, build_network
+from tfbptt.network.transforms import changes_of
 from tfbptt.training.linear_start import conditioning_of
 from tfbptt.training.settings import Settings
 from tfbptt.training.sizing import matched_width
-from tfbptt.transforms import changes_of
 
 if TYPE_CHECKING:
     from tfbptt.models import SequenceModule

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import pytorch_lightning as pl
 import torch
 
+from tfbptt.core.clock import now
 from tfbptt.core.records import plain
 from tfbptt.execution.signals import SignalReceived, received, take_signals_back
-from tfbptt.probes.clock import now
-from tfbptt.probes.memory import PeakMemory
-from tfbptt.probes.timing import free_share
+from tfbptt.measure.memory import PeakMemory
+from tfbptt.measure.timing import free_share
 from tfbptt.scoring.accuracy import validate, validation_record
 from tfbptt.scoring.scores import RUNAWAY, badness
 from tfbptt.training.settings import Settings

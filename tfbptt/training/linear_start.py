@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from tfbptt.baselines.regression import Arx
-from tfbptt.conditioning import Conditioning
 from tfbptt.core.errors import UserError
+from tfbptt.core.options import ModuleOptions
 from tfbptt.data.dataset import Dataset, Part, Protocol
-from tfbptt.network import Network
-from tfbptt.options import ModuleOptions
-from tfbptt.transforms import changes_of
+from tfbptt.network.stacked import Network
+from tfbptt.network.transforms import changes_of
+from tfbptt.optim.conditioning import Conditioning
 
 if TYPE_CHECKING:
     from tfbptt.models import SequenceModule

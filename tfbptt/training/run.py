@@ -17,13 +17,13 @@ from tfbptt.core.records import BEST, LAST, RESULT, Record, write_record
 from tfbptt.core.schemas import Description, RunRecord
 from tfbptt.data.module import SequenceData
 from tfbptt.execution.signals import Interrupted, SignalReceived, noting_signals
-from tfbptt.heads import HARD_RULES
+from tfbptt.measure.cost import warm_up
+from tfbptt.measure.gradient_by_lag import gradient_by_lag
 from tfbptt.models import SequenceModule
+from tfbptt.network.heads import HARD_RULES
 from tfbptt.scoring.accuracy import accuracy_record, spoilt, unscored, validate
 from tfbptt.scoring.intervals import Intervals, calibrate
 from tfbptt.training.callbacks import Diverged
-from tfbptt.training.cost import warm_up
-from tfbptt.training.lags import gradient_by_lag
 from tfbptt.training.linear_start import rounding_notes
 from tfbptt.training.settings import Settings
 from tfbptt.training.state import FitState

@@ -10,11 +10,12 @@ import numpy as np
 from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.fields import option
+from tfbptt.core.migrations import as_first_released
+from tfbptt.core.options import Device, Training
 from tfbptt.core.records import Record, digest, plain
 from tfbptt.core.schemas import Description
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.source import MAX_LENGTH, Source
-from tfbptt.options import Device, Training
 
 RUN_DIR = "{run_dir}"  # in the keys under LIGHTNING, it stands for the fit's own folder
 LIGHTNING = ("callbacks", "logger", "trainer")
@@ -134,10 +135,12 @@ def describe(source: Source, settings: Settings, dataset: Dataset | None = None)
     files = (dataset and dataset.checksums) or source.checksums()
     # Where a file lies is no part of the data: its checksum is.
     content = {key: value for key, value in data.items() if not (files and key.endswith("path"))}
-    checksum = digest([{key: value for key, value in content.items() if value is not None}, files])
+    given = {key: value for key, value in content.items() if value is not None}
+    checksum = digest([as_first_released(given), files])
     keys = settings.deciding()
+    oldest = as_first_released(keys)
     return {
-        "identity": digest([checksum, _in_use(keys | {"model": _in_use(settings.model)})]),
+        "identity": digest([checksum, _in_use(oldest | {"model": _in_use(settings.model)})]),
         "config": plain({**keys, "data": data}),
         "data": {"name": type(source).__name__.lower(), "checksum": checksum, "files": files},
     }

@@ -4,9 +4,9 @@ import bisect
 from collections.abc import Callable
 from functools import cache
 
+from tfbptt.core.options import MAX_WIDTH, ModuleOptions, Shape
 from tfbptt.core.records import Record
-from tfbptt.network import build_network
-from tfbptt.options import MAX_WIDTH, ModuleOptions, Shape
+from tfbptt.network.stacked import build_network
 
 
 def nearest_width(count: Callable[[int], int], target: float) -> int:

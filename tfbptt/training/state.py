@@ -8,7 +8,7 @@ from typing import Literal
 from torch import Tensor
 
 from tfbptt.core.schemas import CurvePoint, Hardware, Times, Validation
-from tfbptt.probes.timing import busy
+from tfbptt.measure.timing import busy
 from tfbptt.scoring.scores import error_of
 
 # The median step time rests on at most this many steps, the latest.

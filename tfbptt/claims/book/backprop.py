@@ -10,7 +10,7 @@ from tfbptt.claims.untrained import CUT, batch_of, exact_model, gradient_of
 from tfbptt.claims.verdicts import ROUNDING, Check, exact, worst
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
-from tfbptt.probes.gradient import finite_differences, relative_error
+from tfbptt.measure.gradient import finite_differences, relative_error
 
 DIFFERENCING_ERROR = 1e-6
 _MODEL = "hidden_recurrent"

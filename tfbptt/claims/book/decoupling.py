@@ -24,9 +24,9 @@ from tfbptt.core.records import Record
 from tfbptt.core.stats import geometric, log_slope
 from tfbptt.core.streams import Stream
 from tfbptt.core.timings import engine_text, machine
+from tfbptt.measure.gradient import relative_error
+from tfbptt.measure.timing import time_in_turns
 from tfbptt.models import MODELS
-from tfbptt.probes.gradient import relative_error
-from tfbptt.probes.timing import time_in_turns
 
 _FORCED, _HIDDEN = "output_recurrent", "hidden_recurrent"
 _ROUNDS, _CUT_LENGTH, _SHARDED_LENGTH = 5, 16, 16_384

@@ -18,8 +18,8 @@ from tfbptt.core.records import Record
 from tfbptt.core.stats import SHARE
 from tfbptt.data.tasks import Delay, Parity, Task
 from tfbptt.data.windows import whole_series
+from tfbptt.measure.gradient import relative_error
 from tfbptt.models import HiddenRecurrent
-from tfbptt.probes.gradient import relative_error
 from tfbptt.scoring.scores import score
 
 GAP = 0.2  # the least lead in accuracy that a hidden state must give

@@ -15,8 +15,8 @@ from tfbptt.core.batch import Batch
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import NON_NEGATIVE, geometric
-from tfbptt.network import Network
-from tfbptt.probes.gradient import relative_error
+from tfbptt.measure.gradient import relative_error
+from tfbptt.network.stacked import Network
 
 # The factor by which one step back changes the gradient's norm.
 VANISHES, EXPLODES = 0.95, 1.05

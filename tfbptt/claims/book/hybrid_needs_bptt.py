@@ -12,7 +12,7 @@ from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import SHARE
 from tfbptt.data.tasks import Delay, Parity
-from tfbptt.probes.gradient import relative_error
+from tfbptt.measure.gradient import relative_error
 
 # The least accuracy that the cut must cost, and the least relative error that it must cause.
 LOSS, WRONG = 0.15, 0.01

@@ -19,9 +19,9 @@ from tfbptt.core.batch import Batch
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import log_slope
+from tfbptt.measure.gradient import relative_error
+from tfbptt.measure.memory import saved_bytes
 from tfbptt.models import SequenceModule
-from tfbptt.probes.gradient import relative_error
-from tfbptt.probes.memory import saved_bytes
 
 SQUARE_ROOT = 0.65  # the steepest slope that still counts as 1/2
 _MODEL = "hidden_recurrent"

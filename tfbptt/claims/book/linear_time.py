@@ -19,7 +19,7 @@ from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import geometric, log_slope
 from tfbptt.core.timings import engine_text, machine
-from tfbptt.probes.timing import time_in_turns
+from tfbptt.measure.timing import time_in_turns
 
 # Wider than for a count: a fixed cost per call bends the line down, and full caches bend it up.
 LEAST_TIME_SLOPE, MOST_TIME_SLOPE = 0.7, 1.3

@@ -14,8 +14,8 @@ from tfbptt.core.machine import cores
 from tfbptt.core.records import Record
 from tfbptt.core.stats import geometric, log_slope
 from tfbptt.core.timings import engine_text
-from tfbptt.probes.gradient import relative_error
-from tfbptt.probes.timing import time_in_turns
+from tfbptt.measure.gradient import relative_error
+from tfbptt.measure.timing import time_in_turns
 
 # A counter-example's span grows no faster than √τ, and ends at no more than this share of BPTT's.
 SUBLINEAR, SHORTER = 0.5, 0.5

@@ -15,8 +15,8 @@ from tfbptt.core.batch import Batch
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.engines import book
+from tfbptt.measure.gradient import gradient, relative_error
 from tfbptt.models import SequenceModule
-from tfbptt.probes.gradient import gradient, relative_error
 
 _MODEL = "hidden_recurrent"
 _W, _U, _X = 0.5, 1.0, (1.0, 2.0, 3.0)  # the worked example

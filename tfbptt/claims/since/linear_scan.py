@@ -19,7 +19,7 @@ from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import SHARE, log_slope
 from tfbptt.data.tasks import Delay
-from tfbptt.probes.gradient import relative_error
+from tfbptt.measure.gradient import relative_error
 
 # The most slope of span that counts as logarithmic: log τ itself has 0.22 from 16 to 1,024.
 LOGARITHMIC = 0.3

@@ -1,1 +1,0 @@
-defaults: [/source/PianoRoll@_here_, _notes, _self_]

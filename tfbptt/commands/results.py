@@ -1,0 +1,53 @@
+"""What the functions give back: the record, the model, and the command's summary as its display."""
+
+import html
+import io
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich.text import Text
+
+from tfbptt.cli.display import Summary, TextTable, show
+from tfbptt.predictor import Predictor, load
+from tfbptt.predictor.export import write_onnx
+
+
+@dataclass(repr=False)
+class Result:
+    record: Mapping[str, Any]  # as the folder's JSON file holds it
+    folder: Path
+    _summary: Summary
+
+    def __repr__(self) -> str:
+        with redirect_stdout(io.StringIO()) as text:
+            show(self._summary)
+        return Text.from_ansi(text.getvalue()).plain.strip("\n")  # a notebook forces colours on
+
+    def _repr_html_(self) -> str:
+        return "\n".join(_html(part) for part in self._summary if part)
+
+
+def _html(part: TextTable | str) -> str:
+    if isinstance(part, str):
+        return f"<p>{html.escape(part.strip())}</p>"
+    table = pd.DataFrame(part.rows, columns=part.header or None)
+    return str(table.to_html(index=False, header=bool(part.header), border=0))
+
+
+@dataclass(repr=False)
+class Trained(Result):
+    _cell: Any = None  # the caller's own class
+
+    @cached_property
+    def model(self) -> Predictor:
+        return load(self.folder, cell=self._cell)
+
+    def export(self, out: str | Path, *, arm: str | None = None, series: str | None = None) -> None:
+        """Writes one step of `model`, or of another arm, as `tfbptt export` does."""
+        model = load(self.folder, arm, self._cell) if arm else self.model
+        write_onnx(model, Path(out).expanduser(), series)

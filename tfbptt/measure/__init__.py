@@ -1,0 +1,1 @@
+"""What a module costs: work and span, memory and time. All is measured outside the Trainer."""

@@ -1,0 +1,112 @@
+"""What one training pass of a module costs in operations and in memory."""
+
+import copy
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from tfbptt.core.batch import Batch
+from tfbptt.core.options import Backprop
+from tfbptt.core.records import Record
+from tfbptt.data.windows import Windows
+from tfbptt.engines import Engine, unfused
+from tfbptt.measure.memory import saved_bytes
+from tfbptt.measure.work_span import work_and_span
+from tfbptt.models import SequenceModule
+
+# The engines that repeat the same operations at every step, so short passes give a long one's.
+_STEP_BY_STEP = ("loop", "book")
+_SETTLED = 4  # steps, after which the ends of a pass no longer affect each other
+
+Counts = np.ndarray  # [2] of Python's integers: work and span
+
+
+def measure_cost(module: SequenceModule, batch: Batch) -> Record:
+    """The `parallelism` and `memory` of a record, from a copy, so the module stays as it is."""
+    probe = copy.deepcopy(module).train()
+    steps = batch.mask.shape[1]
+    way, window = module.backprop.name, module.backprop.window_size(steps)
+
+    def one_pass(steps: int) -> None:
+        probe.zero_grad()
+        # At the end of training, when any steps that are forced first are over.
+        probe.loss(Batch(*(each[:, :steps] for each in batch)), progress=1.0).backward()
+
+    def counts(windows: int, window: int, rest: int) -> Counts:
+        probe.backprop = Backprop(way, None if way == "full" else window)
+        return np.array(work_and_span(lambda: one_pass(windows * window + rest)), object)
+
+    # Truncation frees each window before the next, so the second shows the peak.
+    held = min(steps, 2 * window) if way == "truncated" else steps
+    saved = saved_bytes(lambda: one_pass(held), without=[*batch, *probe.parameters()])
+    if probe.network.engine(probe.own_outputs).opaque:
+        probe.network.engine_name = unfused(probe.network.request(probe.own_outputs))
+    measured_on = probe.network.engine(probe.own_outputs).name
+    windows, rest = divmod(steps, window)
+    reach = max(probe.network.past_x[0], probe.network.past_y[0])
+    if measured_on in _STEP_BY_STEP:
+        work, span = _from_short_passes(counts, way, windows, window, rest, reach)
+    elif measured_on == "scan":  # each window costs the same, though not in step with its size
+        few = _few_windows(window, reach)
+        work, span = _extended(lambda n: counts(n, window, rest), windows, few)
+    else:
+        work, span = counts(windows, window, rest)
+    return {
+        "parallelism": {"work": work, "span": span, "measured_on": measured_on},
+        "memory": {"saved_bytes": saved},
+    }
+
+
+def _from_short_passes(
+    counts: Callable[[int, int, int], Counts],
+    way: str,
+    windows: int,
+    window: int,
+    rest: int,
+    reach: int,
+) -> Counts:
+    """Past the lags' `reach`, each further step adds the same, and so does each further window."""
+    # Under truncation the longest chain ends in the last window or in the one before it,
+    # depending on their sizes, so those stay as they are.
+    short = window if way == "truncated" else reach + _SETTLED
+
+    def with_windows(n: int) -> Counts:
+        def with_window(size: int) -> Counts:
+            return _extended(lambda left: counts(n, size, left), rest, short)
+
+        # The window stays longer than any rest that is probed, which would else be a window too.
+        return _extended(with_window, window, 2 * short + 1 if rest else short)
+
+    return _extended(with_windows, windows, _few_windows(window, reach))
+
+
+def _few_windows(window: int, reach: int) -> int:
+    """From this many on, each further window adds the same."""
+    return 3 + math.ceil(reach / window)
+
+
+def _extended(counts: Callable[[int], Counts], size: int, start: int) -> Counts:
+    """At `size`, for counts that are affine from `start` on."""
+    if size <= 2 * start:
+        return counts(size)
+    first = counts(start)
+    return first + (size - start) * (counts(start + 1) - first)
+
+
+def warm_up(
+    module: SequenceModule, data: Windows, mixed: bool, measured: bool = True
+) -> tuple[Engine, Record]:
+    """The engine that will train, and a pass's cost. What they refuse is refused before any step.
+
+    That pass also compiles and warms the engine, outside every timing.
+    """
+    module.configure_optimizers()
+    # A cached cast would carry no gradient if it was first made outside the graph.
+    with torch.autocast(module.device.type, torch.bfloat16, mixed, cache_enabled=False):
+        engine = module.network.engine(module.own_outputs)
+        engine.prepare(module.network.request(module.own_outputs))
+        if not measured:  # no record will have it
+            return engine, {"parallelism": {"work": 0, "span": 0}, "memory": {"saved_bytes": 0}}
+        return engine, measure_cost(module, data.batch(0).to(module.device))

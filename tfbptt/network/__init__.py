@@ -1,0 +1,1 @@
+"""What a step reads and how it learns: the two passes, heads, forcing, backprop and draws."""

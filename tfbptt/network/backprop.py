@@ -1,0 +1,103 @@
+"""How the gradient goes back through a sequence: in full, recomputed, or truncated.
+
+Each way gives a loss that autograd can differentiate, so one training step serves all three,
+under Lightning's automatic optimisation and under DDP.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tfbptt.core.batch import Carry, map_carries
+from tfbptt.core.options import Backprop
+
+# Recurrence, readout and summed loss over some steps. It must draw no random numbers.
+WindowLoss = Callable[[slice, Carry], tuple[Tensor, Carry]]
+
+
+def through_time(
+    how: Backprop, window_loss: WindowLoss, steps: int, carry: Carry, network: torch.nn.Module
+) -> Tensor:
+    """The loss summed over all steps, with that way's gradient to the network's parameters."""
+    if how.name == "full" or not torch.is_grad_enabled():
+        return window_loss(slice(None), carry)[0]
+    size = how.window_size(steps)
+    windows = [slice(start, start + size) for start in range(0, steps, size)]
+    way = _Recomputed if how.name == "recompute" else _Truncated
+    trained = [each for each in network.parameters() if each.requires_grad]
+    return way.apply(window_loss, windows, carry, *trained)
+
+
+def _accumulate(totals: Sequence[Tensor], parts: Sequence[Tensor | None]) -> None:
+    for total, part in zip(totals, parts, strict=True):
+        if part is not None:
+            total += part
+
+
+class _Truncated(torch.autograd.Function):
+    """Backpropagates each window at once and frees it. State crosses a cut; no gradient does."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, window_loss: WindowLoss, windows: list[slice], carry: Carry, *parameters: Tensor
+    ) -> Tensor:
+        ctx.gradients = [torch.zeros_like(each) for each in parameters]
+        losses = []
+        for window in windows:
+            with torch.enable_grad():
+                loss, carry = window_loss(window, carry)
+            _accumulate(ctx.gradients, torch.autograd.grad(loss, parameters, allow_unused=True))
+            carry = map_carries(Tensor.detach, carry)
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, None, *(scale * each for each in ctx.gradients)
+
+
+class _Recomputed(torch.autograd.Function):
+    """Keeps the carry between windows alone, and runs each window again on the way back."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, window_loss: WindowLoss, windows: list[slice], carry: Carry, *parameters: Tensor
+    ) -> Tensor:
+        carries, losses = [], []
+        for window in windows:
+            # Copies, since a view of the last state would hold its whole window.
+            carries += [each.clone() for each in carry]
+            loss, carry = window_loss(window, carry)
+            losses.append(loss)
+        ctx.save_for_backward(*carries)
+        ctx.window_loss, ctx.windows, ctx.parameters = window_loss, windows, parameters
+        ctx.device = "cuda" if loss.is_cuda else "cpu"
+        ctx.autocast = torch.get_autocast_dtype(ctx.device), torch.is_autocast_enabled(ctx.device)
+        return torch.stack(losses).sum()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        saved = list(ctx.saved_tensors)
+        size = len(saved) // len(ctx.windows)
+        gradients = [torch.zeros_like(each) for each in ctx.parameters]
+        from_later: Sequence[Tensor | None] = [None] * size
+        for window in reversed(ctx.windows):
+            before = [each.detach().requires_grad_(each.numel() > 0) for each in saved[-size:]]
+            del saved[-size:]
+            with torch.enable_grad(), torch.autocast(ctx.device, *ctx.autocast):
+                loss, after = ctx.window_loss(window, Carry(*before))
+            ends = [(loss, scale)] + [
+                (value, gradient)
+                for value, gradient in zip(after, from_later, strict=True)
+                if gradient is not None and value.requires_grad
+            ]
+            carried = [each for each in before if each.requires_grad]
+            values, weights = zip(*ends, strict=True)
+            found = iter(
+                torch.autograd.grad(values, [*carried, *ctx.parameters], weights, allow_unused=True)
+            )
+            from_later = [next(found) if each.requires_grad else None for each in before]
+            _accumulate(gradients, list(found))
+        return None, None, None, *gradients

@@ -1,0 +1,137 @@
+"""All that is random in one training step, as a pure function of the seed and the step.
+
+Shapes: B batch, T steps, I inputs, O outputs, H width, G gates.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tfbptt.core.options import ModuleOptions
+from tfbptt.core.streams import Stream
+from tfbptt.network.forcing import Forcing
+from tfbptt.network.stacked import Draws, Network
+
+_LEVELS = 2**16  # a dropout coin takes 16 bits, so one random word tosses four
+# After `forced_first`, the span that runs free grows during this share of the remaining training.
+_GROWING = 0.3
+
+
+def _kept(random: np.random.Generator, rate: float, rows: range, size: int) -> np.ndarray:
+    """[len(rows), size]: which units dropout keeps. The generator skips ahead to the first row,
+    so a row is the same in whatever range it is asked for."""
+    words, bits = math.ceil(size / 4), random.bit_generator
+    assert isinstance(bits, np.random.PCG64)
+    bits.advance(rows.start * words)
+    coins = bits.random_raw((len(rows), words)).view(np.uint16)[:, :size]
+    return coins >= round(rate * _LEVELS)
+
+
+class Shard(NamedTuple):
+    """This process's rows of a batch: DDP deals them out in turn."""
+
+    total: int  # rows in the whole batch
+    rank: int = 0
+    processes: int = 1
+
+
+@dataclass
+class Sampler:
+    """Every process draws for the whole batch and takes its rows, as one process would have."""
+
+    network: Network
+    options: ModuleOptions
+    step: int
+    mask: Tensor  # [B, T], the steps that carry a loss
+    shard: Shard
+    training: bool = True  # if not, there is neither dropout nor noise
+
+    @cached_property
+    def alive(self) -> Tensor:
+        """[B, T]: the steps before the padding."""
+        return self.mask.flip(1).cumsum(1).flip(1) > 0
+
+    def targets(self) -> Tensor:
+        """The one target that each window trains a per-target network on: [B]."""
+        drawn = self._at(Stream.TARGETS).integers(self.options.outputs, size=self.shard.total)
+        return self._mine(drawn).to(self.mask.device)
+
+    def draws(self, forcing: Forcing, progress: float) -> Draws:
+        """The whole sequence's draws, but for the steps' dropout masks, which `during` adds."""
+        network, progress = self.network, self.options.rule_progress(progress)
+        own_outputs = forcing.name != "always" and progress >= 0
+        shape = (self.shard.total, self.mask.shape[1])
+        weight = noise = jitter = keep_W = None
+        if own_outputs or network.reads_context:
+            grown = min(progress / _GROWING, 1) if self.options.forced_first else 1
+            weight = self._in_context(grown).to(network.stack.V)
+        if weight is not None and own_outputs:
+            coins = forcing.weights(*shape, progress, self._at(Stream.FORCING))
+            weight = weight.maximum(self._floats(coins))
+        if own_outputs and network.samples:
+            uniform = self._at(Stream.SAMPLING).random((*shape, network.head.outputs))
+            noise = network.head.noise(self._floats(uniform))
+        if self.training and (size := self.options.input_noise):
+            normal = self._at(Stream.INPUT_NOISE).standard_normal((*shape, self._columns))
+            jitter = size * self._floats(normal)
+        if self.training and (rate := self.options.recurrent_dropout):
+            stack = network.stack
+            W = (stack.kind.gates * stack.width, stack.width)
+            layers = range(len(stack.layers))
+            kept = _kept(self._at(Stream.RECURRENT_DROPOUT), rate, layers, math.prod(W))
+            keep_W = torch.from_numpy(kept).to(stack.V).div_(1 - rate).unflatten(1, W)
+        return Draws(weight, noise, jitter, keep_W, detached=forcing.name == "detached")
+
+    def during(self, steps: slice, draws: Draws) -> Draws:
+        """A window's part. Its masks are as large as its activations, so none is held for longer.
+
+        A step's mask is the same whatever the window, and however often it is asked for.
+        """
+        by_step = draws.weight, draws.noise, draws.jitter
+        weight, noise, jitter = (each if each is None else each[:, steps] for each in by_step)
+        stack, options = self.network.stack, self.options
+        keep_read = self._mask(options.input_dropout, Stream.INPUT_DROPOUT, steps, self._columns)
+        keep = self._mask(options.dropout, Stream.DROPOUT, steps, len(stack.layers), stack.width)
+        return Draws(weight, noise, jitter, draws.keep_W, keep_read, keep, draws.detached)
+
+    @property
+    def _columns(self) -> int:
+        return self.options.inputs + self.network.head.outputs
+
+    def _at(self, stream: Stream) -> np.random.Generator:
+        return stream.at(self.options.seed, self.step)
+
+    def _mine(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values[self.shard.rank :: self.shard.processes])
+
+    def _floats(self, values: np.ndarray) -> Tensor:
+        return self._mine(values).to(self.network.stack.V, memory_format=torch.contiguous_format)
+
+    def _mask(self, rate: float, stream: Stream, steps: slice, *shape: int) -> Tensor | None:
+        """[B, T, *shape]: 0, or the factor that keeps the mean."""
+        if not (rate and self.training):
+            return None
+        span = range(self.mask.shape[1])[steps]
+        kept = _kept(self._at(stream), rate, span, self.shard.total * math.prod(shape))
+        by_row = kept.reshape(-1, self.shard.total, *shape).swapaxes(0, 1)
+        return self._floats(by_row).div_(1 - rate)
+
+    def _in_context(self, grown: float) -> Tensor:
+        """[B, T]: the steps whose true y is read whatever the forcing, as the known past.
+
+        The span after them is one step where `grown` is 0, and has its whole length at 1.
+        """
+        alive = self.alive
+        length = alive.sum(1, keepdim=True)
+        if self.options.inputs:
+            span = (length - self.options.warmup).clamp(min=0)
+        else:
+            span = (length // 2).clamp(max=self.options.horizon)
+        if grown < 1:
+            span = span.minimum((span**grown).ceil())
+        return torch.arange(alive.shape[1], device=alive.device) < length - span

@@ -1,0 +1,1 @@
+"""The optimisers, and the coordinates and the schedule in which they move."""

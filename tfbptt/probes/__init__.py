@@ -1,1 +1,0 @@
-"""Measurements of a plain callable, taken outside the Trainer."""
