@@ -16,9 +16,9 @@ from tfbptt.core.machine import cores
 from tfbptt.measure.cost import measure_cost
 from tfbptt.measure.timing import Timings
 from tfbptt.models import MODELS
+from tfbptt.report.scale import write_scale_page
 from tfbptt.speed.scale import plan, race
 from tfbptt.speed.scale.findings import conclusions, least_time
-from tfbptt.speed.scale.page import write_scale_page
 from tfbptt.speed.scale.plan import ARMS, FORCED, RIVALS, Scale, Size, Sweep
 
 DEFAULTS = yaml.safe_load((Path(__file__).parents[2] / "tfbptt/conf/scale.yaml").read_text())

@@ -42,9 +42,6 @@ class Tabular:
     note: str = ""
 
 
-Table = Tabular  # its released name, which a user's claim may import
-
-
 @dataclass
 class Account:
     """Its sentences state what was measured, and must stay true whatever the verdict."""

@@ -6,14 +6,11 @@ from pathlib import Path
 
 from tfbptt.cli.app import Command
 from tfbptt.cli.arguments import from_first_folder
-from tfbptt.cli.display import print_table, say
+from tfbptt.cli.display import show
 from tfbptt.core.errors import UserError
-from tfbptt.core.records import CLAIMS, COMPARISON, Record, digest
+from tfbptt.core.records import Record, digest
 
-_MOST_LINES = 40
 _LONGEST_NAME = 40
-# A terminal has no room for all columns; the page has them.
-_PRINTED = ("validation", "forced", "free", "valid_time", "long_run_kl", "span", "step_ms")
 
 
 def main(arguments: list[str]) -> int:
@@ -49,34 +46,7 @@ def _name(folders: list[str]) -> str:
 
 
 def report(folders: list[str], out: Path, name: str) -> int:
-    if (out / COMPARISON).exists() or (out / CLAIMS).exists():
-        raise UserError(f"{out} has a report.html of its own. Give hydra.run.dir another folder.")
-    # These load pandas and matplotlib, which --help does without.
-    from tfbptt.report.runs import collect, groups, measures, tables, write
+    from tfbptt.report.sweep import report_runs  # loads pandas and matplotlib, unlike --help
 
-    found = collect.collect(folders)
-    sections = groups.sections(found.runs)
-    page = write.write_report(out, found, sections, name)
-    for section in sections:
-        table = tables.table(section).part(*(measures.MEASURES[each] for each in _PRINTED))
-        say(f"\n{section.heading}. {tables.caption(section)}\n")
-        print_table(table.header, table.rows[:_MOST_LINES], table.text_columns)
-        _say_rest(len(table.rows))
-        for letter, hardware in table.hardware.items():
-            say(f"{letter}: {hardware}")
-    say("")
-    problems = [f"{r.status}: {r.folder} {r.error}".strip() for r in write.unfinished(found)]
-    for lines in (problems, [f"skipped: {each}" for each in found.damaged]):
-        for line in lines[:_MOST_LINES]:
-            say(line)
-        _say_rest(len(lines))
-    for note in write.notes(found):
-        say(f"note: {note}")
-    say(write.headline(found))
-    say(f"Report: {page}, with {write.CSV}, {write.LATEX} and figures/ beside it")
+    show(report_runs(folders, out, name))
     return 0
-
-
-def _say_rest(count: int) -> None:
-    if count > _MOST_LINES:
-        say(f"... and {count - _MOST_LINES:,} more, on the page")

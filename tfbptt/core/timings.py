@@ -1,6 +1,7 @@
 """What stands beside every time, and which times may be pooled."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from tfbptt.core.records import Record
 
@@ -18,6 +19,16 @@ def machine(hardware: Record, busy: object = None) -> str:
             del rest[key]
     parts += [f"{key}: {value}" for key, value in sorted(rest.items())]
     return ", ".join(parts + ["shared machine"] * bool(shared)) + _BUSY * bool(busy)
+
+
+def machine_of(run: Mapping[str, Any]) -> str:
+    """The machine that timed a run, from its record."""
+    return machine(run["hardware"], run["time"].get("busy"))
+
+
+def on_like_hardware(runs: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether the times in these records may be pooled or compared."""
+    return len(set(map(machine_of, runs))) == 1
 
 
 def was_busy(name: str) -> bool:

@@ -7,9 +7,10 @@ from typing import Any
 
 from tfbptt.core.records import Record, read_record
 from tfbptt.core.stats import CONFIDENCE
+from tfbptt.report import scale_figures as figures
 from tfbptt.report.figures import Picture, picture
 from tfbptt.report.page import number, write_page
-from tfbptt.speed.scale import figures
+from tfbptt.report.summary import Prose, Summary, TextTable
 from tfbptt.speed.scale.findings import MARGIN, SCALE, engines_of, named, point_at, size_of
 from tfbptt.speed.scale.plan import ARMS, Size
 
@@ -82,3 +83,15 @@ def _section(folder: Path, record: Record, sweep: Record) -> Record:
         add("bound", figures.draw_bound, axis=axis, processors=record["config"]["processors"])
         add("counts", figures.draw_counts, 5.2, axis=axis)
     return sweep | {"heading": heading(record, sweep), "pictures": pictures}
+
+
+def scale_summary(record: Record) -> Summary:
+    """What the terminal shows of scale.json."""
+    parts: Summary = [
+        f"\nOne training step on {record['hardware']['device_name']}, at {middle_text(record)}\n",
+        TextTable([each.lower() for each in COLUMNS], middle_rows(record), text_columns=2),
+    ]
+    for sweep in record["sweeps"]:
+        parts += [f"\n{heading(record, sweep)}", *(Prose(f["text"]) for f in sweep["findings"])]
+    notes = (Prose(f"note: {each}") for each in record["notes"])
+    return [*parts, "\nOver all sizes", *map(Prose, record["summary"]), *notes, ""]
