@@ -1,0 +1,15 @@
+- data=table
+- data.path='plant.csv'
+- data.inputs=['valve']
+- data.targets=['level']
+- data.length=16
+- data.batch_size=4
+- model.width=4
+- engine=loop
+- validations=2
+- arms=['hybrid']
+- trials=3
+- steps=8
+- search=full
+- seeds=2
+- refit=true

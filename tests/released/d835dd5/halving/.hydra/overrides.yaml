@@ -1,0 +1,13 @@
+- data=table
+- data.path='plant.csv'
+- data.inputs=['valve']
+- data.targets=['level']
+- data.length=16
+- data.batch_size=4
+- model.width=4
+- engine=loop
+- validations=2
+- arms=['output_recurrent+never','hybrid']
+- trials=2
+- seeds=1
+- steps=24

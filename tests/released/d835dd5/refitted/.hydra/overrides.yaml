@@ -1,0 +1,13 @@
+- data=delay
+- data._target_=flipping.Flipping
+- ~data.seed
+- ~data.delay
+- +data.sign=1
+- data.length=8
+- data.batch_size=4
+- model.width=4
+- engine=loop
+- steps=12
+- refit_steps=12
+- validations=2
+- average=0.3

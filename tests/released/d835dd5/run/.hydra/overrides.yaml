@@ -1,0 +1,13 @@
+- data=table
+- data.path='plant.csv'
+- data.inputs=['valve']
+- data.targets=['level']
+- data.length=16
+- data.batch_size=4
+- model.width=4
+- engine=loop
+- steps=24
+- validations=4
+- average=0.3
+- forcing=never
+- forced_first=0.25

@@ -1,0 +1,9 @@
+- data=plant
+- data.length=8
+- data.batch_size=4
+- model.width=4
+- engine=loop
+- steps=24
+- validations=4
+- forcing=scheduled
+- seed=1
