@@ -178,6 +178,10 @@ class Stack(nn.Module):
         return self.V.new_zeros(batch, len(self._layers), self.kind.states, self.width)
 
     def readout(self, h: Tensor, u: Tensor) -> Tensor:
-        """h [..., H] and u [..., I] give o [..., O]."""
+        """h [..., H] and u [..., I] give o [..., O], in full precision."""
+        if h.is_cpu and torch.is_autocast_enabled("cpu"):
+            # A linear fit may leave an error that is far smaller than bfloat16's rounding.
+            with torch.autocast("cpu", enabled=False):
+                return self.readout(h.to(self.V.dtype), u)
         o = linear(h, self.V, self.c)
         return o if self.S is None else o + linear(u, self.S)

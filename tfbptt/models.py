@@ -7,30 +7,44 @@
 Each gives o(t) = c + V h(t). Shapes: B batch, T steps, I inputs, O outputs.
 """
 
-from typing import Any
+import math
+from types import NoneType
+from typing import Any, ClassVar
 
+import pytorch_lightning as pl
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
-from tfbptt.core.batch import Batch, Carry, Forecaster
+from tfbptt.core.batch import Batch, Forecaster
 from tfbptt.core.classes import path_of
+from tfbptt.core.clock import Stopwatch
 from tfbptt.core.errors import UserError
-from tfbptt.core.options import Backprop, ModuleOptions, model_options, named
-from tfbptt.core.records import plain
-from tfbptt.engines.fused.learning import Gradient
-from tfbptt.network import auto_alpha as stretch
-from tfbptt.network import shortcut
-from tfbptt.network.backprop import through_time
+from tfbptt.core.machine import tf32_only_if_asked
+from tfbptt.core.options import LR_SCHEDULES, Backprop, ModuleOptions, model_options, named
+from tfbptt.core.records import FORMAT, plain
+from tfbptt.data.module import HeldOut, as_batch, facts_of
+from tfbptt.engines.feedback import RULES
+from tfbptt.network import auto_alpha
+from tfbptt.network.base import Draws
 from tfbptt.network.draws import Sampler, Shard
 from tfbptt.network.forcing import AUTO, Forcing
 from tfbptt.network.stacked import build_network
-from tfbptt.network.stepping import SteppingModule
 from tfbptt.network.transforms import Differenced, PerTarget, transformed
+from tfbptt.optim.choice import build_optimizer, clip_gradients
+from tfbptt.optim.conditioning import Conditioning, Coordinates
+from tfbptt.scoring.accuracy import validate
+from tfbptt.scoring.scores import Scores, score
 
 
-class SequenceModule(SteppingModule):
-    """What the three share. Its arguments are the fields of `ModuleOptions` that suit its wiring:
-    the data's `**spec`, the shape of the network, and how it learns."""
+class SequenceModule(pl.LightningModule):
+    """What the three share: the step, the loss, the optimiser and the validation, in that order.
+
+    Its arguments are the fields of `ModuleOptions` that suit its wiring: the data's `**spec`, the
+    shape of the network, and how it learns.
+    """
+
+    name: ClassVar[str]
 
     def __init__(self, **given: Any) -> None:
         super().__init__()
@@ -52,69 +66,124 @@ class SequenceModule(SteppingModule):
             self.forcing.alpha = 1.0
         self.backprop = Backprop(**named(self.options.backprop))
         self.network = build_network(self.name, self.options)
-        self._gradient = Gradient()
-        self._processes = 1
-        self._accumulated = 1  # batches in one update
         stored = {key: each for key, each in vars(self.options).items() if key not in foreign}
         self.save_hyperparameters(
             {key: path_of(each) if isinstance(each, type) else each for key, each in stored.items()}
         )
+        self.conditioning: Conditioning | None = None
+        self._coordinates: Coordinates | None = None
+        self.schedule: tuple[int, float] = 0, math.inf  # its first step, and how many it covers
+        self.follows_trainer = True  # whether the schedule covers all of the Trainer's steps
+        self.progress = 0.0  # the share of the training that is done
+        self._fusing = False
+        self._processes = 1
+        self._accumulated = 1  # batches in one update
+        self._held_out: dict[int, list[Batch]] = {}  # the batches of each of a user's own loaders
+        # What the latest step and the latest validation found, for callbacks to read.
+        self.pass_time = Stopwatch()  # forward and backward
+        self.gradient_norm: Tensor | None = None  # before clipping
+        self.learning_rate = self.options.lr
+        self.scores: Scores | None = None
+
+    # The step
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        given = Batch(*batch), self._batch_number(index), self.progress
         self.pass_time.start(self.device)
-        if not self.automatic_optimization:  # quicker, where no callback needs Lightning's hooks
-            loss = self.differentiate(*given)
-            self.optimizers().step()  # type: ignore[union-attr]
-            return loss
-        if (known := self._shortcut(*given)) is None:
-            return self.loss(*given)
-        return shortcut.Differentiated.apply(known, self._gradient, *self._gradient.parameters)
+        when = self._batch_number(index), self.progress
+        if self.automatic_optimization:
+            return self._training_loss(batch, *when)
+        # Quicker, where no callback needs Lightning's hooks. The weights come out the same.
+        loss = self.differentiate(batch, *when)
+        self.optimizers().step()  # type: ignore[union-attr]
+        self.trainer.lr_scheduler_configs[0].scheduler.step()
+        return loss
+
+    def update(
+        self, optimizer: torch.optim.Optimizer, batch: Batch, step: int = 0, progress: float = 0.0
+    ) -> None:
+        """A training step without a Trainer: forward, backward, clipping and the update."""
+        self.differentiate(batch, step, progress)
+        self.on_before_optimizer_step(optimizer)
+        optimizer.step()
+
+    def differentiate(self, batch: Batch, step: int = 0, progress: float = 0.0) -> Tensor:
+        """`loss`, with its gradient left in each parameter's `grad`."""
+        loss = self._training_loss(batch, step, progress)
+        # If the loss is just what an engine gave, its gradient is known, and autograd is spared.
+        if known := getattr(loss.grad_fn, "known", None):
+            for parameter, gradient in zip(*known, strict=True):
+                parameter.grad = gradient if parameter.requires_grad else None
+        else:
+            self.zero_grad()
+            loss.backward()
+        self.pass_time.stop()
+        return loss
+
+    def backward(self, loss: Tensor, *arguments: Any, **options: Any) -> None:
+        loss.backward(*arguments, **options)
+        self.pass_time.stop()
+
+    def on_before_batch_transfer(self, batch: Any, _loader: int) -> Batch:
+        return as_batch(batch)
+
+    def on_train_start(self) -> None:
+        if self.device.type == "cuda":
+            tf32_only_if_asked()
+        self._processes = self.trainer.world_size
+        self._accumulated = self.trainer.accumulate_grad_batches
+        if self.follows_trainer:
+            total = self.trainer.estimated_stepping_batches
+            self.schedule = 0, total if total > 0 else math.inf
+
+    def on_train_batch_start(self, batch: Batch, index: int) -> None:
+        # A schedule that starts later is a refit's, in which forcing stays where it ended.
+        self.progress = 1.0 if self.schedule[0] else self._share_of_schedule()
+        due = self._adapts_alpha and self.global_step % auto_alpha.UPDATE_EVERY == 0
+        if due and index % self._accumulated == 0:
+            prepared, _ = self._prepared(batch, self._batch_number(index))
+            logs = auto_alpha.log_jacobian_norms(self.network, prepared)
+            sums = torch.stack([logs.sum(), torch.ones_like(logs).sum()])
+            total, count = self.trainer.strategy.reduce(sums, None, "sum").tolist()
+            if count:
+                alpha, steps = self.forcing.alpha, self.schedule[1]
+                self.forcing.alpha = auto_alpha.next_alpha(alpha, total / count, steps)
+
+    def on_train_batch_end(self, outputs: Any, _batch: Batch, index: int) -> None:
+        # One call of `log` costs as much as a small model's pass, so it is made only now and then.
+        trainer: Any = self.trainer
+        if every := trainer.log_every_n_steps:
+            last = trainer.is_last_batch or self.global_step == trainer.max_steps
+            if self.global_step % every == 0 or index == 0 or last:
+                loss = outputs["loss"] * self._accumulated
+                self.log("train/loss", loss, prog_bar=True, batch_size=1)
+
+    def _batch_number(self, index: int) -> int:
+        """Counts batches over all epochs, so that those of one update get draws of their own."""
+        return self.global_step * self._accumulated + index % self._accumulated
+
+    # The loss
 
     def loss(self, batch: Batch, step: int = 0, progress: float = 0.0) -> Tensor:
         """The book's L = -Σ log p(y(t) | x(1), ..., x(t), y(1), ..., y(t-1)), for each valid step.
 
         `step` picks the random draws; `progress`, 0 to 1, is where the forcing schedule stands.
         """
-        network = self.network
-        batch, sampler = self._prepared(Batch(*batch), step)
+        batch, sampler = self._prepared(as_batch(batch), step)
         draws = sampler.draws(self.forcing, progress)
 
-        def window_loss(steps: slice, carry: Carry) -> tuple[Tensor, Carry]:
-            x, y, mask = batch.window(steps, sampler.alive)
-            o, carry = network.forced(x, y, carry, sampler.during(steps, draws))
-            return torch.where(mask, network.head.loss(o, y), 0).sum(), carry
+        def steps_of(steps: slice) -> tuple[Batch, Draws]:
+            return sampler.unpadded(batch, steps), sampler.during(steps, draws)
 
-        rows, length = batch.mask.shape
-        total = through_time(self.backprop, window_loss, length, network.start(rows), network)
-        return total / self._valid_steps(batch.mask, sampler.shard)
+        count = self._valid_steps(batch.mask, sampler.shard)
+        return self.network.loss(steps_of, batch.mask, self.backprop, count, self._fusing)
 
-    def differentiate(self, batch: Batch, step: int = 0, progress: float = 0.0) -> Tensor:
-        """`loss`, by the quickest way, with its gradient left in each parameter's `grad`."""
-        if (loss := self._shortcut(batch, step, progress)) is None:
-            self.zero_grad()
-            (loss := self.loss(batch, step, progress)).backward()
-        else:
-            for each, part in zip(self._gradient.parameters, self._gradient.parts, strict=True):
-                each.grad = part if each.requires_grad else None
-        self.pass_time.stop()
-        return loss
-
-    def _shortcut(self, batch: Batch, step: int, progress: float) -> Tensor | None:
-        """The value of `loss`, with its gradient in `_gradient`; None where no kernel has them."""
-        if type(self).loss is not SequenceModule.loss or not shortcut.serves(
-            self.network, self.own_outputs, self.backprop, batch
-        ):
-            return None
-        batch, sampler = self._prepared(batch, step)
-        draws = sampler.draws(self.forcing, progress)
-        window = self.backprop.window_size(batch.mask.shape[1])
-        count = float(self._valid_steps(batch.mask, sampler.shard))
-        return shortcut.learn(self._gradient, batch, sampler, draws, window, count)
-
-    def _batch_number(self, index: int) -> int:
-        """Counts batches over all epochs, so that those of one update get draws of their own."""
-        return self.global_step * self._accumulated + index % self._accumulated
+    def _training_loss(self, batch: Batch, step: int, progress: float) -> Tensor:
+        """`loss`, a subclass's too, for which the engine may use its fused loss."""
+        self._fusing = True
+        try:
+            return self.loss(batch, step, progress)
+        finally:
+            self._fusing = False
 
     def _prepared(self, batch: Batch, step: int) -> tuple[Batch, Sampler]:
         """The batch as the network reads it, and what draws this step's random numbers."""
@@ -124,7 +193,7 @@ class SequenceModule(SteppingModule):
             total = self.trainer.strategy.reduce(mine, None, "sum")
             shard = Shard(int(total), self.global_rank, self._processes)
         sampler = Sampler(self.network, self.options, step, batch.mask, shard, self.training)
-        if isinstance(forecaster := self.forecaster, Differenced):
+        if self.options.difference and isinstance(forecaster := self.forecaster, Differenced):
             batch = forecaster.for_training(batch)
         if self.options.per_target:
             batch = PerTarget.for_training(batch, sampler.targets())
@@ -138,11 +207,6 @@ class SequenceModule(SteppingModule):
         return self.trainer.strategy.reduce(mask.sum(), None, "sum").clamp(min=1) / shard.processes
 
     @property
-    def forecaster(self) -> Forecaster:
-        """The forced and the free pass, on scaled data."""
-        return transformed(self.network, self.options)
-
-    @property
     def own_outputs(self) -> bool:
         """Whether training feeds the model's own outputs back."""
         return self.forcing.name != "always"
@@ -153,34 +217,123 @@ class SequenceModule(SteppingModule):
         progress = self.options.rule_progress(self.progress)
         return 1.0 if progress < 0 else self.forcing.level(progress)
 
+    # The optimiser
+
+    def configure_optimizers(self) -> Any:
+        optimizer, factor = self.build_optimizer(), LR_SCHEDULES[self.options.lr_schedule]
+        scheduler = LambdaLR(optimizer, lambda _: factor(self._share_of_schedule()))
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
+        }
+
+    def build_optimizer(self) -> torch.optim.Optimizer:
+        choice, lr = self.options.optimizer, self.hparams["lr"]  # where `lr_find` puts its own
+        if not self.options.condition:
+            return build_optimizer(choice, self.parameters(), lr)
+        if self.conditioning is None:
+            raise UserError(
+                "condition=True needs the training rows. Train with tfbptt.train, or leave it out."
+            )
+        self._coordinates = Coordinates(self.network.stack, self.conditioning)
+        optimizer = build_optimizer(choice, self._coordinates.moves, lr)
+        optimizer.register_step_post_hook(self._coordinates.apply_moves)
+        return optimizer
+
+    def condition(self, conditioning: Conditioning) -> None:
+        """Before training: sets the first weights, and the coordinates that the optimiser gets."""
+        self.conditioning = conditioning
+        Coordinates(self.network.stack, conditioning).start()
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self._coordinates:
+            self._coordinates.take_gradients()
+        # Clipping is the module's own, so that it holds in a user's Trainer too.
+        weights = [each for group in optimizer.param_groups for each in group["params"]]
+        self.gradient_norm = clip_gradients(weights, self.options.clip)
+        self.learning_rate = optimizer.param_groups[0]["lr"]
+
+    def _share_of_schedule(self) -> float:
+        """It follows from the Trainer's step alone, so a resumed run goes on exactly."""
+        first, steps = self.schedule
+        return min((self.global_step - first) / max(steps - 1, 1), 1.0)
+
+    # Validation, test and prediction
+
+    @property
+    def forecaster(self) -> Forecaster:
+        """The forced and the free pass, on scaled data."""
+        return transformed(self.network, self.options)
+
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         """The forced pass from rest: x [B, T, I] and y [B, T, O] give o [B, T, O]."""
         return self.forecaster.forced(x, y, self.forecaster.start(len(x)))[0]
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        self._processes = self.trainer.world_size
-        self._accumulated = self.trainer.accumulate_grad_batches
+    def validation_step(self, batch: Batch, _index: int, dataloader_idx: int = 0) -> None:
+        """A free run crosses batches' edges, so a part is scored whole, at the loop's end."""
+        self._held_out.setdefault(dataloader_idx, []).append(batch)
 
-    def on_train_batch_start(self, batch: Batch, index: int) -> None:
-        super().on_train_batch_start(batch, index)
-        first_of_update = index % self._accumulated == 0
-        if self._adapts_alpha and first_of_update and self.global_step % stretch.EVERY == 0:
-            prepared, _ = self._prepared(Batch(*batch), self._batch_number(index))
-            logs = stretch.log_stretches(self.network, prepared)
-            sums = torch.stack([logs.sum(), torch.ones_like(logs).sum()])
-            total, count = self.trainer.strategy.reduce(sums, None, "sum").tolist()
-            if count:
-                alpha, steps = self.forcing.alpha, self.schedule[1]
-                self.forcing.alpha = stretch.next_alpha(alpha, total / count, steps)
+    test_step = validation_step
+
+    def on_validation_epoch_end(self) -> None:
+        parts = self._parts(self.trainer.val_dataloaders)
+        found = [validate(self.forecaster, each.data, each.part) for each in parts]
+        self.scores = found[0]
+        self._log_scores("validation", found)
+
+    def on_test_epoch_end(self) -> None:
+        model, parts = self.forecaster, self._parts(self.trainer.test_dataloaders)
+        self._log_scores(
+            "test", [score(model, p.data.dataset, p.part, p.data.horizon) for p in parts]
+        )
+
+    def _parts(self, loaders: Any) -> list[HeldOut]:
+        batches, self._held_out = self._held_out.values(), {}
+        if isinstance(loaders, HeldOut):
+            return [loaders]
+        return [HeldOut.of_batches(each, self.options) for each in batches]
+
+    def _log_scores(self, stage: str, found: list[Scores]) -> None:
+        """The first loader's scores have the plain names, and the others' Lightning's suffix."""
+        for number, scores in enumerate(found):
+            values = {"loss": scores.loss, "forced": scores.forced, "error": scores.error}
+            if scores.metric != "nll":  # a free run has no likelihood
+                values["free"] = scores.free
+            name = f"{stage}/{{}}" + f"/dataloader_idx_{number}" * bool(number)
+            logged = {name.format(key): math.nan if v is None else v for key, v in values.items()}
+            self.log_dict(logged, sync_dist=True)
+
+    def predict_step(self, batch: Batch, index: int, dataloader_idx: int = 0) -> Tensor:
+        """A free run after the warm-up, whose targets alone are read: [B, T - warm-up, O].
+
+        Numbers are in the data's own units, and symbols and bits are probabilities.
+        """
+        (x, y, _), model, loader = batch, self.forecaster, self.trainer.predict_dataloaders
+        warmup = loader.part.warmup if isinstance(loader, HeldOut) else self.options.warmup
+        carry = model.start(len(x))
+        if warmup:
+            _, carry = model.forced(x[:, :warmup], y[:, :warmup], carry)
+        o = RULES[self.network.head.mean_rule](model.free(x[:, warmup:], carry)[0])
+        return loader.in_units(o, index) if isinstance(loader, HeldOut) else o
+
+    # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["forcing"] = self.forcing.used
+        """Adds what `tfbptt.load` needs to work in the user's units, on the user's columns."""
+        facts = facts_of(self.trainer)
+        checkpoint.update(format=FORMAT, model=self.name, data=facts, forcing=self.forcing.used)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if self._adapts_alpha:
             self.forcing.alpha = checkpoint.get("forcing", {}).get("alpha", 1.0)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A Trainer sets plain attributes some forty times a step, and nn.Module would search its
+        # parameters, buffers and modules for each.
+        if type(value) in (str, bool, float, NoneType, Tensor) and name in self.__dict__:
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
 
 class OutputRecurrent(SequenceModule):

@@ -55,7 +55,7 @@ def test_the_kernel_gives_the_value_and_gradient_of_the_loss(case, dtype):
     reference.network.engine_name = "loop"
     expected_loss, expected = loss_and_gradient(reference, batch, step=3, progress=0.3)
     loss = module.to(dtype).differentiate(batch, 3, 0.3)
-    assert not loss.requires_grad  # the kernel ran, and not autograd
+    assert "KnownGradient" in loss.grad_fn.name(), "the kernel must have run"
     found = torch.cat([each.grad.flatten() for each in module.parameters()])
     tolerance = 1e-9 if dtype == torch.float64 else 1e-4
     torch.testing.assert_close(loss, expected_loss, rtol=tolerance, atol=0)

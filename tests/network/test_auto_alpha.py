@@ -10,7 +10,7 @@ from running import assert_same_run, record_in, small_fit, stop_at
 from tfbptt import Hybrid, OutputRecurrent, SequenceData, UserError
 from tfbptt.core.options import Device
 from tfbptt.data import Delay, Lorenz, Plant
-from tfbptt.network.auto_alpha import log_stretches, next_alpha
+from tfbptt.network.auto_alpha import log_jacobian_norms, next_alpha
 
 AUTO = {"name": "blend", "alpha": "auto"}
 
@@ -30,7 +30,7 @@ def test_the_stretch_is_the_spectral_norm_of_the_steps_jacobian(kind, lags, engi
 
             jacobian = torch.autograd.functional.jacobian(output, carry.past_y.detach())
             expected.append(torch.linalg.svdvals(jacobian.flatten(1))[0].log())
-    torch.testing.assert_close(log_stretches(network, batch), torch.stack(expected))
+    torch.testing.assert_close(log_jacobian_norms(network, batch), torch.stack(expected))
 
 
 def test_alpha_rises_at_once_and_falls_slowly():

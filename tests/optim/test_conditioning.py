@@ -70,7 +70,7 @@ def test_a_step_is_one_of_plain_descent_on_the_primed_weights(cell, depth):
     sum((now[name] * slopes[name]).sum() for name in now).backward()
     for each in primed.values():
         each.data -= 1e-3 * each.grad
-    optimizer = module.configure_optimizers()
+    optimizer = module.build_optimizer()
     module.on_before_optimizer_step(optimizer)
     optimizer.step()
     torch.testing.assert_close(dict(module.network.named_parameters()), moved())
@@ -80,7 +80,7 @@ def test_the_decay_is_applied_once_in_a_process_that_has_built_a_plain_adam():
     torch.optim.AdamW([torch.zeros(1)]), torch.optim.Adam([torch.zeros(1)])
     adam = {"_target_": "torch.optim.AdamW", "weight_decay": 0.5}
     module, _ = conditioned(optimizer=adam, lr=0.2)
-    W, optimizer = module.network.stack.layers[0].W, module.configure_optimizers()
+    W, optimizer = module.network.stack.layers[0].W, module.build_optimizer()
     for _ in range(2):  # torch takes the first step, and its operator is called for the second
         before = W.detach().clone()
         module.on_before_optimizer_step(optimizer)  # with no gradient, the decay alone acts

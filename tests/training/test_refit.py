@@ -12,7 +12,7 @@ from tfbptt import SequenceData, UserError
 from tfbptt.comparison.plan import Plan
 from tfbptt.comparison.run import run_comparison
 from tfbptt.core.options import Device
-from tfbptt.network.stepping import SteppingModule
+from tfbptt.models import SequenceModule
 from tfbptt.training.callbacks import StepTimer
 from tfbptt.training.settings import Settings, validation_score
 
@@ -25,7 +25,7 @@ def refitted(folder, source=None, **keys):
 @pytest.fixture
 def trail(monkeypatch):
     """For each step: the weights before and after it, and its learning rate."""
-    steps, end, clip = [], StepTimer.on_train_batch_end, SteppingModule.on_before_optimizer_step
+    steps, end, clip = [], StepTimer.on_train_batch_end, SequenceModule.on_before_optimizer_step
 
     def flat(module):
         return torch.cat([each.flatten() for each in module.state_dict().values()])
@@ -35,10 +35,10 @@ def trail(monkeypatch):
         clip(module, optimizer)
 
     def on_end(self, trainer, module, *given):
-        steps[-1] |= {"after": flat(module), "lr": trainer.optimizers[0].param_groups[0]["lr"]}
+        steps[-1] |= {"after": flat(module), "lr": module.learning_rate}
         end(self, trainer, module, *given)
 
-    monkeypatch.setattr(SteppingModule, "on_before_optimizer_step", on_start)
+    monkeypatch.setattr(SequenceModule, "on_before_optimizer_step", on_start)
     monkeypatch.setattr(StepTimer, "on_train_batch_end", on_end)
     return steps
 

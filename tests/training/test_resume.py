@@ -167,7 +167,7 @@ def test_two_jobs_never_write_one_folder(tmp_path):
 def test_a_folder_or_checkpoint_of_another_run_is_left_alone(tmp_path):
     before = stop_at(small_fit(tmp_path), 3)
     other = small_fit(tmp_path, lr=0.5)
-    assert "other settings or data" in other.attempt()["error"]
+    assert "lr is 0.01 there, not 0.5" in other.attempt()["error"]
     assert record_in(tmp_path) == before
     (tmp_path / "result.json").unlink()
     with pytest.raises(UserError, match=r"last\.ckpt belongs to a run with other settings"):

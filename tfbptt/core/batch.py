@@ -1,6 +1,6 @@
 """The types that pass between data and models. Shapes: B batch, T steps, I inputs, O outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -14,11 +14,6 @@ class Batch(NamedTuple):
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
         return Batch(*(each.to(device, non_blocking=non_blocking) for each in self))
-
-    def window(self, steps: slice, alive: Tensor) -> "Batch":
-        """Those steps, with zeros where `alive` [B, T] marks padding: 0 × NaN is NaN."""
-        x, y = (torch.where(alive[:, steps, None], each[:, steps], 0) for each in (self.x, self.y))
-        return Batch(x, y, self.mask[:, steps])
 
 
 class Carry(NamedTuple):
@@ -55,6 +50,12 @@ def map_carries(function: Callable[..., Tensor], *carries: Any) -> Any:
 def tensors_of(carry: Any) -> list[Tensor]:
     """A carry's tensors, in the order in which `map_carries` visits them."""
     return [carry] if isinstance(carry, Tensor) else [t for part in carry for t in tensors_of(part)]
+
+
+def refilled(carry: Any, tensors: Iterable[Tensor]) -> Any:
+    """A carry of the same form, with those tensors in the order of `tensors_of`."""
+    remaining = iter(tensors)
+    return map_carries(lambda _: next(remaining), carry)
 
 
 def flattened(carry: Any) -> Tensor:

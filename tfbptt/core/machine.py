@@ -45,6 +45,7 @@ def pick_device(
             raise UserError(
                 f"{torch.cuda.get_device_name()} has no bfloat16. Use device.precision=float32."
             )
+        tf32_only_if_asked()
         return torch.device("cuda")
     if name == "gpu":
         cause = "this torch has no CUDA support"
@@ -114,6 +115,14 @@ def true_float32() -> Iterator[None]:
         backends.cudnn.allow_tf32 = False
         torch.set_float32_matmul_precision("highest")
         yield
+
+
+def tf32_only_if_asked() -> None:
+    """cuDNN rounds to TF32 by default, which the other engines do not, so the models would train
+    in different precisions. From now on it does so only if torch's own products do."""
+    import torch
+
+    torch.backends.cudnn.allow_tf32 = "cuBLAS" in _in_tf32()
 
 
 def _in_tf32() -> list[str]:

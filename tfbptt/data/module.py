@@ -1,15 +1,18 @@
 """The Lightning data module, and its loaders."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
 
 from tfbptt.core.batch import Batch
+from tfbptt.core.errors import UserError
 from tfbptt.core.options import ModuleOptions
+from tfbptt.core.records import Record
 from tfbptt.data.dataset import Dataset, Part, Protocol, plain_schema
 from tfbptt.data.scales import Scaler
 from tfbptt.data.source import Source
@@ -81,13 +84,19 @@ class HeldOut:
     def __iter__(self) -> Iterator[Batch]:
         return (batch for _, batch in whole_series(self.part))
 
+    def in_units(self, o: torch.Tensor, index: int) -> torch.Tensor:
+        """The outputs [B, T, O] for the batch of that index, in the data's own units."""
+        series = list(like_lengths(self.part))[index][:, None]
+        scaled = o.double().cpu().numpy()
+        return torch.from_numpy(self.data.dataset.in_units(self.part, scaled, series))
+
     @classmethod
     def of_batches(cls, batches: list[Batch], spec: ModuleOptions) -> "HeldOut":
         """A user's own batches as they are: each row is a series, up to its last target."""
         rows = [
             [each[: int(mask.nonzero().max()) + 1] for each in (x, y, mask)]
             for batch in batches
-            for x, y, mask in zip(*batch, strict=True)
+            for x, y, mask in zip(*batch.to("cpu"), strict=True)
             if mask.any()
         ]
         x, y, known = (torch.cat(each).numpy() for each in zip(*rows, strict=True))
@@ -108,3 +117,38 @@ class HeldOut:
         )
         source = Source(horizon=None if spec.inputs else spec.horizon)
         return cls(SequenceData(source, dataset=dataset), part)
+
+
+def facts_of(trainer: Any) -> Record | None:
+    """Those of the `SequenceData` that a Trainer fits, as a data module or through its loader."""
+    loader = trainer.train_dataloader
+    data = loader.data if isinstance(loader, TrainingBatches) else trainer.datamodule
+    return data.facts if isinstance(data, SequenceData) else None
+
+
+def as_batch(given: Any) -> Batch:
+    """From what a user's own loader gives: (x, y) or (x, y, mask), with a mask of any type.
+
+    A step with a NaN in y carries no loss, and later steps read the last known target in its place.
+    """
+    if isinstance(given, Batch):
+        return given
+    ranks = [getattr(each, "ndim", 0) for each in given] if isinstance(given, Sequence) else []
+    if ranks not in ([3, 3], [3, 3, 2]):
+        raise UserError(
+            "A batch must be (x, y) or (x, y, mask), with x and y as [batch, steps, columns] and "
+            "the mask as [batch, steps]. Mend the DataLoader."
+        )
+    x, y, *rest = given
+    known = y.isfinite().all(-1)
+    mask = known & rest[0].bool() if rest else known
+    if rest and not ((rest[0] == 0) | (rest[0] == 1)).all():
+        raise UserError("A mask says which steps carry a loss, and is no weight. Give 0 or 1.")
+    return Batch(_held(x), _held(y), mask)
+
+
+def _held(values: torch.Tensor) -> torch.Tensor:
+    """[B, T, C], with the last finite value for each that is not, or 0 before the first."""
+    steps = torch.arange(values.shape[1], device=values.device)[:, None]
+    latest = (steps * values.isfinite()).cummax(1).values
+    return values.gather(1, latest).nan_to_num(0, 0, 0)

@@ -3,12 +3,14 @@
 Shapes: B batch, T steps, I what a step reads, H width, O outputs, L output lags, S state tensors.
 """
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Collection
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tfbptt.cells import Layer, Stack
+from tfbptt.engines.feedback import Feedback
 
 
 class Request(NamedTuple):
@@ -27,25 +29,45 @@ class Request(NamedTuple):
     skip: bool = False
 
 
-class Feedback(NamedTuple):
-    """How a closed loop feeds its outputs back.
+class WholeBatch(NamedTuple):
+    """All that a batch's loss depends on. Its series start at rest, and step t reads x from t
+    back, and the truth from t - 1 back."""
 
-    After step t it feeds weight(t) truth(t) + (1 - weight(t)) RULES[rule](o(t) + noise(t)).
-    A free run has neither truth nor weight. Of the tensors, only `past` takes a gradient.
-    """
-
+    x: Tensor  # [B, T, inputs]
+    x_lags: int
+    truth: Tensor  # [B, T, ...]
+    truth_lags: int
+    loss: str
+    target: Tensor  # [B, T, O]
+    share: Tensor  # [B, T], of each step in the loss
+    window: int  # steps between two cuts of the gradient
+    weight: Tensor | None  # [B, T]; with it the loop is closed, as `Feedback` says
     rule: str
-    past: Tensor  # [B, L, O], what was fed before the first step, newest first
-    noise: Tensor | None = None  # [B, T, O]
-    truth: Tensor | None = None  # [B, T, O]
-    weight: Tensor | None = None  # [B, T]
-    detached: bool = False  # whether the rule's value is a constant to the gradient
+    noise: Tensor | None  # [B, T, O]
+    keep: Tensor | None  # [B, T, depth, H]
+    keep_W: Tensor | None  # [depth, gates * H, H]
+    detached: bool
+
+
+class KnownGradient(torch.autograd.Function):
+    """Gives autograd a loss whose gradient is known already. Whatever is then added to that loss
+    is differentiated as usual."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, gradients: list[Tensor], *parameters: Tensor) -> Tensor:
+        ctx.known = parameters, gradients
+        return loss.detach()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *torch._foreach_mul(ctx.known[1], scale)
 
 
 class Engine:
     name: ClassVar[str]
     # A fused operator hides its chain of operations, so work and span are read off another.
     opaque: ClassVar[bool] = False
+    fused_losses: ClassVar[Collection[str]] = ()  # those for which it has `loss`
 
     def refusal(self, request: Request) -> str | None:
         """Why this engine cannot serve the request, to follow 'engine=NAME '; None if it can."""
@@ -57,6 +79,10 @@ class Engine:
     def facts(self) -> dict[str, float]:
         """What the engine counted while it ran, for the run's record."""
         return {}
+
+    def loss(self, stack: Stack, batch: WholeBatch) -> Tensor:
+        """The forced pass and its loss in one call, as a `KnownGradient`."""
+        raise NotImplementedError
 
     def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One recurrent layer: u [B, T, I] and state [B, S, H] give h [B, T, H] and the state."""

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from tfbptt.cells import Layer, Stack
-from tfbptt.engines.base import Engine, Feedback
-from tfbptt.network.heads import RULES
+from tfbptt.engines.base import Engine
+from tfbptt.engines.feedback import RULES, Feedback
 
 
 class Loop(Engine):

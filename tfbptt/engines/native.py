@@ -33,10 +33,6 @@ class Native(Engine):
 
     def _operator(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         assert isinstance(layer, Tanh | GRU | LSTM)
-        if torch.is_autocast_enabled("cuda") and not u.is_cpu:
-            # Autocast runs cuDNN in float16 whatever was asked for, and small gradients vanish.
-            with torch.autocast("cuda", enabled=False):
-                return self._operator(layer, u.to(layer.U.dtype), state.to(layer.U.dtype))
         if u.is_cpu and torch.is_autocast_enabled("cpu"):
             # Given float32, torch picks oneDNN's LSTM, which lacks bfloat16 on older processors.
             u = u.to(torch.get_autocast_dtype("cpu"))

@@ -11,7 +11,7 @@ from tfbptt.core.batch import Batch
 from tfbptt.core.options import Backprop
 from tfbptt.core.records import Record
 from tfbptt.data.windows import Windows
-from tfbptt.engines import Engine, unfused
+from tfbptt.engines import Engine
 from tfbptt.measure.memory import saved_bytes
 from tfbptt.measure.work_span import work_and_span
 from tfbptt.models import SequenceModule
@@ -41,8 +41,7 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
     # Truncation frees each window before the next, so the second shows the peak.
     held = min(steps, 2 * window) if way == "truncated" else steps
     saved = saved_bytes(lambda: one_pass(held), without=[*batch, *probe.parameters()])
-    if probe.network.engine(probe.own_outputs).opaque:
-        probe.network.engine_name = unfused(probe.network.request(probe.own_outputs))
+    probe.network.unfuse(probe.own_outputs)
     measured_on = probe.network.engine(probe.own_outputs).name
     windows, rest = divmod(steps, window)
     reach = max(probe.network.past_x[0], probe.network.past_y[0])
@@ -102,7 +101,7 @@ def warm_up(
 
     That pass also compiles and warms the engine, outside every timing.
     """
-    module.configure_optimizers()
+    module.build_optimizer()
     # A cached cast would carry no gradient if it was first made outside the graph.
     with torch.autocast(module.device.type, torch.bfloat16, mixed, cache_enabled=False):
         engine = module.network.engine(module.own_outputs)

@@ -20,7 +20,7 @@ def gradient_by_lag(module: SequenceModule, batch: Batch) -> dict[int, float]:
     Under teacher forcing an output-recurrent net carries nothing that has a gradient, and gives 0.
     """
     probe = copy.deepcopy(module)
-    probe.network.engine_name = "loop"  # serves every cell, and compiles nothing
+    probe.network.run_on("loop")  # it serves every pass, and compiles nothing
     model, device = probe.forecaster, probe.device
     x, y = (each[:_ROWS, : _LAGS[-1] + _CONTEXT].to(device) for each in (batch.x, batch.y))
     rows, length = x.shape[:2]

@@ -13,23 +13,25 @@ import torch
 from torch import Tensor
 
 from tfbptt.core.batch import Batch, map_carries
-from tfbptt.network.stacked import Network
+from tfbptt.network.base import Network
 
-EVERY = 5  # updates between two estimates
+UPDATE_EVERY = 5  # updates between two estimates
 _MOST_STEPS = 5000  # in a longer training, α falls as fast as in one of this many steps
 _PLACES = 4  # the steps of each window at which J is taken
 
 
-def next_alpha(alpha: float, log_stretch: float, steps: float) -> float:
+def next_alpha(alpha: float, log_norm: float, steps: float) -> float:
     """It rises at once, and falls 63% of the way in a training of that many `steps`.
 
     If α fell faster, the net would settle on smooth dynamics, whose small Jacobian keeps α low.
     """
-    wanted = -math.expm1(-max(log_stretch, 0.0))
-    return max(wanted, wanted + (alpha - wanted) * math.exp(-EVERY / min(steps, _MOST_STEPS)))
+    wanted = -math.expm1(-max(log_norm, 0.0))
+    return max(
+        wanted, wanted + (alpha - wanted) * math.exp(-UPDATE_EVERY / min(steps, _MOST_STEPS))
+    )
 
 
-def log_stretches(network: Network, batch: Batch) -> Tensor:
+def log_jacobian_norms(network: Network, batch: Batch) -> Tensor:
     """The log spectral norm of ∂o(t)/∂[y(t-1), ..., y(t-L)] at some valid steps of a batch: [N]."""
     x, y, mask = batch
     places = sorted({mask.shape[1] * n // (_PLACES + 1) or 1 for n in range(1, _PLACES + 1)})

@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tfbptt.core.batch import Carry, map_carries
+from tfbptt.core.batch import map_carries, refilled, tensors_of
 from tfbptt.core.options import Backprop
 
 # Recurrence, readout and summed loss over some steps. It must draw no random numbers.
-WindowLoss = Callable[[slice, Carry], tuple[Tensor, Carry]]
+WindowLoss = Callable[[slice, Any], tuple[Tensor, Any]]
 
 
 def through_time(
-    how: Backprop, window_loss: WindowLoss, steps: int, carry: Carry, network: torch.nn.Module
+    how: Backprop, window_loss: WindowLoss, steps: int, carry: Any, network: torch.nn.Module
 ) -> Tensor:
     """The loss summed over all steps, with that way's gradient to the network's parameters."""
     if how.name == "full" or not torch.is_grad_enabled():
@@ -41,7 +41,7 @@ class _Truncated(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, window_loss: WindowLoss, windows: list[slice], carry: Carry, *parameters: Tensor
+        ctx: Any, window_loss: WindowLoss, windows: list[slice], carry: Any, *parameters: Tensor
     ) -> Tensor:
         ctx.gradients = [torch.zeros_like(each) for each in parameters]
         losses = []
@@ -63,15 +63,16 @@ class _Recomputed(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, window_loss: WindowLoss, windows: list[slice], carry: Carry, *parameters: Tensor
+        ctx: Any, window_loss: WindowLoss, windows: list[slice], carry: Any, *parameters: Tensor
     ) -> Tensor:
         carries, losses = [], []
         for window in windows:
             # Copies, since a view of the last state would hold its whole window.
-            carries += [each.clone() for each in carry]
+            carries += [each.clone() for each in tensors_of(carry)]
             loss, carry = window_loss(window, carry)
             losses.append(loss)
         ctx.save_for_backward(*carries)
+        ctx.form = map_carries(lambda each: each.new_empty(0), carry)
         ctx.window_loss, ctx.windows, ctx.parameters = window_loss, windows, parameters
         ctx.device = "cuda" if loss.is_cuda else "cpu"
         ctx.autocast = torch.get_autocast_dtype(ctx.device), torch.is_autocast_enabled(ctx.device)
@@ -87,10 +88,10 @@ class _Recomputed(torch.autograd.Function):
             before = [each.detach().requires_grad_(each.numel() > 0) for each in saved[-size:]]
             del saved[-size:]
             with torch.enable_grad(), torch.autocast(ctx.device, *ctx.autocast):
-                loss, after = ctx.window_loss(window, Carry(*before))
+                loss, after = ctx.window_loss(window, refilled(ctx.form, before))
             ends = [(loss, scale)] + [
                 (value, gradient)
-                for value, gradient in zip(after, from_later, strict=True)
+                for value, gradient in zip(tensors_of(after), from_later, strict=True)
                 if gradient is not None and value.requires_grad
             ]
             carried = [each for each in before if each.requires_grad]

@@ -1,6 +1,6 @@
 """All that is random in one training step, as a pure function of the seed and the step.
 
-Shapes: B batch, T steps, I inputs, O outputs, H width, G gates.
+Shapes: B batch, T steps, I inputs, O outputs.
 """
 
 import math
@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tfbptt.core.batch import Batch
 from tfbptt.core.options import ModuleOptions
 from tfbptt.core.streams import Stream
+from tfbptt.network.base import Draws, Network
 from tfbptt.network.forcing import Forcing
-from tfbptt.network.stacked import Draws, Network
 
 _LEVELS = 2**16  # a dropout coin takes 16 bits, so one random word tosses four
-# After `forced_first`, the span that runs free grows during this share of the remaining training.
+# After `forced_first`, more and more steps run free during this share of the remaining training.
 _GROWING = 0.3
 
 
@@ -56,6 +57,14 @@ class Sampler:
         """[B, T]: the steps before the padding."""
         return self.mask.flip(1).cumsum(1).flip(1) > 0
 
+    def unpadded(self, batch: Batch, steps: slice) -> Batch:
+        """Those steps, with zeros for padding, which may hold anything: 0 × NaN is NaN."""
+        # Where no sequence is padded, a CPU can tell at once. A GPU would have to be waited for.
+        if steps == slice(None) and self.mask.is_cpu and self.mask.numpy()[:, -1].all():
+            return batch
+        x, y = (torch.where(self.alive[:, steps, None], each[:, steps], 0) for each in batch[:2])
+        return Batch(x, y, batch.mask[:, steps])
+
     def targets(self) -> Tensor:
         """The one target that each window trains a per-target network on: [B]."""
         drawn = self._at(Stream.TARGETS).integers(self.options.outputs, size=self.shard.total)
@@ -69,22 +78,20 @@ class Sampler:
         weight = noise = jitter = keep_W = None
         if own_outputs or network.reads_context:
             grown = min(progress / _GROWING, 1) if self.options.forced_first else 1
-            weight = self._in_context(grown).to(network.stack.V)
+            weight = self._in_context(grown).to(network.like)
         if weight is not None and own_outputs:
             coins = forcing.weights(*shape, progress, self._at(Stream.FORCING))
             weight = weight.maximum(self._floats(coins))
-        if own_outputs and network.samples:
+        if own_outputs and network.sample_feedback:
             uniform = self._at(Stream.SAMPLING).random((*shape, network.head.outputs))
             noise = network.head.noise(self._floats(uniform))
         if self.training and (size := self.options.input_noise):
             normal = self._at(Stream.INPUT_NOISE).standard_normal((*shape, self._columns))
             jitter = size * self._floats(normal)
         if self.training and (rate := self.options.recurrent_dropout):
-            stack = network.stack
-            W = (stack.kind.gates * stack.width, stack.width)
-            layers = range(len(stack.layers))
-            kept = _kept(self._at(Stream.RECURRENT_DROPOUT), rate, layers, math.prod(W))
-            keep_W = torch.from_numpy(kept).to(stack.V).div_(1 - rate).unflatten(1, W)
+            depth, *W = network.recurrent_shape
+            kept = _kept(self._at(Stream.RECURRENT_DROPOUT), rate, range(depth), math.prod(W))
+            keep_W = torch.from_numpy(kept).to(network.like).div_(1 - rate).unflatten(1, W)
         return Draws(weight, noise, jitter, keep_W, detached=forcing.name == "detached")
 
     def during(self, steps: slice, draws: Draws) -> Draws:
@@ -94,9 +101,9 @@ class Sampler:
         """
         by_step = draws.weight, draws.noise, draws.jitter
         weight, noise, jitter = (each if each is None else each[:, steps] for each in by_step)
-        stack, options = self.network.stack, self.options
+        options = self.options
         keep_read = self._mask(options.input_dropout, Stream.INPUT_DROPOUT, steps, self._columns)
-        keep = self._mask(options.dropout, Stream.DROPOUT, steps, len(stack.layers), stack.width)
+        keep = self._mask(options.dropout, Stream.DROPOUT, steps, *self.network.hidden_shape)
         return Draws(weight, noise, jitter, draws.keep_W, keep_read, keep, draws.detached)
 
     @property
@@ -110,28 +117,28 @@ class Sampler:
         return torch.from_numpy(values[self.shard.rank :: self.shard.processes])
 
     def _floats(self, values: np.ndarray) -> Tensor:
-        return self._mine(values).to(self.network.stack.V, memory_format=torch.contiguous_format)
+        return self._mine(values).to(self.network.like, memory_format=torch.contiguous_format)
 
     def _mask(self, rate: float, stream: Stream, steps: slice, *shape: int) -> Tensor | None:
         """[B, T, *shape]: 0, or the factor that keeps the mean."""
         if not (rate and self.training):
             return None
-        span = range(self.mask.shape[1])[steps]
-        kept = _kept(self._at(stream), rate, span, self.shard.total * math.prod(shape))
+        rows = range(self.mask.shape[1])[steps]
+        kept = _kept(self._at(stream), rate, rows, self.shard.total * math.prod(shape))
         by_row = kept.reshape(-1, self.shard.total, *shape).swapaxes(0, 1)
         return self._floats(by_row).div_(1 - rate)
 
     def _in_context(self, grown: float) -> Tensor:
         """[B, T]: the steps whose true y is read whatever the forcing, as the known past.
 
-        The span after them is one step where `grown` is 0, and has its whole length at 1.
+        After them one step runs free where `grown` is 0, and all that may do so at 1.
         """
         alive = self.alive
         length = alive.sum(1, keepdim=True)
         if self.options.inputs:
-            span = (length - self.options.warmup).clamp(min=0)
+            free = (length - self.options.warmup).clamp(min=0)
         else:
-            span = (length // 2).clamp(max=self.options.horizon)
+            free = (length // 2).clamp(max=self.options.horizon)
         if grown < 1:
-            span = span.minimum((span**grown).ceil())
-        return torch.arange(alive.shape[1], device=alive.device) < length - span
+            free = free.minimum((free**grown).ceil())
+        return torch.arange(alive.shape[1], device=alive.device) < length - free

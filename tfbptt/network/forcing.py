@@ -44,7 +44,7 @@ class Forcing(Options):
     until: float = option(0.6, 0.001, 1)
     # sparse: the truth at every k-th step; auto is the steps in which the data's errors double
     every: Any = option(4, 1, 10**9, among=[AUTO])
-    # blend: the truth's share in what is fed; auto follows the network, see stretch.py
+    # blend: the truth's share in what is fed; auto follows the network, see auto_alpha.py
     alpha: Any = option(0.5, 0, 1, among=[AUTO])
 
     def __post_init__(self) -> None:

@@ -3,31 +3,18 @@
 Targets y are [..., O] floats, except for the categorical head, where they are [..., 1] indices.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from tfbptt.core.errors import UserError
+from tfbptt.engines.feedback import RULES, one_hot
 
-
-def _one_hot(index: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
-    return (index == torch.arange(classes, device=index.device)).to(dtype)
-
-
-# From outputs [..., O] to what is fed back [..., O].
-RULES: dict[str, Callable[[Tensor], Tensor]] = {
-    "identity": lambda o: o,
-    "softmax": lambda o: o.softmax(-1),
-    "sigmoid": torch.sigmoid,
-    "argmax": lambda o: _one_hot(o.argmax(-1, keepdim=True), o.shape[-1], o.dtype),
-    "threshold": lambda o: (o > 0).to(o.dtype),
-}
-HARD_RULES = ("argmax", "threshold")  # they carry no gradient
+__all__ = ["HEADS", "RULES", "Head"]
 
 
 class Head:
+    loss_name: str  # by which an engine knows the loss, if it has a kernel for it
     mean_rule: str
     mode_rule: str
 
@@ -54,6 +41,7 @@ class Head:
 class Gaussian(Head):
     """o is the mean of a Gaussian of fixed variance."""
 
+    loss_name = "squared_error"
     mean_rule = mode_rule = "identity"
 
     def loss(self, o: Tensor, y: Tensor) -> Tensor:
@@ -71,10 +59,11 @@ class Gaussian(Head):
 class Categorical(Head):
     """o holds the logits of one symbol."""
 
+    loss_name = "cross_entropy"
     mean_rule, mode_rule = "softmax", "argmax"
 
     def encode(self, y: Tensor, dtype: torch.dtype) -> Tensor:
-        return _one_hot(y, self.outputs, dtype)
+        return one_hot(y, self.outputs, dtype)
 
     def loss(self, o: Tensor, y: Tensor) -> Tensor:
         return -o.log_softmax(-1).gather(-1, y.long()).squeeze(-1)
@@ -86,6 +75,7 @@ class Categorical(Head):
 class Bernoulli(Head):
     """o holds the logits of O independent bits."""
 
+    loss_name = "binary_cross_entropy"
     mean_rule, mode_rule = "sigmoid", "threshold"
 
     def loss(self, o: Tensor, y: Tensor) -> Tensor:

@@ -1,87 +1,52 @@
-"""The forced and the free pass. Wiring only decides what a step reads and whether state carries.
+"""The built-in network: a stack of the book's layers, which an engine computes.
 
-Shapes: B batch, T steps, I inputs, O outputs, H width, G gates.
+Shapes: B batch, T steps, O outputs, R values that a step reads, H width, S state tensors.
 """
 
-from typing import NamedTuple
+import math
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import functional_call
 
 from tfbptt import engines
 from tfbptt.cells import CELLS, Cell, Layer, Recurrent, Stack, Stateless
-from tfbptt.core.batch import Carry, lagged
+from tfbptt.core.batch import Carry
 from tfbptt.core.errors import UserError, check_choice
-from tfbptt.core.options import WIRINGS, HiddenState, ModuleOptions, OutputFeedback
+from tfbptt.core.options import WIRINGS, Backprop, HiddenState, ModuleOptions, OutputFeedback
 from tfbptt.core.streams import Stream
-from tfbptt.engines import Engine, Feedback, Request
+from tfbptt.engines import Engine, Feedback, Request, WholeBatch
+from tfbptt.network import base
+from tfbptt.network.base import NO_DRAWS, Draws, StepsOf
 from tfbptt.network.heads import HEADS
 
 MAX_PARAMETERS = 200_000_000
+_MOST_HELD = 2**24  # values of a truncated pass that may be held at once, to fuse its loss
 
 
-class Draws(NamedTuple):
-    """A training pass's random choices. They are given to it, so that it can be repeated."""
-
-    weight: Tensor | None = None  # [B, T], of y(t) in what step t + 1 reads; None is all ones
-    noise: Tensor | None = None  # [B, T, O], for sampled feedback
-    jitter: Tensor | None = None  # [B, T, I + O], added to x and to the y that is read
-    keep_W: Tensor | None = None  # [depth, G*H, H], dropout of the recurrent weights
-    keep_read: Tensor | None = None  # [B, T, I + O], dropout of x and of the y that is read
-    keep: Tensor | None = None  # [B, T, depth, H], dropout of each layer's output
-    detached: bool = False  # whether the model's own outputs are read as constants
-
-
-_NO_DRAWS = Draws()
-
-
-def _disturbed(x: Tensor, truth: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-    if draws.jitter is None and draws.keep_read is None:
-        return x, truth
-    read = torch.cat([x, truth], -1)
-    if draws.jitter is not None:
-        read = read + draws.jitter
-    if draws.keep_read is not None:
-        read = read * draws.keep_read
-    return read[..., : x.shape[-1]], read[..., x.shape[-1] :]
-
-
-class Network(nn.Module):
-    """A step reads [x(t), ..., x(t - input_lags), y(t-1), ..., y(t - output_lags)].
-
-    With neither inputs nor feedback there would be nothing to read, so such a network takes the
-    known past as its input, and a flagged blank wherever the past is not known.
-    """
+class StackNetwork(base.Network):
+    """Its state is [B, depth, S, H]."""
 
     def __init__(self, kind: type[Layer], options: ModuleOptions, feeds_back: bool) -> None:
-        super().__init__()
-        head = HEADS[options.head](1 if options.per_target else options.outputs)
-        inputs, input_lags = options.inputs, options.input_lags
-        self.head = head
-        self.rule = head.rule(options.feedback)
-        self.feeds_back = feeds_back
-        self.samples = options.feedback == "sample"
-        self.reads_context = not feeds_back and inputs == 0
-        self.past_x = (input_lags, inputs)
-        self.past_y = (
-            (1 + input_lags, head.outputs + 1)
-            if self.reads_context
-            else (options.output_lags if feeds_back else 0, head.outputs)
-        )
-        reads = inputs * (1 + input_lags) + self.past_y[0] * self.past_y[1]
-        self.stack = Stack(kind, reads, options.width, head.outputs, options.depth, options.skip)
+        super().__init__(options, feeds_back)
+        width, depth = options.width, options.depth
+        self.stack = Stack(kind, self.reads, width, self.head.outputs, depth, options.skip)
+        self.hidden_shape, self.recurrent_shape = (depth, width), (depth, kind.gates * width, width)
         self.engine_name = options.engine
         self._engines: dict[tuple[str, Request], Engine] = {}
-        self._generator = torch.Generator()
+
+    @property
+    def like(self) -> Tensor:
+        return self.stack.V
 
     def request(self, own_outputs: bool) -> Request:
-        stack = self.stack
-        device = stack.V.device.type
-        mixed = device != "meta" and torch.is_autocast_enabled(device)
-        dtype = torch.get_autocast_dtype(device) if mixed else stack.V.dtype
+        stack, like = self.stack, self.like
+        mixed = like.is_cpu and torch.is_autocast_enabled("cpu")
+        place = like.device.type, torch.get_autocast_dtype("cpu") if mixed else like.dtype
         fed = self.head.outputs, self.past_y[0], self.rule, stack.S is not None
-        return Request(stack.kind, stack.width, len(stack.layers), own_outputs, device, dtype, *fed)
+        return Request(stack.kind, stack.width, self.hidden_shape[0], own_outputs, *place, *fed)
 
     def engine(self, own_outputs: bool, training: bool = True) -> Engine:
         """Training gets the named engine or a refusal; a free run falls back on `auto`."""
@@ -92,16 +57,49 @@ class Network(nn.Module):
             self._engines[name, request] = engines.choose(name, request)
         return self._engines[name, request]
 
-    def start(self, batch: int) -> Carry:
-        """The carry at rest. Sampled feedback starts anew too, so that a score can be repeated."""
-        self._generator.manual_seed(0)
-        zeros = self.stack.V.new_zeros
-        return Carry(self.stack.rest(batch), zeros(batch, *self.past_x), zeros(batch, *self.past_y))
+    def run_on(self, engine_name: str) -> None:
+        self.engine_name = engine_name
+
+    def unfuse(self, own_outputs: bool) -> None:
+        if self.engine(own_outputs).opaque:
+            self.engine_name = engines.unfused(self.request(own_outputs))
+
+    def loss(
+        self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
+    ) -> Tensor:
+        """From one call of the engine, if it offers that. Around a small network, the lags, the
+        head and autograd cost several times the pass, which would hide how the models differ."""
+        engine, size = self.engine(False), self.head.outputs + math.prod(self.hidden_shape)
+        # The engine holds all steps' outputs and dropout masks, which truncation is meant to avoid.
+        fits = how.name == "full" or (how.name == "truncated" and mask.numel() * size <= _MOST_HELD)
+        offered = fused and self.head.loss_name in engine.fused_losses
+        if not (offered and fits and torch.is_grad_enabled()):
+            return super().loss(steps_of, mask, how, count, fused)
+        (x, y, mask), draws = steps_of(slice(None))
+        x, truth, weight = self._as_read(x, y, draws)
+        # Unpacked in full, so that a new kind of draw fails here until the kernel has it too.
+        _weight, noise, _jitter, keep_W, _keep_read, keep, detached = draws
+        batch = WholeBatch(
+            x=x.to(truth.dtype),
+            x_lags=self.past_x[0],
+            truth=truth,
+            truth_lags=self.past_y[0],
+            loss=self.head.loss_name,
+            target=self.head.encode(y, truth.dtype),
+            share=torch.from_numpy(mask.numpy() * truth.numpy().dtype.type(1 / float(count))),
+            window=how.window_size(mask.shape[1]),
+            weight=weight,
+            rule=self.rule,
+            noise=noise,
+            keep=keep,
+            keep_W=keep_W,
+            detached=detached,
+        )
+        return engine.loss(self.stack, batch)
 
     def forced(
-        self, x: Tensor, y: Tensor, carry: Carry, draws: Draws = _NO_DRAWS
+        self, x: Tensor, y: Tensor, carry: Carry, draws: Draws = NO_DRAWS
     ) -> tuple[Tensor, Carry]:
-        """x [B, T, I] and y [B, T, O] give o [B, T, O], where o(t) has seen y before t alone."""
         if draws.keep_W is None:
             return self.forward(x, y, carry, draws)
         weights = [item for item in self.named_parameters() if item[0].endswith(".W")]
@@ -110,65 +108,40 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor, y: Tensor, carry: Carry, draws: Draws) -> tuple[Tensor, Carry]:
         """The forced pass, on the weights as they stand."""
-        x, told, weight = self.shown(x, y, draws)
-        if weight is None:
-            return self._told(x, told, carry, draws.keep)
-        feedback = Feedback(self.rule, carry.past_y, draws.noise, told, weight, draws.detached)
-        return self._fed_back(self.engine(True), x, carry, feedback, draws.keep)
+        return super().forced(x, y, carry, draws)
 
-    def shown(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor | None]:
-        """x and y as the network reads them, after noise, dropout and any blanks; and the weight of
-        that y in what is fed back, which is None unless the loop is closed."""
-        x, truth = _disturbed(x, self.head.encode(y, self.stack.V.dtype), draws)
-        if self.reads_context:
-            weight = draws.weight
-            known = torch.ones_like(truth[..., :1]) if weight is None else weight[..., None]
-            return x, torch.cat([known * truth, 1 - known], -1), None
-        return x, truth, draws.weight if self.feeds_back else None
+    def _rest(self, batch: int) -> Tensor:
+        return self.stack.rest(batch)
 
-    def free(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
-        """x [B, T, I] gives o [B, T, O], with nothing known of y after the carry."""
-        shape = (*x.shape[:2], self.past_y[1])
-        if self.feeds_back:
-            noise = None
-            if self.samples:
-                noise = self.head.noise(torch.rand(shape, generator=self._generator)).to(
-                    carry.past_y
-                )
-            feedback = Feedback(self.rule, carry.past_y, noise)
-            return self._fed_back(self.engine(True, training=False), x, carry, feedback, None)
-        blank = carry.past_y.new_zeros(shape)
-        blank[..., -1] = 1
-        return self._told(x, blank, carry, None)
+    def _open_loop(self, u: Tensor, state: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        with _without_autocast_on_gpu(u):
+            return self.engine(False).forced(self.stack, u, state, draws.keep)
 
-    def _told(
-        self, x: Tensor, told: Tensor, carry: Carry, keep: Tensor | None
-    ) -> tuple[Tensor, Carry]:
-        """All that the steps read of y is known beforehand: it is `told` [B, T, ...]."""
-        x = x.to(carry.past_x.dtype)
-        earlier_x, past_x = lagged(x, carry.past_x)
-        earlier_y, past_y = lagged(told, carry.past_y)
-        u = torch.cat([x, earlier_x, earlier_y], -1)
-        o, state = self.engine(False).forced(self.stack, u, carry.state, keep)
-        return o, Carry(state, past_x, past_y)
-
-    def _fed_back(
-        self, engine: Engine, x: Tensor, carry: Carry, feedback: Feedback, keep: Tensor | None
-    ) -> tuple[Tensor, Carry]:
-        x = x.to(carry.past_x.dtype)
-        earlier_x, past_x = lagged(x, carry.past_x)
-        x = torch.cat([x, earlier_x], -1)
-        o, state, past_y = engine.fed_back(self.stack, x, carry.state, feedback, keep)
-        return o, Carry(state, past_x, past_y)
+    def _closed_loop(
+        self, x: Tensor, state: Tensor, feedback: Feedback, draws: Draws
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        engine = self.engine(True, training=feedback.truth is not None)
+        with _without_autocast_on_gpu(x):
+            return engine.fed_back(self.stack, x, state, feedback, draws.keep)
 
 
-def build_network(model: str, options: ModuleOptions) -> Network:
+Network = StackNetwork
+
+
+def _without_autocast_on_gpu(like: Tensor) -> AbstractContextManager[Any]:
+    """The GPU's kernels have no bfloat16, and cuDNN would take float16, in which small gradients
+    vanish. So no engine rounds there, and the three models train in one precision."""
+    mixed = like.is_cuda and torch.is_autocast_enabled("cuda")
+    return torch.autocast("cuda", enabled=False) if mixed else nullcontext()
+
+
+def build_network(model: str, options: ModuleOptions) -> StackNetwork:
     """With the first weights of its seed. One past the limit is refused before it takes memory."""
     check_choice("head", options.head, HEADS)
     kind: type[Layer] = _cell_class(options) if HiddenState in WIRINGS[model] else Stateless
     feeds_back = OutputFeedback in WIRINGS[model]
     with torch.device("meta"):
-        size = sum(each.numel() for each in Network(kind, options, feeds_back).parameters())
+        size = sum(each.numel() for each in StackNetwork(kind, options, feeds_back).parameters())
     if size > MAX_PARAMETERS:
         raise UserError(
             f"The model would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}. "
@@ -177,7 +150,7 @@ def build_network(model: str, options: ModuleOptions) -> Network:
     with torch.random.fork_rng(devices=[]):
         first = int(Stream.INITIALISATION.at(options.seed).integers(2**63))
         torch.default_generator.manual_seed(first)
-        network = Network(kind, options, feeds_back)
+        network = StackNetwork(kind, options, feeds_back)
     for layer in network.stack.layers:
         # A cell without such a gate has nothing to set, so one sweep can span all cells.
         if isinstance(layer, Recurrent) and layer.keeping_gate is not None:

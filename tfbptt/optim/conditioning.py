@@ -100,9 +100,10 @@ class Coordinates:
             each.grad = None
 
     @torch.no_grad()
-    def apply_moves(self, decay: float) -> None:
-        """A decay of the primed weights draws the network back towards the linear fit."""
-        if decay:
+    def apply_moves(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        """After the optimiser's step. Its decay draws the network back towards the linear fit."""
+        group = optimizer.param_groups[0]
+        if decay := group["lr"] * group.get("weight_decay", 0):
             torch._foreach_lerp_(self.weights, self.starts, decay)
         parts = [part for block in self.blocks for part in block.parts(block.move)]
         torch._foreach_add_(self.weights, parts)

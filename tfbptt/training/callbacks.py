@@ -219,10 +219,12 @@ class Refit(FitCallback):
         if self.state.step >= self._first:
             trainer.should_stop = False  # an early stop ends the choosing, and not the refit
             trainer.datamodule.refitting = True
-            module.follow_schedule(self._first, self.settings.refit_steps)
+            module.schedule = self._first, self.settings.refit_steps
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
         self.on_train_start(trainer, module)
+        if self.state.step == self._first:
+            trainer.lr_scheduler_configs[0].scheduler.step()  # it sets the rate for the coming step
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
         if self.state.step == self._first:

@@ -16,11 +16,11 @@ from tfbptt.core.machine import hardware, software
 from tfbptt.core.records import BEST, LAST, RESULT, Record, write_record
 from tfbptt.core.schemas import Description, RunRecord
 from tfbptt.data.module import SequenceData
+from tfbptt.engines.feedback import HARD_RULES
 from tfbptt.execution.signals import Interrupted, SignalReceived, noting_signals
 from tfbptt.measure.cost import warm_up
 from tfbptt.measure.gradient_by_lag import gradient_by_lag
 from tfbptt.models import SequenceModule
-from tfbptt.network.heads import HARD_RULES
 from tfbptt.scoring.accuracy import accuracy_record, spoilt, unscored, validate
 from tfbptt.scoring.intervals import Intervals, calibrate
 from tfbptt.training.callbacks import Diverged

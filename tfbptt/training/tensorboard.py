@@ -134,7 +134,7 @@ class WriteEvents(FitCallback):
             values = {
                 "train/batch_loss": state.losses[-1],
                 "train/gradient_norm": None if norm is None else float(norm),
-                "train/lr": trainer.optimizers[0].param_groups[0]["lr"],
+                "train/lr": module.learning_rate,
             }
             self.events.file.add_scalars(state.step, state.train_s, values)
 

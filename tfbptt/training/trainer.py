@@ -103,7 +103,7 @@ def build_trainer(run: Run, on_step: Callable[[int], None]) -> pl.Trainer:
     needs_hooks = own or settings.trainer or device.mixed or device.processes > 1
     run.module.automatic_optimization = bool(needs_hooks)
     run.data.epoch = settings.all_steps * trainer.accumulate_grad_batches
-    run.module.follow_schedule(0, settings.steps)
+    run.module.schedule, run.module.follows_trainer = (0, settings.steps), False
     return trainer
 
 

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from tfbptt.cells import Layer, Stack
 from tfbptt.core.errors import UserError
-from tfbptt.engines.base import Engine, Feedback, Request
+from tfbptt.engines.base import Engine, Request, WholeBatch
+from tfbptt.engines.feedback import Feedback
 from tfbptt.engines.fused import passes, plan
+from tfbptt.engines.fused.loss import LOSSES, fused_loss
 from tfbptt.engines.fused.operands import KINDS, RULES, checked, constant, parameters_of, refusal
 
 
@@ -79,12 +81,16 @@ class Fused(Engine):
 
     name = "fused"
     opaque = True
+    fused_losses = LOSSES.keys()
 
     def refusal(self, request: Request) -> str | None:
         return refusal(request.kind, request.device, request.dtype)
 
     def prepare(self, request: Request) -> None:
         passes.kernels(request.dtype.itemsize)
+
+    def loss(self, stack: Stack, batch: WholeBatch) -> Tensor:
+        return fused_loss(stack, batch)
 
     def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         return _run(None, [layer], u, state)[:2]

@@ -13,7 +13,8 @@ from torch.nn.functional import linear
 
 from tfbptt.cells import Layer, MinGRU, Stack, Stateless
 from tfbptt.core.errors import UserError
-from tfbptt.engines.base import Engine, Feedback, Request
+from tfbptt.engines.base import Engine, Request
+from tfbptt.engines.feedback import Feedback
 from tfbptt.engines.triton import check
 from tfbptt.engines.triton.plan import KEPT, MAX_UNITS, plan_for
 

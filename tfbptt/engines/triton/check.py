@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from tfbptt.cells import Stack
-from tfbptt.engines.base import Engine, Feedback, Request
+from tfbptt.engines.base import Engine, Request
+from tfbptt.engines.feedback import Feedback
 from tfbptt.engines.loop import Loop
 
 ROWS, STEPS = 64, 12  # many rows, since a race between warps need not show in every one

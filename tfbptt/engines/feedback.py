@@ -1,0 +1,36 @@
+"""How a closed loop feeds its outputs back. Shapes: B batch, T steps, O outputs, L output lags."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+def one_hot(index: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
+    return (index == torch.arange(classes, device=index.device)).to(dtype)
+
+
+# From outputs [..., O] to what is fed back [..., O].
+RULES: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda o: o,
+    "softmax": lambda o: o.softmax(-1),
+    "sigmoid": torch.sigmoid,
+    "argmax": lambda o: one_hot(o.argmax(-1, keepdim=True), o.shape[-1], o.dtype),
+    "threshold": lambda o: (o > 0).to(o.dtype),
+}
+HARD_RULES = ("argmax", "threshold")  # they carry no gradient
+
+
+class Feedback(NamedTuple):
+    """After step t it feeds weight(t) truth(t) + (1 - weight(t)) RULES[rule](o(t) + noise(t)).
+
+    A free run has neither truth nor weight. Of the tensors, only `past` takes a gradient.
+    """
+
+    rule: str
+    past: Tensor  # [B, L, O], what was fed before the first step, newest first
+    noise: Tensor | None = None  # [B, T, O]
+    truth: Tensor | None = None  # [B, T, O]
+    weight: Tensor | None = None  # [B, T]
+    detached: bool = False  # whether the rule's value is a constant to the gradient

@@ -1,0 +1,173 @@
+"""A network as forcing, backprop, the probes and the Lightning modules know it.
+
+The wiring is here: what a step reads, and what is fed back. A subclass says what it computes.
+Shapes: B batch, T steps, I inputs, O outputs, R values that a step reads, H width, G gates.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tfbptt.core.batch import Batch, Carry, lagged
+from tfbptt.core.options import Backprop, ModuleOptions
+from tfbptt.engines import Engine, Feedback
+from tfbptt.network.backprop import through_time
+from tfbptt.network.heads import HEADS
+
+
+class Draws(NamedTuple):
+    """A training pass's random choices. They are given to it, so that it can be repeated."""
+
+    weight: Tensor | None = None  # [B, T], of y(t) in what step t + 1 reads; None is all ones
+    noise: Tensor | None = None  # [B, T, O], for sampled feedback
+    jitter: Tensor | None = None  # [B, T, I + O], added to x and to the y that is read
+    keep_W: Tensor | None = None  # [depth, G*H, H], dropout of the recurrent weights
+    keep_read: Tensor | None = None  # [B, T, I + O], dropout of x and of the y that is read
+    keep: Tensor | None = None  # [B, T, depth, H], dropout of each layer's output
+    detached: bool = False  # whether the model's own outputs are read as constants
+
+
+NO_DRAWS = Draws()
+# Gives some steps of a training batch, with their draws.
+StepsOf = Callable[[slice], tuple[Batch, Draws]]
+
+
+class Network(nn.Module, ABC):
+    """A step reads [x(t), ..., x(t - input_lags), y(t-1), ..., y(t - output_lags)].
+
+    With neither inputs nor feedback there would be nothing to read, so such a network takes the
+    known past as its input, and a flagged blank wherever the past is not known.
+    """
+
+    # The shapes of the dropout masks: `keep` for one step of one sequence, and `keep_W`.
+    hidden_shape: tuple[int, ...] = ()
+    recurrent_shape: tuple[int, ...] = ()
+
+    def __init__(self, options: ModuleOptions, feeds_back: bool) -> None:
+        super().__init__()
+        head = HEADS[options.head](1 if options.per_target else options.outputs)
+        inputs, input_lags = options.inputs, options.input_lags
+        self.head = head
+        self.rule = head.rule(options.feedback)
+        self.feeds_back = feeds_back
+        self.sample_feedback = options.feedback == "sample"
+        self.reads_context = not feeds_back and inputs == 0
+        # The lags and the columns of what a step reads of the past.
+        self.past_x = (input_lags, inputs)
+        self.past_y = (
+            (1 + input_lags, head.outputs + 1)
+            if self.reads_context
+            else (options.output_lags if feeds_back else 0, head.outputs)
+        )
+        self.reads = inputs * (1 + input_lags) + self.past_y[0] * self.past_y[1]
+        self._generator: torch.Generator | None = None  # made late: DDP cannot send one
+
+    @property
+    @abstractmethod
+    def like(self) -> Tensor:
+        """Any tensor on the network's device and in its precision."""
+
+    @abstractmethod
+    def engine(self, own_outputs: bool, training: bool = True) -> Engine:
+        """What computes a pass of that kind."""
+
+    @abstractmethod
+    def run_on(self, engine_name: str) -> None:
+        """From now on, that engine computes the passes."""
+
+    @abstractmethod
+    def unfuse(self, own_outputs: bool) -> None:
+        """From now on, such a pass runs plain tensor operations, so that a probe sees each."""
+
+    @abstractmethod
+    def _rest(self, batch: int) -> Any:
+        """The state before the first step."""
+
+    @abstractmethod
+    def _open_loop(self, u: Tensor, state: Any, draws: Draws) -> tuple[Tensor, Any]:
+        """All that the steps read is known: u [B, T, R] gives o [B, T, O] and the next state."""
+
+    @abstractmethod
+    def _closed_loop(
+        self, x: Tensor, state: Any, feedback: Feedback, draws: Draws
+    ) -> tuple[Tensor, Any, Tensor]:
+        """As `Engine.fed_back`: gives o [B, T, O], the next state and the next past outputs."""
+
+    def start(self, batch: int) -> Carry:
+        """The carry at rest. Sampled feedback starts anew too, so that a score can be repeated."""
+        if self.sample_feedback:
+            self._generator = torch.Generator().manual_seed(0)
+        zeros = self.like.new_zeros
+        return Carry(self._rest(batch), zeros(batch, *self.past_x), zeros(batch, *self.past_y))
+
+    def forced(
+        self, x: Tensor, y: Tensor, carry: Carry, draws: Draws = NO_DRAWS
+    ) -> tuple[Tensor, Carry]:
+        """x [B, T, I] and y [B, T, O] give o [B, T, O], where o(t) has seen y before t alone."""
+        x, truth, weight = self._as_read(x, y, draws)
+        if weight is None:
+            return self._pass(x, truth, carry, draws)
+        feedback = Feedback(self.rule, carry.past_y, draws.noise, truth, weight, draws.detached)
+        return self._pass(x, feedback, carry, draws)
+
+    def free(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        """x [B, T, I] gives o [B, T, O], with nothing known of y after the carry."""
+        shape = (*x.shape[:2], self.past_y[1])
+        if not self.feeds_back:
+            blank = carry.past_y.new_zeros(shape)
+            blank[..., -1] = 1
+            return self._pass(x, blank, carry, NO_DRAWS)
+        noise = None
+        if self.sample_feedback:
+            noise = self.head.noise(torch.rand(shape, generator=self._generator)).to(carry.past_y)
+        return self._pass(x, Feedback(self.rule, carry.past_y, noise), carry, NO_DRAWS)
+
+    def loss(
+        self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
+    ) -> Tensor:
+        """The head's loss on the steps of `mask` [B, T], from rest, summed and divided by `count`.
+
+        Its gradient goes back through time in the way that `how` names. With `fused`, an engine
+        may work out the gradient at once, where no probe of autograd can see it.
+        """
+
+        def window_loss(steps: slice, carry: Carry) -> tuple[Tensor, Carry]:
+            (x, y, scored), draws = steps_of(steps)
+            o, carry = self.forced(x, y, carry, draws)
+            return torch.where(scored, self.head.loss(o, y), 0).sum(), carry
+
+        rows, length = mask.shape
+        return through_time(how, window_loss, length, self.start(rows), self) / count
+
+    def _as_read(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor | None]:
+        """x and y after noise, dropout and any blanks; and the weight of that y in what is fed
+        back, which is None unless the loop is closed."""
+        dtype = self.like.dtype
+        truth = self.head.encode(y, dtype)
+        if draws.jitter is not None or draws.keep_read is not None:
+            read = torch.cat([x, truth], -1)
+            read = read if draws.jitter is None else read + draws.jitter
+            read = read if draws.keep_read is None else read * draws.keep_read
+            x, truth = read.split([x.shape[-1], truth.shape[-1]], -1)
+        if self.reads_context:
+            weight = draws.weight
+            known = torch.ones_like(truth[..., :1]) if weight is None else weight[..., None]
+            return x, torch.cat([known * truth, 1 - known], -1), None
+        return x, truth, draws.weight if self.feeds_back else None
+
+    def _pass(
+        self, x: Tensor, fed: Tensor | Feedback, carry: Carry, draws: Draws
+    ) -> tuple[Tensor, Carry]:
+        """`fed` is what the steps read of y: values [B, T, ...], or the loop that makes them."""
+        x = x.to(carry.past_x.dtype)
+        earlier_x, past_x = lagged(x, carry.past_x)
+        if isinstance(fed, Feedback):
+            inputs = torch.cat([x, earlier_x], -1)
+            o, state, past_y = self._closed_loop(inputs, carry.state, fed, draws)
+        else:
+            earlier_y, past_y = lagged(fed, carry.past_y)
+            o, state = self._open_loop(torch.cat([x, earlier_x, earlier_y], -1), carry.state, draws)
+        return o, Carry(state, past_x, past_y)
