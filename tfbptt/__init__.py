@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfbptt.commands import check_claims, compare, train
+    from tfbptt.commands.api import check_claims, compare, train
     from tfbptt.core.errors import UserError
     from tfbptt.data.module import SequenceData
     from tfbptt.models import HiddenRecurrent, Hybrid, OutputRecurrent
@@ -27,7 +27,7 @@ __all__ = [
 # Imported on first use: torch takes seconds, and `tfbptt --help` needs none of it.
 _HOMES = {
     **dict.fromkeys(("HiddenRecurrent", "Hybrid", "OutputRecurrent"), "models"),
-    **dict.fromkeys(("check_claims", "compare", "train"), "commands"),
+    **dict.fromkeys(("check_claims", "compare", "train"), "commands.api"),
     "SequenceData": "data.module",
     "UserError": "core.errors",
     "load": "predictor",

@@ -10,7 +10,7 @@ from running import HELPERS, SMALL, assert_same_run, ending, record_in, records_
 from support import plant_table, strict_json
 
 import tfbptt
-from tfbptt.cli.display import run_with_progress
+from tfbptt.execution.launchers import InProcess
 
 QUICK = [*SMALL, "steps=4", "validations=2"]
 TABLE = ["data=table", "data.path=a.csv", "data.inputs=[valve]", "data.targets=[level]", "steps=2"]
@@ -185,4 +185,4 @@ def test_a_notebooks_optimiser_is_sent_to_no_other_process(planned, tmp_path, mo
     monkeypatch.setattr(sys.modules["__main__"], "Own", own, raising=False)
     with pytest.raises(tfbptt.UserError, match="planned"):
         tfbptt.compare("plant", optimizer={"_target_": own}, folder=tmp_path)
-    assert planned == [({"optimizer"}, run_with_progress)]
+    assert [(fixed, type(runner)) for fixed, runner in planned] == [({"optimizer"}, InProcess)]

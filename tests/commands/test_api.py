@@ -15,7 +15,7 @@ from support import plant_table, strict_json
 import tfbptt
 from tfbptt import UserError
 from tfbptt.cells import Tanh
-from tfbptt.commands.config import configured
+from tfbptt.commands.keywords import request_for
 from tfbptt.data import Arrays, Plant
 
 COLUMNS = {"targets": ["level"], "inputs": ["valve"]}
@@ -87,8 +87,8 @@ def test_every_spelling_gives_the_commands_run(data, keys, cli, tmp_path):
     [each.stem for each in sorted(ROOT.glob("tfbptt/conf/data/[a-z]*.yaml"))],
 )
 def test_a_source_gets_the_defaults_of_its_name(name):
-    by_name = configured("compare", name, {})
-    assert configured("compare", by_name.source, {}).keys == by_name.keys
+    by_name = request_for("compare", name, None, {}).keys
+    assert request_for("compare", by_name["data"], None, {}).keys == by_name
 
 
 def test_a_path_a_frame_and_arrays_give_one_result(tmp_path):
@@ -120,7 +120,7 @@ def test_sequences_are_split_whole_and_their_values_are_the_identity():
 def test_a_call_into_its_folder_repeats_nothing_and_another_is_refused():
     keys = {"length": 8, "steps": 3, "folder": "run"}
     assert tfbptt.train("plant", **keys).record == tfbptt.train("plant", **keys).record
-    with pytest.raises(UserError, match="folder=DIR"):
+    with pytest.raises(UserError, match="seed is 0 there, not 1"):
         tfbptt.train("plant", seed=1, **keys)
 
 

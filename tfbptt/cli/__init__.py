@@ -1,1 +1,1 @@
-"""The commands, and the way from Hydra's config to their work."""
+"""The command line: Hydra composes a config, and tfbptt.commands does the work. `-m` sweeps."""

@@ -1,11 +1,11 @@
-"""Runs a command's function under Hydra."""
+"""Runs a command of tfbptt.commands under Hydra."""
 
 import logging
 import os
+import shlex
 import sys
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import hydra
@@ -14,19 +14,19 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from tfbptt.cli.arguments import for_hydra, from_first_folder
-from tfbptt.cli.help import register_groups
-from tfbptt.cli.jobs import Jobs, own_log, register_grid
+from tfbptt.cli.arguments import for_hydra, from_first_folder, split_folders
+from tfbptt.cli.jobs import Jobs, chosen_launcher, own_log, register_grid
 from tfbptt.cli.refusals import explain
-from tfbptt.cli.schema import CONFIGS, register_configs, resolved
+from tfbptt.commands import command_named
+from tfbptt.commands.config import CONFIGS, choices_of, register_configs, resolved
+from tfbptt.commands.display import show
+from tfbptt.commands.request import Request, resumable
 from tfbptt.core.errors import UserError
 from tfbptt.core.memory import within_memory
-from tfbptt.core.records import Record
-from tfbptt.execution.signals import Interrupted
-from tfbptt.execution.trials import Trial
+from tfbptt.execution.launchers import InProcess
 
 log = logging.getLogger(__name__)
 
@@ -34,22 +34,21 @@ log = logging.getLogger(__name__)
 _LAUNCHING = ("train", "compare", "claims")
 
 
-@dataclass
 class Command:
-    """Hydra's task function, with the config `conf/NAME.yaml`."""
+    """Hydra's task function for the command `name`, whose config is conf/NAME.yaml."""
 
-    name: str
-    task: Callable[[Record, Path], int]  # from the resolved keys and the folder to the exit code
-    # With it, `-m` makes a fit of each point for a launcher. Without, it runs the task on each.
-    fit_of: Callable[[Record, Path], Trial] | None = None
-    fixed: Collection[str] = ()  # the groups of which the command can use the default alone
-    outcome: int | UserError = 0
+    def __init__(self, name: str, arguments: list[str]) -> None:
+        self.name = name
+        self.folders, self.arguments = (
+            split_folders(arguments) if name == "report" else ([], arguments)
+        )
+        self.outcome: int | UserError = 0
 
-    def main(self, arguments: list[str]) -> int:
+    def main(self) -> int:
         register_configs()
         register_grid()
-        register_groups(self.fixed)
-        overrides = for_hydra(self.name, arguments)
+        OmegaConf.register_new_resolver("groups", self._groups, replace=True)
+        overrides = for_hydra(self.name, self.arguments)
         sys.argv = ["tfbptt", *overrides]
         os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, in place of printing and exiting
         try:
@@ -72,17 +71,30 @@ class Command:
         """A refusal is returned, and raised past Hydra, which would add a message of its own."""
         try:
             self._check_plugins(sweeping=False)
-            self.outcome = self.run(config)
+            with _resumable_in(HydraConfig.get().runtime.output_dir):
+                self.outcome = self.run(config)
         except UserError as error:
             self.outcome = error
         return self.outcome
 
     def run(self, config: DictConfig) -> int:
-        folder = Path(HydraConfig.get().runtime.output_dir)
-        with _resumable_in(folder), within_memory():
-            code = self.task(from_first_folder(resolved(config)), folder)
-        log.info("%s ended with exit code %d", self.name, code)
-        return code
+        """The command on one config, in Hydra's folder for it. It gives the exit code."""
+        hydra, keys = HydraConfig.get(), from_first_folder(resolved(config))
+        if self.name == "report":
+            keys["folders"] = {e: from_first_folder({"run": e})["run"] for e in self.folders}
+        asked_for_basic = "hydra/launcher=basic" in hydra.overrides.hydra
+        request = Request(
+            keys,
+            Path(hydra.runtime.output_dir),
+            chosen_launcher() or (InProcess() if asked_for_basic else None),
+            list(hydra.overrides.task),
+            [each.path for each in hydra.runtime.config_sources if each.provider == "command-line"],
+        )
+        with within_memory():
+            reply = command_named(self.name)(request)
+        show([*reply.summary, *(f"{label}: {path}" for label, path in reply.files)])
+        log.info("%s ended with exit code %d", self.name, reply.exit_code)
+        return reply.exit_code
 
     def sweep(
         self,
@@ -109,13 +121,17 @@ class Command:
         if not sweeping and (hydra.mode == RunMode.MULTIRUN or choices["hydra/sweeper"] != "basic"):
             raise UserError("The sweepers are hydra/sweeper=basic and optuna, and each needs -m.")
 
+    def _groups(self, choices: DictConfig) -> str:
+        """For --help: the groups that this command can use. Hydra would list all in conf/."""
+        unused = ("hydra/", "data") if self.name == "inspect" else "hydra/"  # it reads tables alone
+        lines = [
+            f"  {key}: {', '.join(options)}\n"
+            for key in sorted(map(str, choices))
+            if not key.startswith(unused) and (options := choices_of(key.partition("@")[0]))
+        ]
+        text = f"Choose from a group with GROUP=OPTION:\n\n{''.join(lines)}\n" if lines else ""
+        return text.replace("$", "$$")  # Hydra reads it as a template
 
-@contextmanager
-def _resumable_in(folder: Path) -> Iterator[None]:
-    """An interruption names the command's folder, not that of the trial that it met."""
-    try:
-        yield
-    except Interrupted as stop:
-        raise Interrupted(stop.signal_number, folder, stop.advice) from None
-    except KeyboardInterrupt:
-        raise Interrupted(2, folder) from None
+
+def _resumable_in(folder: str | Path) -> AbstractContextManager[None]:
+    return resumable(f"repeat the command with hydra.run.dir={shlex.quote(str(folder))}")

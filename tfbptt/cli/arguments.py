@@ -3,13 +3,13 @@
 import csv
 import os
 import re
-from collections.abc import Container
-from importlib.resources import files
+from pathlib import Path
 
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from tfbptt.cli.schema import CONFIGS
+from tfbptt.commands.overrides import NAME_LISTS, completed, key_of, quoted
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record
 
@@ -19,8 +19,6 @@ _FLAGS_WITH_VALUE = {"-c", "--cfg", "-p", "--package", "-cn", "--config-name", *
 _PATHS = {"data.path", "data.test_path", "hydra.run.dir", "hydra.sweep.dir", "run", "out"}
 _TEXTS = {"data.time", "data.group", "data.sheet", "data.separator", "data.decimal", "prompt"}
 _TEXTS |= {"data.date_format", "series"}
-NAME_LISTS = {"data.targets", "data.inputs", "data.categories", "data.missing", "data.observed"}
-NAME_LISTS |= {"arms", "tune", "only"}
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
 
 
@@ -50,6 +48,7 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
                 f"'{argument}' is not of the form KEY=VALUE. Write, for instance, data.path=FILE, "
                 "and put quotes around a value that has spaces."
             )
+    fixed = []
     for place, flag in enumerate(flags[:-1]):
         if flag in _CONFIG_FOLDERS and os.path.isdir(folder := flags[place + 1]):
             flags[place + 1] = os.path.abspath(folder)  # Hydra would look beside this file
@@ -57,33 +56,18 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
                 flags[place] = "--config-dir"
                 flags += ["--config-name", "_rerun"]
                 overrides.append(f"hydra.job.name={command}")
+                fixed = _fixed_in(Path(folder))
     sweeping = bool({"-m", "--multirun"} & set(flags))
-    overrides = completed(command, overrides)
+    overrides = completed(command, overrides, fixed)
     return flags + [_quote_override(each, sweeping) for each in overrides]
 
 
-def completed(command: str, overrides: list[str]) -> list[str]:
-    """With what they imply, and with `++` on the keys that no config can list beforehand."""
-    given = dict(each.lstrip("+~").partition("=")[::2] for each in overrides)
-    name = given.get("experiment")
-    # A user's own experiment, from --config-dir, may suit any command.
-    if command != "compare" and (files(CONFIGS) / "experiment" / f"{name}.yaml").is_file():
-        raise UserError(f"{name} is a comparison. Run `tfbptt compare experiment={name}`.")
-    if command == "compare" and given.keys() & {"model", "forcing", "forcing.name"}:
-        raise UserError(
-            "compare trains every model, with and without forcing. To choose among them, write "
-            "arms=[hybrid,output_recurrent+never]; to train one, use `tfbptt train`."
-        )
-    overrides = [*overrides, *(f"{key}={value}" for key, value in implied(given).items())]
-    unlisted = "callbacks|logger|trainer" + "|forcing" * (command == "compare")
-    return [re.sub(rf"^\+*(?=({unlisted})\.)", "++", each) for each in overrides]
-
-
-def implied(given: Container[str]) -> Record:
-    """Another optimiser gets no weight decay: data sets suggest it for AdamW, and where it is
-    added to the gradient it would be far too strong."""
-    another = "optimizer._target_" in given and "optimizer.weight_decay" not in given
-    return {"optimizer.weight_decay": 0.0} if another else {}
+def _fixed_in(folder: Path) -> list[str]:
+    """The keys that were set in the run of this .hydra/ folder, which a comparison does not tune."""
+    config, overrides = (
+        yaml.safe_load((folder / f"{name}.yaml").read_bytes()) for name in ("config", "overrides")
+    )
+    return list(config["fixed"] if "fixed" in config else map(key_of, overrides))
 
 
 def from_first_folder(keys: Record, prefix: str = "") -> Record:
@@ -99,10 +83,6 @@ def from_first_folder(keys: Record, prefix: str = "") -> Record:
     return {key: found(f"{prefix}{key}", v) for key, v in keys.items()} if hydra.job.chdir else keys
 
 
-def _quote(text: str) -> str:
-    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
-
-
 def _quote_override(override: str, sweeping: bool) -> str:
     key, _, value = override.partition("=")
     name = key.lstrip("+")
@@ -112,11 +92,11 @@ def _quote_override(override: str, sweeping: bool) -> str:
         return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
     if name in _PATHS:
         several = sweeping and not os.path.exists(os.path.expanduser(value))
-        return f"{key}={','.join(map(_quote, value.split(',') if several else [value]))}"
+        return f"{key}={','.join(map(quoted, value.split(',') if several else [value]))}"
     if name in NAME_LISTS or (name in _TEXTS and value.startswith("[")):
         lists = re.split(r"(?<=\]),(?=\[)", value) if sweeping else [value]
         return f"{key}={','.join(map(_quote_names, lists))}"
-    return f"{key}={_quote(value)}" if name in _TEXTS else override
+    return f"{key}={quoted(value)}" if name in _TEXTS else override
 
 
 def _quote_names(value: str) -> str:
@@ -124,4 +104,15 @@ def _quote_names(value: str) -> str:
     inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
     quote = "'" if re.search(r"(^|,)\s*'", inner) else '"'
     names = next(csv.reader([inner.replace("\n", " ")], quotechar=quote, skipinitialspace=True), [])
-    return f"[{','.join(_quote(each.strip()) for each in names)}]"
+    return f"[{','.join(quoted(each.strip()) for each in names)}]"
+
+
+def split_folders(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The folders of `tfbptt report DIR...`, and the other arguments."""
+    # A word after a flag is the flag's value, unless it is a folder.
+    folders = [
+        each
+        for before, each in zip(["", *arguments], arguments, strict=False)
+        if os.path.isdir(each) or not (before.startswith("--") or each[:1] == "-" or "=" in each)
+    ]
+    return folders, [each for each in arguments if each not in folders]

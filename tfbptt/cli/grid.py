@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from hydra.core.override_parser.types import Override
 
-from tfbptt.cli.display import note
 from tfbptt.cli.jobs import MAX_RUNS, Jobs, Point
 from tfbptt.cli.sweep import FitSweep, Refused
 from tfbptt.core.errors import UserError, check_range
 from tfbptt.core.records import digest, write_atomically
 from tfbptt.execution.plans import run_name
+from tfbptt.execution.terminal import note
 
 if TYPE_CHECKING:
     from tfbptt.cli.app import Command
@@ -27,12 +27,12 @@ def sweep_grid(command: "Command", jobs: Jobs) -> int:
     for values in itertools.product(*choices.values()):
         varied = dict(zip(choices, values, strict=True))
         points.append(jobs.point(varied, {k: varied[k] for k in varied if len(choices[k]) > 1}))
-    if not command.fit_of:
+    if command.name != "train":
         return _in_turn(command, jobs, points)
     size = jobs.options["max_batch_size"]
     size = MAX_RUNS if size in (None, -1) else size
     check_range("hydra.sweeper.max_batch_size", size if type(size) is int else str(size), 1)
-    sweep = FitSweep(command.fit_of, jobs)
+    sweep = FitSweep(jobs)
     trials = list({each.folder: each for each in sweep.plan(points)}.values())
     before, count = len(sweep.ended_before), len(trials)
     waiting = sum(not isinstance(each, Refused) for each in trials) - before
@@ -57,7 +57,9 @@ def values_of(override: Override) -> list[str]:
 def _subfolder(jobs: Jobs, point: Point) -> str:
     """Named by the overrides as typed, which stay the same when a later version adds a key."""
     typed = [
-        each for each in point.job.values["hydra.overrides.task"] if not each.startswith("hydra")
+        each
+        for each in point.job.values["hydra.overrides.task"]
+        if not each.startswith(("hydra", "++fixed="))
     ]
     return run_name(point.swept, digest(sorted(typed)))
 

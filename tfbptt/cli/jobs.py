@@ -17,10 +17,14 @@ from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.core.utils import run_job, setup_globals
 from hydra.types import HydraContext
+from hydra.utils import to_absolute_path
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from tfbptt.cli.schema import escaped, resolved
+from tfbptt.commands.config import escaped, resolved
+from tfbptt.commands.overrides import key_of, written
 from tfbptt.core.records import Record, write_atomically
+from tfbptt.execution.launchers import Launcher
+from tfbptt.execution.launchers.choice import launcher_from
 from tfbptt.training.settings import RUN_DIR
 
 MAX_RUNS = 10_000
@@ -35,6 +39,13 @@ def register_grid() -> None:
         "params": None,
     }
     ConfigStore.instance().store("basic", node, "hydra/sweeper")
+
+
+def chosen_launcher() -> Launcher | None:
+    options = resolved(HydraConfig.get().launcher)
+    if "submitit_folder" in options:
+        options["submitit_folder"] = to_absolute_path(options["submitit_folder"])
+    return launcher_from(options)
 
 
 @contextmanager
@@ -105,6 +116,8 @@ class Jobs:
         self.options = resolved(config.hydra.sweeper)
         self.parser = OverridesParser.create(context.config_loader)
         lines = [f"{key}={value}" for key, value in (self.options["params"] or {}).items()]
+        if lines and "fixed" in config:  # a comparison does not tune what is swept
+            arguments = [*arguments, f"++fixed={written([*config.fixed, *map(key_of, lines)])}"]
         parsed = self.parser.parse_overrides(lines + arguments)
         self.overrides: dict[str, Override] = {each.get_key_element(): each for each in parsed}
         sweep = config.hydra.sweep

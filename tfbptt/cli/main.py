@@ -6,7 +6,6 @@ import io
 import os
 import re
 import sys
-from importlib import import_module
 
 from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.text import printable
@@ -59,8 +58,9 @@ def _run(arguments: list[str]) -> int:
             f"{command} is no command.{suggestion(command, COMMANDS)} "
             f"The commands are: {', '.join(COMMANDS)}."
         )
-    # Imported only now, so that --help answers at once.
-    return int(import_module(f"tfbptt.cli.{command}").main(arguments[1:]))
+    from tfbptt.cli.app import Command  # only now, so that --help answers at once
+
+    return Command(command, arguments[1:]).main()
 
 
 def _complete(arguments: list[str]) -> int:

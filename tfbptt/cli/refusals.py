@@ -12,8 +12,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from tfbptt.cli.help import choosable
-from tfbptt.cli.schema import CONFIGS, is_an_options_key, resolved
+from tfbptt.commands.config import choosable, composing, is_an_options_key, resolved
 from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.records import flatten
 
@@ -82,7 +81,7 @@ def _keys(command: str, overrides: list[str]) -> list[str]:
     choices = [
         each for each in overrides if re.fullmatch(r"(data|model|forcing|backprop)=\w+", each)
     ]
-    with hydra.initialize_config_module(CONFIGS, version_base="1.3"):
+    with composing():
         for attempt in (choices, []):
             with suppress(HydraException):
                 keys = resolved(hydra.compose(command, attempt))

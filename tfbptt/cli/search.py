@@ -14,12 +14,14 @@ from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
-from tfbptt.cli.display import figure, note, say
 from tfbptt.cli.grid import values_of
 from tfbptt.cli.jobs import MAX_RUNS, Jobs, Point
-from tfbptt.cli.sweep import DIVERGED, FAILED, FitSweep, early_stop
+from tfbptt.cli.sweep import FitSweep, early_stop
+from tfbptt.commands.display import figure
+from tfbptt.commands.request import DIVERGED, FAILED
 from tfbptt.core.errors import UserError, check_range
 from tfbptt.core.records import Record, digest, read_record, write_atomically, write_record
+from tfbptt.execution.terminal import note, say
 from tfbptt.execution.trials import ENDED, owning
 from tfbptt.training.settings import validation_score
 
@@ -37,9 +39,9 @@ RESULTS = "optimization_results.yaml"
 
 
 def search(command: "Command", jobs: Jobs) -> int:
-    if not command.fit_of:
+    if command.name != "train":
         raise UserError(f"Optuna searches the keys of `tfbptt train`, not of {command.name}.")
-    options, sweep = jobs.options, FitSweep(command.fit_of, jobs)
+    options, sweep = jobs.options, FitSweep(jobs)
     space = {key: _range(each) for key, each in jobs.overrides.items() if each.is_sweep_override()}
     if not space:
         raise UserError("There is nothing to search. Give a key a range: 'lr=interval(0.001,0.1)'.")

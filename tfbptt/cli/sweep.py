@@ -9,16 +9,17 @@ from functools import partial
 from pathlib import Path
 
 from tfbptt.cli.arguments import from_first_folder
-from tfbptt.cli.display import figure, note, print_table, say
-from tfbptt.cli.jobs import Job, Jobs, Point
-from tfbptt.cli.launch import configured_launcher, ended, launch
+from tfbptt.cli.jobs import Job, Jobs, Point, chosen_launcher
+from tfbptt.commands.display import figure, show
+from tfbptt.commands.request import DIVERGED, FAILED
+from tfbptt.commands.train import fit_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import RESULT, Record, digest, plain
+from tfbptt.execution.launchers import Launcher
 from tfbptt.execution.plans import extending_plan, run_name
+from tfbptt.execution.terminal import note, say
 from tfbptt.execution.trials import ENDED, OnStep, Trial
-
-FAILED = 1
-DIVERGED = 3
+from tfbptt.report.summary import TextTable
 
 
 @dataclass
@@ -41,8 +42,8 @@ class Refused(Trial):
 
 
 class FitSweep:
-    def __init__(self, fit_of: Callable[[Record, Path], Trial], jobs: Jobs) -> None:
-        self.fit_of, self.jobs, self.launcher = fit_of, jobs, configured_launcher()
+    def __init__(self, jobs: Jobs) -> None:
+        self.jobs, self.launcher = jobs, chosen_launcher() or Launcher()
         self.records: dict[Path, Record] = {}
         self.ended_before: set[Path] = set()
 
@@ -67,14 +68,15 @@ class FitSweep:
                         )
                 names[trial.identity], plan[name] = name, plain(trial.about())
                 trial.folder = folder / name
-                trial.within = partial(_as_job, point.job, trial.folder)
+                trial.wrapper = partial(_as_job, point.job, trial.folder)
         self.jobs.save()
-        self.ended_before |= {each.folder for each in valid if ended(each)} - self.records.keys()
+        ended = {each.folder for each in valid if self.launcher.ended(each)}
+        self.ended_before |= ended - self.records.keys()
         return trials
 
     def _trial(self, point: Point) -> Trial:
         try:
-            trial = self.fit_of(from_first_folder(point.keys), self.jobs.folder)
+            trial = fit_of(from_first_folder(point.keys), self.jobs.folder)
             trial.about()  # reads the data's files, and downloads them while there is a network
         except UserError as error:
             return Refused(self.jobs.folder, point.keys, str(error), traceback.format_exc())
@@ -87,7 +89,7 @@ class FitSweep:
                 records[each.folder] = each.fail(each.error, each.trace)
                 note(f"{each.folder.name}: refused. {each.error}")
         valid = [each for each in trials if each.folder not in records]
-        done = launch(self.launcher, title, valid)
+        done = self.launcher.launch(title, valid)
         records |= zip((each.folder for each in valid), done, strict=True)
         self.records |= {each.folder: records[each.folder] for each in trials}
         return [records[each.folder] for each in trials]
@@ -121,7 +123,7 @@ def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
             ]
         )
     header = ["run", "status", "metric", "test, forced", "test, free", "ms/step", "span"]
-    print_table(header, rows, 3)
+    show([TextTable(header, rows, text_columns=3)])
     if any(row[5].endswith("*") for row in rows):
         say("* timed on a shared or busy machine")
     for path, record in records.items():

@@ -1,164 +1,155 @@
-"""From a function's arguments to the config that the command would have composed."""
+"""From a composed config to typed values. The dataclasses that do the work are the schema."""
 
+import dataclasses
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import hydra
-import pandas as pd
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
-from tfbptt.cells import Recurrent
-from tfbptt.cli.arguments import NAME_LISTS, completed, implied
-from tfbptt.cli.help import choosable
-from tfbptt.cli.schema import CONFIGS, escaped, fitted, register_configs, resolved, source_from
-from tfbptt.core.classes import locate, path_of
-from tfbptt.core.errors import UserError, check_choice, suggestion
-from tfbptt.core.records import Record, flatten
-from tfbptt.data import Arrays
+import tfbptt.data
+from tfbptt.core.classes import locate
+from tfbptt.core.errors import UserError, suggestion
+from tfbptt.core.migrations import moved
+from tfbptt.core.options import Architecture, Backprop, Device, HiddenState, OutputFeedback, Shape
+from tfbptt.core.records import Record, replaced
 from tfbptt.data.source import Source
-from tfbptt.network.forcing import RULES
-from tfbptt.training.settings import LIGHTNING
+from tfbptt.network.forcing import RULES, Forcing
+from tfbptt.training.settings import LIGHTNING, RUN_DIR, Settings
+
+Schema = TypeVar("Schema")
+
+CONFIGS = "tfbptt.conf"
+# The groups whose keys are a dataclass's, of which each choice has some.
+_GROUPS: dict[str, Any] = {"model": Architecture, "forcing": Forcing, "backprop": Backprop}
 
 
-class Config(NamedTuple):
-    keys: Record  # resolved, and without `data`
-    source: Any
-    given: list[str]  # the keys that the caller has set, in full
-    overrides: list[str]  # the same, as the command line has them
-    cell: type[Recurrent] | None  # the caller's own
+def is_an_options_key(key: str) -> bool:
+    """Whether some model, forcing rule or way to backpropagate has it, though not all do."""
+    group, _, name = key.partition(".")
+    return group in _GROUPS and name in {each.name for each in dataclasses.fields(_GROUPS[group])}
 
 
-def configured(command: str, data: Any, arguments: Record) -> Config:
-    given = flatten(arguments)
-    with _composing() as choices_of:
-        picks = _picks(given, choices_of)
-        if command != "claims":
-            picks.append(f"data={_data_choice(data, choices_of('data'), given)}")
-        config = hydra.compose(command, completed(command, picks))
-    known = _known_keys(command, resolved(config), data)
-    given = {_in_full(key, known): value for key, value in given.items()}
-    frames = {
-        key.removeprefix("data."): given.pop(key)
-        for key in ("data.path", "data.test_path")
-        if isinstance(given.get(key), pd.DataFrame)
-    }
-    values = {key: _plain(key, each) for key, each in given.items()} | implied(given)
-    for key, value in values.items():
-        OmegaConf.update(config, key, escaped(value), merge=False, force_add=True)
-    keys = resolved(config)
-    source = _source(data, keys.pop("data"), values, frames) if "data" in keys else None
-    cell = str(keys.get("model", {}).get("cell"))
-    own_cell = locate("model.cell", cell, Recurrent) if "." in cell else None
-    overrides = picks + [f"{key}={_written(value)}" for key, value in values.items()]
-    picked = [each.partition("=")[0] for each in picks]
-    return Config(keys, source, [*given, *picked], overrides, own_cell)
+def register_configs() -> None:
+    """Give Hydra the parts of conf/ that follow from dataclasses, such as `/source/Delay`."""
+    store = ConfigStore.instance().store
+    for name in tfbptt.data.__all__:
+        kind = getattr(tfbptt.data, name)
+        if issubclass(kind, Source) and kind is not tfbptt.data.Arrays:
+            keys = OmegaConf.to_container(OmegaConf.structured(kind))
+            store(name, {"_target_": f"tfbptt.data.{name}", **cast(Record, keys)}, "source")
+    store("_settings", _defaults(Settings))
+    store("_processes", _defaults(Device), "device")
+    for name, part in (("_shape", Shape), ("_cell", HiddenState), ("_feedback", OutputFeedback)):
+        store(name, _defaults(part), "model")
+    for rule, names in RULES.items():
+        store(f"_{rule}", _defaults(Forcing, names), "forcing")
 
 
-def _picks(given: Record, choices_of: Callable[[str], list[str]]) -> list[str]:
-    """Takes the choices from groups, such as model="hybrid", out of `given`, as overrides."""
-    picks = []
-    for key in list(given):
-        group = key.removesuffix(".name")
-        if choices_of(group) and (picked := _plain(key, given.pop(key))) is not None:
-            several = group in LIGHTNING and isinstance(picked, list)
-            for choice in picked if several else [picked]:
-                check_choice(group, choice, choices_of(group))
-            picks.append(f"{group}={_written(picked)}")
-    return picks
-
-
-def _known_keys(command: str, keys: Record, data: Any) -> list[str]:
-    if isinstance(data, Source):
-        keys["data"] = dict.fromkeys(each.name for each in fields(data))
-    if command == "compare":  # each reaches the arms that have it
-        keys["forcing"] = dict.fromkeys(key for names in RULES.values() for key in names)
-    return list(flatten(keys))
+def _defaults(options: Any, names: Collection[str] | None = None) -> Record:
+    """The keys of a dataclass's options, or of those that `names` lists."""
+    keys = {}
+    for each in dataclasses.fields(options):
+        if each.metadata and each.name != "name" and (names is None or each.name in names):
+            written = json.dumps(each.default).strip('"')
+            suggested = f"${{oc.select:data.suggested.{each.name},{written}}}"
+            keys[each.name] = suggested if each.metadata["by_data"] else each.default
+    return keys
 
 
 @contextmanager
-def _composing() -> Iterator[Callable[[str], list[str]]]:
-    """Gives a group's choices by its name. The caller may be a Hydra application itself."""
+def composing() -> Iterator[None]:
+    """Within it, `hydra.compose` reads conf/. The caller may be a Hydra application itself."""
     register_configs()
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_module(CONFIGS, version_base="1.3"):
-            loader = GlobalHydra.instance().config_loader()
-            yield lambda group: choosable(loader.get_group_options(group))
-    except HydraException as error:
-        raise UserError(f"{str(error).splitlines()[0]} Leave it out of this call.") from None
+            yield
     finally:
         GlobalHydra.instance().hydra = outer
 
 
-def _data_choice(data: Any, names: list[str], given: Record) -> str:
-    """The choice of `data=` that has the defaults for it. A table's path is added to `given`."""
+def choices_of(group: str) -> list[str]:
+    """While Hydra is at work. Empty if the key is no group."""
+    return choosable(GlobalHydra.instance().config_loader().get_group_options(group))
+
+
+def choosable(options: Iterable[str]) -> list[str]:
+    """A file whose name starts with _ is only a part of others."""
+    return sorted(each for each in options if not each.startswith("_"))
+
+
+def resolved(config: DictConfig) -> Record:
+    try:
+        return cast(Record, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key} has no value: {_first_line(error)}. Set it.") from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).splitlines()[0]
+
+
+def escaped(value: Any) -> Any:
+    """What is resolved is text, even where it looks like an interpolation."""
+    return replaced(value, "${", "\\${")
+
+
+def typed(schema: type[Schema], values: Any, prefix: str = "") -> Schema:
+    """Build the dataclass. Unlike Hydra's own check, this also sees keys added with `+`."""
+    return cast(Schema, OmegaConf.to_object(_merged(schema, values, prefix)))
+
+
+def fitted(schema: type, values: Record, prefix: str) -> Record:
+    """Some of a dataclass's fields, each in its type."""
+    every = cast(Record, OmegaConf.to_container(_merged(schema, values, prefix), resolve=True))
+    return {key: every[key] for key in values}
+
+
+def _merged(schema: type, values: Any, prefix: str) -> DictConfig:
+    if not isinstance(values, Mapping):
+        raise UserError(f"{prefix[:-1]}={values} must be a group of keys. Remove it, or set those.")
+    known = [each.name for each in dataclasses.fields(cast(Any, schema))]
+    for key in values:
+        if key not in known:
+            close = suggestion(f"{prefix}{key}", [prefix + each for each in known])
+            raise UserError(f"{prefix}{key} is no key.{close} --help lists the keys.")
+    node = OmegaConf.structured(schema)
+    OmegaConf.set_readonly(node, False)
+    for key, value in values.items():
+        try:
+            node.merge_with({key: escaped(value)})
+        except (OmegaConfBaseException, TypeError) as error:
+            where = getattr(error, "full_key", None) or key
+            raise UserError(
+                f"{prefix}{where} has a value that does not fit: {_first_line(error)}. "
+                "--help shows the keys with their defaults."
+            ) from None
+    return cast(DictConfig, node)
+
+
+def source_from(data: Record | Source) -> Source:
     if isinstance(data, Source):
-        by_class = {name.replace("_", ""): name for name in names}
-        kinds = [each.__name__.lower() for each in type(data).__mro__]
-        # A task of the user's own gets no suggestions, and `delay` makes none.
-        fallback = "table" if isinstance(data, Arrays) else "delay"
-        return next((by_class[each] for each in kinds if each in by_class), fallback)
-    if isinstance(data, str) and data in names and not os.path.isfile(data):
         return data
-    if isinstance(data, str | os.PathLike | pd.DataFrame):
-        if isinstance(data, str) and data.isalnum() and not os.path.exists(data):
-            check_choice("data", data, names)
-        given["data.path"] = data
-        return "table"
-    raise UserError(
-        f"data cannot be of type {type(data).__name__}. Give a DataFrame, a file's path, a data "
-        "set's name, a task such as tfbptt.data.Delay(), or tfbptt.data.Arrays(x, y)."
-    )
+    keys = {key: value for key, value in data.items() if key not in ("_target_", "suggested")}
+    return typed(locate("data._target_", data.get("_target_"), Source), keys, "data.")
 
 
-def _in_full(key: str, known: list[str]) -> str:
-    """`width` as model.width. A key that stands alone at the top, such as `seed`, is that one."""
-    if key in known or key.startswith(("callbacks.", "logger.", "trainer.", "optimizer.")):
-        return key
-    found = [each for each in known if each.count(".") == 1 and each.endswith(f".{key}")]
-    if len(found) > 1:
-        raise UserError(f"{key} may be {' or '.join(found)}. Put it in its group, as a dict.")
-    if not found:
-        names = [*known, *(each.rpartition(".")[2] for each in known)]
-        raise UserError(f"{key} is no key of this call, model or data.{suggestion(key, names)}")
-    return found[0]
-
-
-def _plain(key: str, value: Any) -> Any:
-    """As a config holds it. A class stands as its path."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {name: _plain(f"{key}.{name}", each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(f"{key}[]", each) for each in value]
-    if isinstance(value, type | os.PathLike):
-        return path_of(value) if isinstance(value, type) else os.fspath(value)
-    if not isinstance(value, str | int | float | None):
-        raise UserError(
-            f"{key.removesuffix('[]')} cannot take a value of type {type(value).__name__}. Give "
-            "numbers, text or lists, and a callback or logger by name or as "
-            '{"NAME": {"_target_": TheClass, ...}}.'
-        )
-    return [value] if key in NAME_LISTS and isinstance(value, str) else value
-
-
-def _written(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_written, value))}]"
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def _source(data: Any, keys: Record, values: Record, frames: Record) -> Source:
-    """DataFrames go past the config, which holds plain values alone."""
-    if not isinstance(data, Source):
-        return replace(source_from(keys), **frames)
-    changed = {key[5:]: value for key, value in values.items() if key.startswith("data.")}
-    return replace(data, **fitted(type(data), changed, "data."), **frames)
+def settings_from(keys: Record, folder: Path) -> Settings:
+    """From all keys but `data`. `folder` is the command's, for which each of its fits puts its own."""
+    own = {key: replaced(keys[key], str(folder), RUN_DIR) for key in LIGHTNING if key in keys}
+    others = {key: value for key, value in keys.items() if key != "data"}
+    settings = typed(Settings, moved(others | own))
+    for group, schema in _GROUPS.items():
+        given = getattr(settings, group)
+        if isinstance(given, dict) and group == "model":  # its name picks a class, and is no option
+            given = {key: value for key, value in given.items() if key != "name"}
+        getattr(settings, group).update(fitted(schema, given, f"{group}."))
+    return settings

@@ -12,9 +12,10 @@ from typing import Any
 import pandas as pd
 from rich.text import Text
 
-from tfbptt.cli.display import Summary, TextTable, show
+from tfbptt.commands.display import show
 from tfbptt.predictor import Predictor, load
 from tfbptt.predictor.export import write_onnx
+from tfbptt.report.summary import Summary, TextTable
 
 
 @dataclass(repr=False)

@@ -17,7 +17,7 @@ hydra:
     refusals:
       _target_: tfbptt.cli.refusals.LeaveFolderAsItWas
   help:
-    # `groups` is in tfbptt/cli/help.py.
+    # `groups` is in tfbptt/cli/app.py.
     template: |
       usage: tfbptt ${hydra.job.name} [KEY=VALUE ...] [-m]
 

@@ -17,4 +17,5 @@ effort: 1  # multiplies the steps
 # What the trials vary, unless you set it.
 tune: [lr, lags, difference, per_target, optimizer, weight_decay, dropout, input_noise, depth, cell,
   window, condition, forced_first, precision, steps]
+fixed: []  # the keys that you set, which the trials leave alone. It is filled in for you
 alternatives: []  # your own trials after the first, such as [{lr:0.003},{lags:8}]

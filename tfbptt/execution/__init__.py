@@ -1,1 +1,1 @@
-"""The one resumable trial runner: trials, the plan of a sweep, and where trials run."""
+"""Running trials: what a trial is, the launchers that run them, and the processes of a fit."""

@@ -117,8 +117,8 @@ def _why_parted(size: int, children: list[Child]) -> str:
             return str(cause)
     return (
         f"One of the run's {size} processes has ended or cannot be reached. Unless it gave "
-        "an error, it was killed, perhaps for lack of memory. To resume, repeat the command with "
-        "the run's folder as hydra.run.dir."
+        "an error, it was killed, perhaps for lack of memory. To resume, run it again in the "
+        "same folder."
     )
 
 

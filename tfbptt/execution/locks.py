@@ -20,15 +20,10 @@ def locked(file: Path, patience_s: float = 0) -> Iterator[None]:
     except filelock.Timeout:
         raise UserError(_why_held(file)) from None
     except (OSError, NotImplementedError) as error:
+        cause = "its file system has no locks"
         if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOTSUP):
-            raise UserError(
-                f"Cannot write to {folder}: {error.strerror}. Choose another with "
-                "hydra.run.dir=DIR."
-            ) from None
-        raise UserError(
-            f"The file system of {folder} has no locks. Choose a folder on one that has, with "
-            "hydra.run.dir=DIR."
-        ) from None
+            cause = str(error.strerror)
+        raise UserError(f"Cannot write to {folder}: {cause}. Choose another folder.") from None
     try:
         yield
     finally:

@@ -1,7 +1,6 @@
 """Stopping on a signal, at the end of a batch: a handler only takes note, and never saves."""
 
 import os
-import shlex
 import signal
 import sys
 import threading
@@ -25,15 +24,15 @@ class SignalReceived(BaseException):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal ended the work, after it was saved. `folder` is the one to resume in."""
+    """A signal ended the work, after it was saved. `folder` is the one that holds it."""
 
     def __init__(self, signal_number: int, folder: Path | None = None, advice: str = "") -> None:
         super().__init__(signal_number, folder, advice)
         self.signal_number, self.folder, self.advice = signal_number, folder, advice
 
     def __str__(self) -> str:
-        resume = f"To go on, repeat the command with hydra.run.dir={shlex.quote(str(self.folder))}"
-        return " ".join(filter(None, ["Interrupted.", self.advice, resume if self.folder else ""]))
+        saved = self.folder and f"The work so far is in {self.folder}."
+        return " ".join(filter(None, ["Interrupted.", saved, self.advice]))
 
 
 class _Note:

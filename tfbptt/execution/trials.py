@@ -1,4 +1,4 @@
-"""The one trial runner. A trial owns a folder, and one that has ended is never repeated.
+"""A trial is work that owns a folder, such as a fit. One that has ended is never repeated.
 
 Nothing here needs torch until a trial really runs.
 """
@@ -41,7 +41,7 @@ class Trial(ABC):
 
     folder: Path
     # What an attempt runs in, such as a job of Hydra's with its log and its callbacks.
-    within: Callable[[Callable[[], Record]], Record] | None = field(default=None, kw_only=True)
+    wrapper: Callable[[Callable[[], Record]], Record] | None = field(default=None, kw_only=True)
 
     @property
     @abstractmethod
@@ -85,7 +85,7 @@ class Trial(ABC):
         """As a call, but an error becomes a record with the status `failed`."""
         try:
             with within_memory():
-                return self.within(partial(self, on_step)) if self.within else self(on_step)
+                return self.wrapper(partial(self, on_step)) if self.wrapper else self(on_step)
         except UserError as error:
             return self.fail(str(error), traceback.format_exc())
         except (Exception, SystemExit) as error:
@@ -112,12 +112,14 @@ def owning(folder: Path) -> AbstractContextManager[None]:
 
 
 class Runner(Protocol):
-    def __call__(self, title: str, trials: Sequence[Trial], later: int = 0) -> list[Record]:
+    """What an experiment runs its trials with. Every `Launcher` is one."""
+
+    def __call__(self, title: str, trials: Sequence[Trial], steps_after: int = 0) -> list[Record]:
         """Each trial's record, in order.
 
-        A progress display names them by `title`, and its time left counts `later` more steps.
+        A progress display names them by `title`, and its time left counts the `steps_after` them.
         """
 
 
-def run_serially(title: str, trials: Sequence[Trial], later: int = 0) -> list[Record]:
+def run_serially(title: str, trials: Sequence[Trial], steps_after: int = 0) -> list[Record]:
     return [trial() for trial in trials]

@@ -1,81 +1,46 @@
-"""`tfbptt compare`."""
+"""`tfbptt compare`: the models and the baselines on one data set."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import dataclass, field, fields
 
-import yaml
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-
-from tfbptt.cli.app import Command
-from tfbptt.cli.display import Prose, Summary, TextTable, figure, run_with_progress, say, show
-from tfbptt.cli.launch import configured_launcher, run_as_configured, run_on_all_cores
-from tfbptt.cli.schema import settings_from, source_from, typed
-from tfbptt.core.records import COMPARISON, Record
+from tfbptt.commands.config import settings_from, source_from, typed
+from tfbptt.commands.display import figure
+from tfbptt.commands.request import Reply, Request
+from tfbptt.core.records import COMPARISON
 from tfbptt.core.schemas import ComparisonRecord, Finding, Interval
 from tfbptt.core.stats import bounded, limits_of
-from tfbptt.data.source import Source
-from tfbptt.execution.launchers import Launcher
-from tfbptt.execution.trials import Runner
+from tfbptt.execution.launchers import InProcess
+from tfbptt.execution.launchers.choice import run_on_all_cores
+from tfbptt.report.summary import Prose, Summary, TextTable
 
 
 @dataclass
-class _Delivery:
+class _OwnKeys:
     refit: bool = False
+    fixed: list[str] = field(default_factory=list)
 
 
-def main(arguments: list[str]) -> int:
-    def task(keys: Record, folder: Path) -> int:
-        overrides = [*arguments, *_repeated(), *_swept_by_config()]
-        given = [each.partition("=")[0].lstrip("+") for each in overrides]
-        source = source_from(keys.pop("data"))
-        chosen = "hydra/launcher" in given or type(configured_launcher()) is not Launcher
-        show(summary(compare(source, keys, given, folder, run_as_configured if chosen else None)))
-        say(f"Record: {folder / COMPARISON}")
-        say(f"Report: {folder / 'report.html'}")
-        return 0
-
-    return Command("compare", task).main(arguments)
-
-
-def _repeated() -> list[str]:
-    """The overrides of the comparison whose .hydra/ this one is run from, if it is."""
-    folders = (each.path for each in HydraConfig.get().runtime.config_sources)
-    files = (Path(each, "overrides.yaml") for each in folders)
-    return [line for each in files if each.is_file() for line in yaml.safe_load(each.read_bytes())]
-
-
-def _swept_by_config() -> list[str]:
-    hydra = HydraConfig.get()
-    return list(hydra.sweeper.params or ()) if hydra.mode == RunMode.MULTIRUN else []
-
-
-def compare(
-    source: Source, keys: Record, given: Iterable[str], folder: Path, runner: Runner | None = None
-) -> ComparisonRecord:
-    """Writes the record and its page. `given` are those of the keys that the user has set.
-
-    Without a `runner`, the fits share out this machine's cores.
-    """
+def run(request: Request) -> Reply:
+    """Writes the record and its page. Unless a launcher is chosen, the fits share the cores."""
+    keys, folder, source = dict(request.keys), request.folder, source_from(request.keys["data"])
     from tfbptt.comparison.plan import Plan  # loads torch, which --help does without
     from tfbptt.comparison.refit import refit
     from tfbptt.comparison.run import run_comparison
     from tfbptt.report.compare import write_compare_page
 
+    own = typed(_OwnKeys, {each.name: keys.pop(each.name) for each in fields(_OwnKeys)})
     plan = typed(Plan, {each.name: keys.pop(each.name) for each in fields(Plan)})
-    plan.leave_alone(list(given))
-    wanted = typed(_Delivery, {"refit": keys.pop("refit")})
+    plan.leave_alone(own.fixed)
     settings = settings_from(keys, folder)
     # A class of the user's own may exist in this process alone.
-    own = settings.callbacks or "." in str(settings.model["cell"])
-    own = own or "__main__." in str([settings.optimizer, settings.logger])
-    runner = runner or (run_with_progress if own else run_on_all_cores)
+    local = settings.callbacks or "." in str(settings.model["cell"])
+    local = local or "__main__." in str([settings.optimizer, settings.logger])
+    runner = request.launcher or (InProcess() if local else run_on_all_cores)
     record = run_comparison(source, settings, plan, folder, runner)
     try:
-        return refit(record, source, folder, runner) if wanted.refit else record
+        record = refit(record, source, folder, runner) if own.refit else record
     finally:
-        write_compare_page(folder)
+        page = write_compare_page(folder)
+    return Reply(summary(record), record, [("Record", folder / COMPARISON), ("Report", page)])
 
 
 def summary(record: ComparisonRecord) -> Summary:
@@ -118,8 +83,8 @@ def _interval(score: Interval, metric: str) -> str:
     mean, low, high = score["mean"], score["low"], score["high"]
     if mean is None or high is None or low == high:
         return figure(mean)
-    if (cut := bounded(score, limits_of(metric))) != score:
-        return f"{figure(mean)} ({figure(cut['low'])} to {figure(cut['high'])})"
+    if (limited := bounded(score, limits_of(metric))) != score:
+        return f"{figure(mean)} ({figure(limited['low'])} to {figure(limited['high'])})"
     return f"{figure(mean)} ± {figure(float(f'{high - mean:.2g}'))}"
 
 

@@ -1,44 +1,40 @@
-"""`tfbptt train`."""
+"""`tfbptt train`: one fit."""
 
 from pathlib import Path
 from typing import Any
 
-from tfbptt.cli.app import Command
-from tfbptt.cli.display import Summary, TextTable, figure, progress, say, show
-from tfbptt.cli.launch import configured_launcher, run_as_configured
-from tfbptt.cli.schema import settings_from, source_from
-from tfbptt.cli.sweep import DIVERGED
+from tfbptt.commands.config import settings_from, source_from
+from tfbptt.commands.display import figure
+from tfbptt.commands.request import DIVERGED, Reply, Request
 from tfbptt.core.records import RESULT, Record
 from tfbptt.core.schemas import RunRecord
-from tfbptt.execution.launchers import Launcher
+from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.ranks import rank_of
+from tfbptt.report.summary import Summary, TextTable
 from tfbptt.training.fit import Fit
 
 
-def main(arguments: list[str]) -> int:
-    return Command("train", train, fit_of).main(arguments)
-
-
 def fit_of(keys: Record, folder: Path) -> Fit:
-    settings = {key: value for key, value in keys.items() if key != "data"}
-    return Fit(folder, source_from(keys["data"]), settings_from(settings, folder))
+    return Fit(folder, source_from(keys["data"]), settings_from(keys, folder))
 
 
-def train(keys: Record, folder: Path) -> int:
-    fit = fit_of(keys, folder)
+def run(request: Request) -> Reply:
+    fit, launcher = fit_of(request.keys, request.folder), request.launcher
     title = fit.settings.model["name"]
     record: Any
-    if type(configured_launcher()) is not Launcher:
-        [record] = run_as_configured(title, [fit])
+    if launcher and not isinstance(launcher, InProcess):
+        [record] = launcher(title, [fit])
     elif rank_of(fit.settings.device).leads:
-        with progress(title, fit.steps) as advance:
-            record = fit(advance)
-    else:  # one of the other processes of a DDP run
-        return DIVERGED if fit()["status"] == "diverged" else 0
-    show(summary(record))
-    for profile in sorted(folder.glob("fit-profile*.txt")):
-        say(f"Profile: {profile}")
-    say(f"Record: {folder / RESULT}")
+        # Without the launcher's check, since srun or torchrun may have started the fit's processes.
+        [record] = InProcess().launch(title, [fit])
+    else:  # the first process of DDP alone shows the progress and the summary
+        return Reply([], record := fit(), exit_code=_exit_code(record))
+    files = [("Profile", each) for each in sorted(fit.folder.glob("fit-profile*.txt"))]
+    files.append(("Record", fit.folder / RESULT))
+    return Reply(summary(record), record, files, _exit_code(record))
+
+
+def _exit_code(record: Record) -> int:
     return DIVERGED if record["status"] == "diverged" else 0
 
 

@@ -1,19 +1,19 @@
-"""`tfbptt inspect`."""
+"""`tfbptt inspect`: how a table is read."""
 
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from tfbptt.cli.app import Command
-from tfbptt.cli.display import print_table, say
-from tfbptt.cli.schema import source_from, typed
+from tfbptt.commands.config import source_from, typed
+from tfbptt.commands.display import show
+from tfbptt.commands.request import Reply, Request
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record
 from tfbptt.core.text import printable
 from tfbptt.data.inspection import inspect_table
 from tfbptt.data.table import Table
 from tfbptt.data.tables.grid import counted, listing
+from tfbptt.report.summary import Summary, TextTable
 
 _ERRORS_SHOWN = 5
 
@@ -24,40 +24,34 @@ class _InspectKeys:
     json: bool = False
 
 
-def main(arguments: list[str]) -> int:
-    return Command("inspect", inspect, fixed=["data"]).main(arguments)
-
-
-def inspect(keys: Record, _folder: Path) -> int:
-    as_json = typed(_InspectKeys, {**keys, "data": {}}).json
-    table = source_from(keys["data"])
+def run(request: Request) -> Reply:
+    as_json = typed(_InspectKeys, {**request.keys, "data": {}}).json
+    table = source_from(request.keys["data"])
     if not isinstance(table, Table):
         raise UserError("inspect reads tables alone. Leave data= out, and give data.path=FILE.")
     report = inspect_table(table)
-    if as_json:
-        print(json.dumps(report, indent=2, allow_nan=False))
-    else:
-        show(report)
+    said: Summary = [json.dumps(report, indent=2, allow_nan=False)] if as_json else summary(report)
     if report["errors"]:
+        show(said)
         raise UserError("\n".join(report["errors"][:_ERRORS_SHOWN]))
-    return 0
+    return Reply(said, report)
 
 
-def show(report: Record) -> None:
+def summary(report: Record) -> Summary:
     columns, time = report["columns"], report["time"]
     series = f" in {report['series']:,} series" if report["series"] > 1 else ""
     size = f"{counted(report['rows'], 'row')}{series}, {counted(len(columns), 'column')}"
-    say(f"{report['file']}: {size}")
+    parts: Summary = [f"{report['file']}: {size}"]
     found = [f"{key}={value}" for key, value in report["dialect"].items() if value is not None]
     if found:
-        say(printable(f"read with  {', '.join(found)}", keep=""))
+        parts.append(printable(f"read with  {', '.join(found)}", keep=""))
     about = [
         listing(report["time_columns"]) or "none, so the rows keep the file's order",
         time and f"from {time['first']} to {time['last']}",
         report["step"] and f"in steps of {report['step']}",
     ]
-    say(f"time       {', '.join(filter(None, about))}\n")
-    rows = (
+    parts.append(f"time       {', '.join(filter(None, about))}\n")
+    rows = [
         [
             printable(name, keep=""),
             f"text ({column['categories']:,} values)" if "categories" in column else column["kind"],
@@ -68,8 +62,7 @@ def show(report: Record) -> None:
             ),
         ]
         for name, column in columns.items()
-    )
-    print_table(["column", "kind", "missing", "mean", "min", "max"], rows, text_columns=2)
+    ]
+    parts.append(TextTable(["column", "kind", "missing", "mean", "min", "max"], rows, 2))
     remarks = [f"{kind}: {text}" for kind in ("note", "warning") for text in report[f"{kind}s"]]
-    if remarks:
-        say("\n" + "\n".join(remarks))
+    return [*parts, "", *remarks] if remarks else parts

@@ -1,15 +1,14 @@
-"""`tfbptt bench`."""
+"""`tfbptt bench`: the engines, timed beside their peers."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from tfbptt.cli.app import Command
-from tfbptt.cli.display import console, figure, print_table, say
-from tfbptt.cli.schema import typed
+from tfbptt.commands.config import typed
+from tfbptt.commands.display import figure
+from tfbptt.commands.request import FAILED, Reply, Request
 from tfbptt.core.records import Record
+from tfbptt.execution.terminal import note
+from tfbptt.report.summary import Summary, TextTable
 from tfbptt.speed.bench import BENCH, Bench, run_bench
-
-WRONG_RESULT = 1
 
 _TITLES = {
     "tanh": "tanh cell",
@@ -29,28 +28,23 @@ _TITLES = {
 }
 
 
-def main(arguments: list[str]) -> int:
-    return Command("bench", bench).main(arguments)
-
-
-def bench(keys: Record, folder: Path) -> int:
-    screen = console(stderr=True)
-    record = run_bench(typed(Bench, keys), folder, lambda name: screen.print(f"Timing {name}"))
-    machine = record["hardware"]
-    say(f"Least times in ms, forward and backward, in float32 on {machine['device_name']}.")
+def run(request: Request) -> Reply:
+    """Exits with 1 if a contender gave a wrong result."""
+    bench = typed(Bench, request.keys)
+    record = run_bench(bench, request.folder, lambda name: note(f"Timing {name}"))
+    machine = record["hardware"]["device_name"]
+    summary: Summary = [f"Least times in ms, forward and backward, in float32 on {machine}."]
     for name, rows in record["tables"].items():
         if rows:
-            say(f"\n{_TITLES[name]}")
-            _print_times(rows)
-    say("\nTargets")
+            summary += [f"\n{_TITLES[name]}", *_times(rows)]
     columns = ("what", "against", "target", "measured", "verdict")
-    print_table(columns, ([each[key] for key in columns] for each in record["targets"]), 5)
-    say(f"Record: {folder / BENCH}")
+    targets = [[each[key] for key in columns] for each in record["targets"]]
+    summary += ["\nTargets", TextTable(columns, targets, text_columns=5)]
     wrong = any(row["wrong"] for rows in record["tables"].values() for row in rows)
-    return WRONG_RESULT if wrong else 0
+    return Reply(summary, record, [("Record", request.folder / BENCH)], FAILED if wrong else 0)
 
 
-def _print_times(rows: Sequence[Record]) -> None:
+def _times(rows: Sequence[Record]) -> Summary:
     """A contender a line and a shape a column, then why any time is absent."""
     names = {
         name: None
@@ -66,7 +60,6 @@ def _print_times(rows: Sequence[Record]) -> None:
     for name in names:
         label = f"{name} (auto)" if name == rows[0].get("engine") else name
         lines.append([label, *(figure(row["times"].get(name, {}).get("ms")) for row in rows)])
-    print_table(["steps, batch, width", *shapes], lines)
     notes = {}
     for shape, row in zip(shapes, rows, strict=True):
         for name, why in row["not_measured"].items():
@@ -75,5 +68,4 @@ def _print_times(rows: Sequence[Record]) -> None:
             notes[name + shape] = (
                 f"{name} is WRONG at {shape}, by {figure(error)}, and is not timed."
             )
-    for note in notes.values():
-        say(note)
+    return [TextTable(["steps, batch, width", *shapes], lines), *notes.values()]

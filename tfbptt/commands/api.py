@@ -1,0 +1,50 @@
+"""The commands as functions, with the same defaults, folders and results."""
+
+import warnings
+from typing import Any
+
+import torch
+
+from tfbptt.cells import Recurrent
+from tfbptt.commands import command_named
+from tfbptt.commands.keywords import Folder, request_for
+from tfbptt.commands.request import Reply, Request, resumable
+from tfbptt.commands.results import Result, Trained
+from tfbptt.core.classes import locate
+from tfbptt.core.memory import within_memory
+
+
+def train(data: Any, *, folder: Folder = None, **keys: Any) -> Trained:
+    """`tfbptt train`. `data` is a DataFrame, a file's path, a data set's name or a source."""
+    return _trained("train", request_for("train", data, folder, keys))
+
+
+def compare(data: Any, *, folder: Folder = None, **keys: Any) -> Trained:
+    """`tfbptt compare`, on the same kinds of `data`. The result's model is the recommended one."""
+    return _trained("compare", request_for("compare", data, folder, keys))
+
+
+def check_claims(*, folder: Folder = None, **keys: Any) -> Result:
+    """`tfbptt claims`."""
+    request = request_for("claims", None, folder, keys)
+    reply = _run("claims", request)
+    return Result(reply.record, request.folder, reply.summary)
+
+
+def _trained(command: str, request: Request) -> Trained:
+    cell = str(request.keys["model"].get("cell"))
+    own_cell = locate("model.cell", cell, Recurrent) if "." in cell else None
+    reply = _run(command, request)
+    for note in filter(None, [*reply.record["notes"], reply.record.get("error")]):
+        warnings.warn(note, stacklevel=3)
+    return Trained(reply.record, request.folder, reply.summary, own_cell)
+
+
+def _run(command: str, request: Request) -> Reply:
+    """It leaves torch with the threads that the caller gave it."""
+    threads = torch.get_num_threads()
+    try:
+        with resumable(f"repeat the call with folder={str(request.folder)!r}"), within_memory():
+            return command_named(command)(request)
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,144 @@
+"""A call from Python: its keywords become the overrides that the command line would have.
+
+A keyword is a command's key, with or without its group: `steps=200`, `model="hybrid"`, `width=16`,
+`targets=["level"]`. A dict sets several of a group: `forcing={"name": "sparse", "every": 8}`.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import hydra
+import pandas as pd
+from hydra.errors import HydraException
+
+from tfbptt.commands.config import choices_of, composing, fitted, resolved, source_from
+from tfbptt.commands.overrides import NAME_LISTS, completed, written
+from tfbptt.commands.request import Request
+from tfbptt.core.classes import path_of
+from tfbptt.core.errors import UserError, check_choice, suggestion
+from tfbptt.core.records import Record, flatten
+from tfbptt.data import Arrays
+from tfbptt.data.source import Source
+from tfbptt.network.forcing import RULES
+from tfbptt.training.settings import LIGHTNING
+
+Folder = str | os.PathLike[str] | None
+
+
+def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Request:
+    if folder is None:
+        folder = f"runs/{command}/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
+    elif not isinstance(folder, str | os.PathLike):
+        raise UserError(f"folder takes a path, not a value of type {type(folder).__name__}.")
+    given = flatten(keywords)
+    with composing():
+        picks = _picks(given)
+        if command != "claims":
+            picks.append(f"data={_data_choice(data, choices_of('data'), given)}")
+        defaults = _composed(command, picks)
+        known = _known_keys(command, defaults, data)
+        given = {_in_full(key, known): value for key, value in given.items()}
+        # DataFrames go past the config, which holds plain values alone.
+        frames = {
+            key.removeprefix("data."): given.pop(key)
+            for key in ("data.path", "data.test_path")
+            if isinstance(given.get(key), pd.DataFrame)
+        }
+        listed = flatten(defaults)
+        overrides = picks + [
+            f"{'++' * (key not in listed)}{key}={written(_plain(key, value))}"
+            for key, value in given.items()
+        ]
+        keys = _composed(command, overrides) if given else defaults
+    if isinstance(data, Source):
+        changed = {key: each for key, each in keys["data"].items() if f"data.{key}" in given}
+        keys["data"] = replace(data, **fitted(type(data), changed, "data."), **frames)
+    elif "data" in keys:
+        keys["data"] = replace(source_from(keys["data"]), **frames)
+    return Request(keys, Path(folder).expanduser().absolute(), overrides=overrides)
+
+
+def _composed(command: str, overrides: list[str]) -> Record:
+    try:
+        return resolved(hydra.compose(command, completed(command, overrides)))
+    except HydraException as error:
+        raise UserError(f"{str(error).splitlines()[0]} Leave it out of this call.") from None
+
+
+def _picks(given: Record) -> list[str]:
+    """Takes the choices from groups, such as model="hybrid", out of `given`, as overrides."""
+    picks = []
+    for key in list(given):
+        group = key.removesuffix(".name")
+        if choices_of(group) and (picked := _plain(key, given.pop(key))) is not None:
+            several = group in LIGHTNING and isinstance(picked, list)
+            for choice in picked if several else [picked]:
+                check_choice(group, choice, choices_of(group))
+            picks.append(f"{group}={written(picked)}")
+    return picks
+
+
+def _known_keys(command: str, defaults: Record, data: Any) -> list[str]:
+    keys = dict(defaults)
+    if isinstance(data, Source):
+        keys["data"] = dict.fromkeys(each.name for each in fields(data))
+    if command == "compare":  # each reaches the arms that have it
+        keys["forcing"] = dict.fromkeys(key for names in RULES.values() for key in names)
+    return list(flatten(keys))
+
+
+def _data_choice(data: Any, names: list[str], given: Record) -> str:
+    """The choice of `data=` that has the defaults for it. A table's path is added to `given`."""
+    if isinstance(data, Source):
+        by_class = {name.replace("_", ""): name for name in names}
+        kinds = [each.__name__.lower() for each in type(data).__mro__]
+        # A task of the user's own gets no suggestions, and `delay` makes none.
+        fallback = "table" if isinstance(data, Arrays) else "delay"
+        return next((by_class[each] for each in kinds if each in by_class), fallback)
+    if isinstance(data, str) and data in names and not os.path.isfile(data):
+        return data
+    if isinstance(data, str | os.PathLike | pd.DataFrame):
+        if isinstance(data, str) and data.isalnum() and not os.path.exists(data):
+            check_choice("data", data, names)
+        given["data.path"] = data
+        return "table"
+    raise UserError(
+        f"data cannot be of type {type(data).__name__}. Give a DataFrame, a file's path, a data "
+        "set's name, a task such as tfbptt.data.Delay(), or tfbptt.data.Arrays(x, y)."
+    )
+
+
+def _in_full(key: str, known: list[str]) -> str:
+    """`width` as model.width. A key that stands alone at the top, such as `seed`, is that one."""
+    if key in known or key.startswith(("callbacks.", "logger.", "trainer.", "optimizer.")):
+        return key
+    found = [each for each in known if each.count(".") == 1 and each.endswith(f".{key}")]
+    if len(found) > 1:
+        raise UserError(f"{key} may be {' or '.join(found)}. Put it in its group, as a dict.")
+    if not found:
+        names = [*known, *(each.rpartition(".")[2] for each in known)]
+        raise UserError(f"{key} is no key of this call, model or data.{suggestion(key, names)}")
+    return found[0]
+
+
+def _plain(key: str, value: Any) -> Any:
+    """As a config holds it. A class stands as its path."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {name: _plain(f"{key}.{name}", each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(f"{key}[]", each) for each in value]
+    if isinstance(value, type | os.PathLike):
+        return path_of(value) if isinstance(value, type) else os.fspath(value)
+    if not isinstance(value, str | int | float | None):
+        raise UserError(
+            f"{key.removesuffix('[]')} cannot take a value of type {type(value).__name__}. Give "
+            "numbers, text or lists, and a callback or logger by name or as "
+            '{"NAME": {"_target_": TheClass, ...}}.'
+        )
+    return [value] if key in NAME_LISTS and isinstance(value, str) else value

@@ -1,0 +1,62 @@
+"""Hydra's overrides, such as `lr=0.1`. Both the command line and Python ask for a run by these."""
+
+import json
+import re
+from collections.abc import Iterable
+from importlib.resources import files
+from typing import Any
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from tfbptt.commands.config import CONFIGS
+from tfbptt.core.errors import UserError
+
+# The keys that hold a list of names, of which one may stand alone.
+NAME_LISTS = {"data.targets", "data.inputs", "data.categories", "data.missing", "data.observed"}
+NAME_LISTS |= {"arms", "tune", "only"}
+_PLAIN_WORD = re.compile(r"(?!(null|true|false|inf|nan)$)[a-z_][\w./+-]*", re.ASCII | re.IGNORECASE)
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
+
+
+def written(value: Any) -> str:
+    """The text that Hydra's parser reads as that value."""
+    if isinstance(value, list):
+        return f"[{','.join(map(written, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{written(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, str):
+        return value if _PLAIN_WORD.fullmatch(value) else quoted(value)
+    return repr(value) if isinstance(value, float) else json.dumps(value)
+
+
+def completed(command: str, overrides: list[str], fixed: Iterable[str] = ()) -> list[str]:
+    """With what they imply, and with `++` on the keys that no config can list beforehand.
+
+    A comparison tunes neither the keys that they set nor those that are `fixed` already.
+    """
+    given = {key_of(each): each.partition("=")[2] for each in overrides}
+    name = given.get("experiment")
+    # A user's own experiment, from --config-dir, may suit any command.
+    if command != "compare" and (files(CONFIGS) / "experiment" / f"{name}.yaml").is_file():
+        raise UserError(f"{name} is a comparison. Run `tfbptt compare experiment={name}`.")
+    if command == "compare" and given.keys() & {"model", "forcing", "forcing.name"}:
+        raise UserError(
+            "compare trains every model, with and without forcing. To choose among them, write "
+            "arms=[hybrid,output_recurrent+never]; to train one, use `tfbptt train`."
+        )
+    # Data sets suggest a weight decay for AdamW. Another optimiser may add it to the gradient,
+    # where it would be far too strong.
+    if "optimizer._target_" in given and "optimizer.weight_decay" not in given:
+        overrides = [*overrides, "optimizer.weight_decay=0.0"]
+    if command == "compare" and "fixed" not in given:
+        keys = sorted(key for key in {*fixed, *given} if not key.startswith("hydra"))
+        overrides = [*overrides, f"fixed={written(keys)}"]
+    unlisted = r"(callbacks|logger|trainer)\." + r"|forcing\.|fixed=" * (command == "compare")
+    return [re.sub(rf"^\+*(?={unlisted})", "++", each) for each in overrides]
