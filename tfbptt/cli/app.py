@@ -48,14 +48,13 @@ class Command:
         register_configs()
         register_grid()
         OmegaConf.register_new_resolver("groups", self._groups, replace=True)
-        overrides = for_hydra(self.name, self.arguments)
-        sys.argv = ["tfbptt", *overrides]
         os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, in place of printing and exiting
         try:
+            sys.argv = ["tfbptt", *for_hydra(self.name, self.arguments)]
             with own_log():
                 hydra.main(f"pkg://{CONFIGS}", self.name, version_base="1.3")(self)()
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            raise UserError(explain(error, self.name, overrides)) from None
+            raise UserError(explain(error, self.name, self.arguments)) from None
         except OSError as error:
             if error.filename is None:
                 raise

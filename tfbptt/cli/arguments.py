@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
-import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import OmegaConf
 
 from tfbptt.commands.overrides import NAME_LISTS, completed, key_of, quoted
 from tfbptt.core.errors import UserError
@@ -56,18 +56,17 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
                 flags[place] = "--config-dir"
                 flags += ["--config-name", "_rerun"]
                 overrides.append(f"hydra.job.name={command}")
-                fixed = _fixed_in(Path(folder))
+                fixed = _fixed_in(Path(folder)) if command == "compare" else []
     sweeping = bool({"-m", "--multirun"} & set(flags))
     overrides = completed(command, overrides, fixed)
     return flags + [_quote_override(each, sweeping) for each in overrides]
 
 
 def _fixed_in(folder: Path) -> list[str]:
-    """The keys that were set in the run of this .hydra/ folder, which a comparison does not tune."""
-    config, overrides = (
-        yaml.safe_load((folder / f"{name}.yaml").read_bytes()) for name in ("config", "overrides")
-    )
-    return list(config["fixed"] if "fixed" in config else map(key_of, overrides))
+    """The keys that the comparison of this .hydra/ folder did not tune, since they were set."""
+    if "fixed" in (config := OmegaConf.load(folder / "config.yaml")):
+        return list(config.fixed)
+    return list(map(key_of, OmegaConf.load(folder / "overrides.yaml")))  # before that key existed
 
 
 def from_first_folder(keys: Record, prefix: str = "") -> Record:

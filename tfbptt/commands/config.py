@@ -143,7 +143,7 @@ def source_from(data: Record | Source) -> Source:
 
 
 def settings_from(keys: Record, folder: Path) -> Settings:
-    """From all keys but `data`. `folder` is the command's, for which each of its fits puts its own."""
+    """From all keys but `data`. `folder` is the command's, which each fit replaces by its own."""
     own = {key: replaced(keys[key], str(folder), RUN_DIR) for key in LIGHTNING if key in keys}
     others = {key: value for key, value in keys.items() if key != "data"}
     settings = typed(Settings, moved(others | own))
