@@ -209,7 +209,7 @@ def test_finished_trials_are_not_repeated_after_an_interruption(claims, cli, mon
 @pytest.mark.slow
 def test_a_busy_machine_is_named_and_its_timing_is_taken_again(claims, monkeypatch):
     overrides = "only=[linear_time]", "lengths=[16,64]", "linear_time.timed_lengths=[16,64]"
-    monkeypatch.setattr(timing, "_SAMPLE_S", 1e-6)
+    monkeypatch.setattr(timing, "_TURN_S", 1e-6)
     for share in (0.4, 0.6):
         monkeypatch.setattr(timing, "free_share", lambda _, share=share: share)
         run = claims(*overrides)

@@ -1,59 +1,25 @@
-"""The timing probe on a clock that is made up, and the measurements that have exact answers."""
+"""The measurements that have exact answers, and the lengths that are timed."""
 
-import os
+from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from tfbptt.claims.book import linear_time
 from tfbptt.claims.book.backprop import Backprop
 from tfbptt.claims.book.exposure_bias import oracle
 from tfbptt.claims.book.expressiveness import ceiling, parity_by_hand
 from tfbptt.claims.book.shared_weights import worked_example
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.sharding import two_processes
-from tfbptt.claims.untrained import batch_of, exact_model, gradient_of, matched_width, parameters_of
+from tfbptt.claims.sharding import TwoProcesses
+from tfbptt.claims.untrained import Rig, matched_width
 from tfbptt.core.options import Device
 from tfbptt.data import Delay, Parity, Plant
 from tfbptt.measure import timing
 from tfbptt.measure.gradient import finite_differences, relative_error
-
-
-@pytest.fixture
-def timed(monkeypatch):
-    """Times calls of the given costs, where the machine's free share follows `shares`."""
-
-    def run(costs, shares):
-        clock, shares = [0.0], iter(shares)
-        monkeypatch.setattr(timing, "now", lambda _: clock[0])
-        monkeypatch.setattr(timing, "free_share", lambda _: next(shares))
-
-        def call(each):
-            return lambda: clock.__setitem__(0, clock[0] + next(each))
-
-        calls = {name: call(iter(each)) for name, each in costs.items()}
-        return timing.time_in_turns(calls, torch.device("cpu"), rounds=4)
-
-    return run
-
-
-def test_warm_up_is_left_out_and_short_calls_are_repeated(timed):
-    found = timed({"long": [9] + [1] * 4, "short": [0.1] + [0.003] * 99}, [1] * 5)
-    assert found.seconds == {"long": pytest.approx([1] * 4), "short": pytest.approx([0.003] * 4)}
-    assert found.disturbed is None
-
-
-def test_rounds_beside_a_burst_of_load_are_taken_again(timed):
-    found = timed({"a": [1, 1, 5, 5, 1, 1, 1]}, [1, 1, 0.5, 1, 1, 1, 1])
-    assert found == ({"a": [1, 1, 1, 1]}, None)
-
-
-def test_lasting_load_and_unsteady_speed_are_reported(timed):
-    assert "left 50% of a core free" in timed({"a": [1] * 9}, [0.5] * 9).disturbed
-    assert "unsteady" in timed({"a": [1, 1, 3, 1, 3]}, [1] * 9).disturbed
-
-
-def test_more_threads_than_cores_cannot_all_be_free():
-    assert timing.free_share(4 * os.cpu_count()) < 0.75
+from tfbptt.measure.step import parameter_count
 
 
 def test_finite_differences_match_a_closed_form_and_restore_the_weights():
@@ -85,19 +51,24 @@ def test_a_linear_fit_finds_the_pole_that_theory_gives():
 
 @pytest.mark.parametrize("width", [4, 32, 64])
 def test_parameters_are_matched(width):
-    own = parameters_of("output_recurrent", matched_width(width))
-    assert own == pytest.approx(parameters_of("hidden_recurrent", width), rel=0.05)
+    own = parameter_count("output_recurrent", matched_width(width))
+    assert own == pytest.approx(parameter_count("hidden_recurrent", width), rel=0.05)
 
 
 @pytest.mark.slow
 def test_two_processes_give_the_whole_gradient_only_without_a_hidden_state():
     setup = Setup(seed=0, seeds=1, steps=1, lengths=[16, 32], device=Device("cpu"))
-    batch, errors = batch_of(setup, 2, 9), {}
-    with two_processes() as pair:
+    rig, errors = Rig(setup, 4, 2, 9), {}
+    with closing(TwoProcesses()) as pair:
         for name in ("output_recurrent", "hybrid"):
-            module = exact_model(batch, name, width=4)
-            pair.share(module, batch)
-            errors[name] = relative_error(pair.gradient(), gradient_of(module, batch))
+            net = rig.exact(name)
+            pair.share(*net)
+            errors[name] = relative_error(pair.gradient(), net.gradient())
+        # The kernel that is timed must see the weights that it is sent.
+        pair.share(*(net := rig.exact("output_recurrent", "fused")))
+        for _ in range(2):
+            assert relative_error(pair.gradient(), net.gradient()) < 1e-9
+            net.module.network.stack.V.detach().mul_(2)
     assert errors["output_recurrent"] < 1e-12
     assert errors["hybrid"] > 1e-3
 
@@ -108,7 +79,7 @@ def test_a_subclass_of_a_claim_is_not_handed_its_parent_s_measurement():
 
     setup = Setup(seed=0, seeds=1, steps=1, lengths=[16, 32])
     first, again, mine = (
-        kind(width=2, length=2).trials(setup)["gradients"].folder
+        kind(width=2, length=2).trials(setup)["measured"].folder
         for kind in (Backprop, Backprop, Mine)
     )
     assert first == again != mine
@@ -117,3 +88,33 @@ def test_a_subclass_of_a_claim_is_not_handed_its_parent_s_measurement():
 def test_two_values_of_seed_share_no_fit():
     first, second = (Setup(seed=each, seeds=1000, steps=1, lengths=[16, 32]) for each in (0, 1))
     assert not set(first.each_seed) & set(second.each_seed)
+
+
+@pytest.mark.parametrize(
+    ("fixed_s", "given", "shortest", "verdict"),
+    [
+        (1e-4, None, 1024, "supported"),
+        (3e-3, None, 16_384, "supported"),
+        (1.0, None, 16_384, "inconclusive"),  # the limit ends the growth, and the margin stays
+        (3e-3, [1024, 2048, 4096, 8192], 1024, "inconclusive"),
+    ],
+)
+def test_timed_lengths_outgrow_a_steps_fixed_cost(monkeypatch, fixed_s, given, shortest, verdict):
+    clock = [0.0]
+
+    def step(length):
+        clock[0] += fixed_s + 1e-6 * length
+
+    def rig(_setup, _width, _rows, length):
+        net = SimpleNamespace(engine="made up", step=lambda: partial(step, length))
+        return SimpleNamespace(model=lambda _: net)
+
+    monkeypatch.setattr(timing, "now", lambda _: clock[0])
+    monkeypatch.setattr(timing, "free_share", lambda _: 1.0)
+    monkeypatch.setattr(linear_time, "Rig", rig)
+    claim = linear_time.LinearTime(width=32, timed_lengths=given)
+    timed = claim.time(Setup(seed=0, seeds=1, steps=1, lengths=[16, 32], device=Device("cpu")))
+    assert timed["evidence"]["timed_lengths"] == [shortest * each for each in (1, 2, 4, 8)]
+    work = {"lengths": [16, 32], "work": [16, 32]}
+    assert claim.judge(work | timed["evidence"]).verdict == verdict
+    assert claim.judge(work | timed["control"]).verdict == "inconclusive"

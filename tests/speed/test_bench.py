@@ -9,11 +9,12 @@ import torch
 
 from tfbptt.cells import CELLS
 from tfbptt.engines.native import Native
-from tfbptt.speed.bench import losses, peers, race, recompute
-from tfbptt.speed.bench.race import Contender, Unavailable
+from tfbptt.measure import timing
+from tfbptt.speed.bench import contest, passes, peers
+from tfbptt.speed.bench.contest import Contender, Contest, Dimensions, Unavailable
 from tfbptt.speed.bench.tables import WORKLOADS
 from tfbptt.speed.bench.targets import judge
-from tfbptt.speed.bench.workloads import Dimensions, OutputRecurrence, Recurrence
+from tfbptt.speed.bench.workloads import OutputRecurrence, Recurrence
 
 CPU = torch.device("cpu")
 SMALL = ("rounds=1", "shapes=[[5,32,3]]", "length_shape=[2,2,3]", "recompute_shape=[300,2,3]")
@@ -21,7 +22,8 @@ SMALL = ("rounds=1", "shapes=[[5,32,3]]", "length_shape=[2,2,3]", "recompute_sha
 
 @pytest.fixture(autouse=True)
 def short_turns(monkeypatch):
-    monkeypatch.setattr(race, "_TURN_S", 1e-9)
+    monkeypatch.setattr(timing, "_TURN_S", 1e-9)
+    monkeypatch.setattr(timing, "free_share", lambda _: 1.0)
 
 
 @pytest.fixture
@@ -46,8 +48,9 @@ def test_contenders_take_turns_and_only_the_right_ones_are_timed():
         "nan": torch.tensor([1, torch.nan, 1]),
         "shape": torch.ones(1),
     }
-    row = race.race({name: entry(name, v) for name, v in results.items()} | {"c": absent}, 3, CPU)
-    assert calls == [*results, *"ababab"]
+    entries = {name: entry(name, each) for name, each in results.items()} | {"c": absent}
+    row = Contest(Dimensions(1, 1, 3), CPU, rounds=3).run(entries)
+    assert calls == [*results, *"ab" * 4]  # a round to warm up, and three that count
     assert list(row["times"]) == ["a", "b"]
     assert list(row["wrong"]) == ["off", "nan", "shape"]
     assert row["not_measured"] == {"c": "not installed"}
@@ -75,15 +78,16 @@ def probed(long):
 
 
 def test_rounding_over_one_long_sequence_stays_far_below_what_counts_as_wrong():
-    shape, cpu = Dimensions(1024, 1, 32), torch.device("cpu")
-    loop = losses._differentiated(shape, cpu, "loop", cell="gru", forcing="never")
-    assert race.deviation(loop.read(loop.run()), loop.expected) < race.TOLERANCE / 10
+    loop = passes._one_pass(
+        Contest(Dimensions(1024, 1, 32), CPU), "loop", cell="gru", forcing="never"
+    )
+    assert contest.deviation(loop.read(loop.run()), loop.expected) < contest.TOLERANCE / 10
 
 
 def test_the_closed_loop_is_judged_against_cudnn_on_a_gpu_alone():
     def verdicts(device, loop, native):
         ends = {"closed": 1, "closed, loop": loop, "forced, native": native}
-        times = {f"{cell} {end}": ms for cell in losses.CUDNN_CELLS for end, ms in ends.items()}
+        times = {f"{cell} {end}": ms for cell in passes.CUDNN_CELLS for end, ms in ends.items()}
         found = judge({"hybrid": [row(**times) | {"device": device}]})
         return [each["verdict"] for each in found if each["id"].startswith("gpu")]
 
@@ -135,15 +139,21 @@ def recomputed(time=1.5, saved=4, peak=90):
 def test_the_judge(target, rows, verdict):
     verdicts = {each["id"]: each["verdict"] for each in judge({target: rows})}
     assert verdicts.pop(target) == verdict
-    verdicts.pop("threads_output_recurrent")
-    assert set(verdicts.values()) == {"not measured"}
+    assert verdicts.keys() <= {"threads_output_recurrent", "step_over_pass"}  # of the same tables
+
+
+def test_a_slow_contender_gets_one_turn_unless_a_target_depends_on_it(monkeypatch):
+    monkeypatch.setattr(contest, "_SLOW_S", -1)
+    entries = {"judged": lambda: Contender(list), "other": lambda: Contender(list, judged=False)}
+    times = Contest(Dimensions(1, 1, 1), CPU, rounds=3).run(entries)["times"]
+    assert {name: each["samples"] for name, each in times.items()} == {"judged": 3, "other": 1}
 
 
 @pytest.mark.slow
 def test_the_command_writes_every_table_and_says_what_it_could_not_measure(
     cli, tmp_path, monkeypatch, no_peers
 ):
-    monkeypatch.setattr(recompute, "_peak_bytes", lambda *_: None)  # a slow test has this
+    monkeypatch.setattr(passes, "_peak_bytes", lambda *_: None)  # a slow test has this
     done = cli("bench", *SMALL, "device=cpu", "hydra.run.dir=out")
     assert done.code == 0, done.out + done.err
     record = json.loads((tmp_path / "out/bench.json").read_text(), parse_constant=pytest.fail)
@@ -170,6 +180,8 @@ def test_a_wrong_engine_is_not_timed_and_fails_the_command(cli, monkeypatch, no_
     done = cli("bench", *SMALL, "only=[gru]", "device=cpu")
     assert done.code == 1
     assert "native is WRONG" in done.out
+    assert "the faster of torch and JAX" in " ".join(done.out.split())
+    assert "tsfast" not in done.out  # the targets of other tables are left out
 
 
 @pytest.mark.parametrize(
@@ -212,12 +224,16 @@ def test_recomputing_lowers_the_peak_of_the_process(tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise SystemExit('a file of the working folder ran')")
     monkeypatch.chdir(tmp_path)
     shape = Dimensions(8192, 16, 128)
-    full, recomputed = (recompute._peak_bytes(shape, CPU, way) for way in ("full", "recompute"))
+    full, recomputed = (
+        passes._peak_bytes(Contest(shape, CPU), way) for way in ("full", "recompute")
+    )
     assert full - recomputed > 0.8 * 4 * shape.steps * shape.batch * shape.width
 
 
 def is_right(contender):
-    return race.deviation(contender.read(contender.run()), contender.expected) < race.TOLERANCE
+    return (
+        contest.deviation(contender.read(contender.run()), contender.expected) < contest.TOLERANCE
+    )
 
 
 @pytest.mark.slow

@@ -1,14 +1,12 @@
 """The words follow from the times, the counts are a run's own, and bad sizes are refused."""
 
-import copy
 import json
 from pathlib import Path
 
 import pytest
-import pytorch_lightning as pl
 import torch
 import yaml
-from support import random_batch, small, strict_json
+from support import random_batch, strict_json
 
 from tfbptt import Hybrid
 from tfbptt.core.errors import UserError
@@ -109,17 +107,6 @@ def test_the_default_networks_have_equal_parameter_counts():
         assert [each.own_outputs for each in modules] == ["+never" in arm for arm in ARMS]
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_the_step_that_is_timed_is_a_trainers_step():
-    module, batch = small(Hybrid, lr_schedule="constant", clip=0.1), random_batch()
-    trained, step = copy.deepcopy(module), race.training_step(module, batch, 1)
-    for _ in range(3):
-        step()
-    trainer = pl.Trainer(accelerator="cpu", max_steps=3, barebones=True, precision="64-true")
-    trainer.fit(trained, torch.utils.data.DataLoader([batch] * 3, None))
-    torch.testing.assert_close(module.state_dict(), trained.state_dict())
-
-
 def test_threads_are_swept_on_a_cpu_alone(monkeypatch):
     monkeypatch.setattr(plan, "cores", lambda: 6)
     by_id = {each.id: each.sizes for each in scale_of(**TINY).sweeps(CPU)}
@@ -134,13 +121,13 @@ def test_threads_are_swept_on_a_cpu_alone(monkeypatch):
 def test_all_points_run_in_one_race_and_keep_their_own_times(engine, tmp_path, monkeypatch):
     races = []
 
-    def time_in_turns(calls, device, rounds, _):
+    def time_in_turns(calls, device, rounds, threads):
         races.append(calls)
-        seconds = {}
-        for name, call in calls.items():
+        ms = {}
+        for key, call in calls.items():
             call()
-            seconds[name] = [torch.get_num_threads() * (1 + ARMS.index(name.split()[0]))] * rounds
-        return Timings(seconds, None)
+            ms[key] = [each * threads[key] * (1 + ARMS.index(key[0])) for each in (1, 1000, 1001)]
+        return Timings(ms, None)
 
     monkeypatch.setattr(race, "time_in_turns", time_in_turns)
     monkeypatch.setattr(plan, "cores", lambda: 2)

@@ -4,8 +4,7 @@ A piece is given the true output before its first step, and no hidden state. P c
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +13,6 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from tfbptt.core.batch import Batch
 from tfbptt.execution.child import Child, Link
-from tfbptt.measure.gradient import gradient
 from tfbptt.models import SequenceModule
 
 
@@ -28,15 +26,21 @@ def pieces(batch: Batch, starts: Tensor, steps: int) -> Batch:
 
 
 def _summed(module: SequenceModule, batch: Batch) -> Tensor:
-    """The gradient of the loss summed over the batch's steps: [P]."""
-    return gradient(module.loss(batch) * batch.mask.sum(), module.parameters())
+    """The gradient of the loss summed over the batch's steps, by the path that trains: [P]."""
+    module.differentiate(batch)
+    parts: list[Any] = [each.grad for each in module.parameters()]
+    return parameters_to_vector(parts) * batch.mask.sum()
 
 
 class TwoProcesses:
     """This process takes the first half of time, and a process of its own takes the second."""
 
-    def __init__(self, other: Child) -> None:
-        self._link, self.process_ids = other, [os.getpid(), other.pid]
+    def __init__(self) -> None:
+        self._link = Child(_serve)
+        self.process_ids = [os.getpid(), self._link.pid]
+
+    def close(self) -> None:
+        self._link.close()
 
     def share(self, module: SequenceModule, batch: Batch) -> None:
         """Hand out the data, once. Of the first half, the other process gets one step."""
@@ -56,12 +60,6 @@ class TwoProcesses:
         self._link.send(parameters_to_vector(self._module.parameters()).detach().numpy())
         own = _summed(self._module, self._own)
         return (own + torch.from_numpy(self._link.receive())) / self._count
-
-
-@contextmanager
-def two_processes() -> Iterator[TwoProcesses]:
-    with closing(Child(_serve)) as other:
-        yield TwoProcesses(other)
 
 
 def _serve(parent: Link) -> None:

@@ -1,74 +1,85 @@
-"""Untrained models and batches to measure them on, built as `tfbptt train` builds them."""
+"""Untrained models, each with a batch to measure it on, built as `tfbptt train` builds them."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from tfbptt.claims.plan import Setup, dataset_of
 from tfbptt.core.batch import Batch
 from tfbptt.core.machine import pick_device
 from tfbptt.core.records import Record
-from tfbptt.data.module import SequenceData
 from tfbptt.data.tasks import Plant
+from tfbptt.data.windows import Windows
 from tfbptt.measure.cost import measure_cost
-from tfbptt.measure.gradient import gradient
+from tfbptt.measure.gradient import gradient, relative_error
+from tfbptt.measure.step import parameter_count, training_step
 from tfbptt.models import MODELS, SequenceModule
+from tfbptt.training.sizing import nearest_width
 
+FORCED, HIDDEN = "output_recurrent", "hidden_recurrent"
 # Truncation after every step: the state crosses from one step to the next, and no gradient does.
-CUT = {"name": "truncated", "window": 1}
+ONE_STEP = {"name": "truncated", "window": 1}
 MAX_WIDTH = 512
 
 
-def batch_of(setup: Setup, rows: int, steps: int, number: int = 0) -> Batch:
-    """Of the `plant` task: x and y are [rows, steps, 1]."""
-    task = Plant(length=steps, batch_size=rows, seed=setup.seed)
-    batch = SequenceData(task, setup.seed, dataset_of(task)).batch(number)
-    return batch.to(pick_device(setup.device.name))
+class Untrained(NamedTuple):
+    module: SequenceModule
+    batch: Batch
+
+    @property
+    def engine(self) -> str:
+        return self.module.network.engine(self.module.own_outputs).name
+
+    def gradient(self) -> Tensor:
+        """Of the training loss, by autograd, to all P parameters: [P]."""
+        return gradient(self.module.loss(self.batch), self.module.parameters())
+
+    def error(self, truth: "Untrained") -> float:
+        """The relative error of its gradient."""
+        return relative_error(self.gradient(), truth.gradient())
+
+    def step(self) -> Callable[[], object]:
+        """The training step, for timing."""
+        return training_step(self.module, self.batch)
+
+    def costs(self, lengths: Sequence[int], keys: Sequence[str] = ("span", "work")) -> Record:
+        """Under each key, that count for one pass at each length."""
+        parts = (Batch(*(each[:, :n].contiguous() for each in self.batch)) for n in lengths)
+        found = [measure_cost(self.module, each) for each in parts]
+        return {key: [(e["parallelism"] | e["memory"])[key] for e in found] for key in keys}
 
 
-def first(batch: Batch, steps: int) -> Batch:
-    return Batch(*(each[:, :steps].contiguous() for each in batch))
+class Rig:
+    """Builds models of one width and seed on one batch of `plant`: x and y are [rows, steps, 1].
 
+    A `seed` picks the batch as well as the weights. `device` replaces the run's.
+    """
 
-def model_for(batch: Batch, name: str, **options: Any) -> SequenceModule:
-    return MODELS[name](inputs=1, outputs=1, **options).to(batch.x.device)
+    def __init__(
+        self,
+        setup: Setup,
+        width: int,
+        rows: int,
+        steps: int,
+        seed: int | None = None,
+        device: str = "",
+    ) -> None:
+        task = Plant(length=steps, batch_size=rows, seed=setup.seed)
+        batch = Windows(task, setup.seed, dataset_of(task)).batch(seed or 0)
+        self.batch = batch.to(pick_device(device or setup.device.name))
+        self._options = {"width": width, "seed": setup.seed if seed is None else seed}
 
+    def model(self, name: str, **options: Any) -> Untrained:
+        module = MODELS[name](inputs=1, outputs=1, **self._options | options)
+        return Untrained(module.to(self.batch.x.device), self.batch)
 
-def exact_model(batch: Batch, name: str, **options: Any) -> SequenceModule:
-    """In float64, and by default on the reference engine."""
-    return model_for(batch, name, **{"engine": "loop", **options}).double()
-
-
-def gradient_of(module: SequenceModule, batch: Batch) -> Tensor:
-    """Of the training loss, to all parameters: [P]."""
-    return gradient(module.loss(batch), module.parameters())
-
-
-def one_pass(module: SequenceModule, batch: Batch, threads: int = 1) -> Callable[[], object]:
-    """Forward and backward, for timing."""
-
-    def run() -> None:
-        if torch.get_num_threads() != threads:
-            torch.set_num_threads(threads)
-        gradient_of(module, batch)
-
-    return run
-
-
-def costs(module: SequenceModule, batch: Batch, lengths: list[int]) -> Record:
-    """The `span` and the `work` of one pass at each length."""
-    found = [measure_cost(module, first(batch, each))["parallelism"] for each in lengths]
-    return {key: [each[key] for each in found] for key in ("span", "work")}
-
-
-def parameters_of(name: str, width: int) -> int:
-    module = MODELS[name](inputs=1, outputs=1, width=width)
-    return sum(each.numel() for each in module.parameters())
+    def exact(self, name: str, engine: str = "loop", **options: Any) -> Untrained:
+        """In float64, and by default on the reference engine."""
+        return Untrained(self.model(name, engine=engine, **options).module.double(), self.batch)
 
 
 def matched_width(width: int) -> int:
     """At which the output-recurrent net has as many parameters as a hidden-recurrent one."""
-    one, two = (parameters_of("output_recurrent", each) for each in (1, 2))
-    return 1 + round((parameters_of("hidden_recurrent", width) - one) / (two - one))
+    return nearest_width(partial(parameter_count, FORCED), parameter_count(HIDDEN, width))

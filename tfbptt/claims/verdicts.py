@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from tfbptt.core.records import Record
-from tfbptt.core.stats import UNLIMITED, Limits, bounded, interval
+from tfbptt.core.stats import NON_NEGATIVE, SHARE, UNLIMITED, Limits, bounded, interval, log_slope
 
 SUPPORTED, QUALIFIED = "supported", "qualified"
 CONTRADICTED, INCONCLUSIVE = "contradicted", "inconclusive"
@@ -23,6 +23,7 @@ SOLVED, LEARNT = 0.9, 0.85
 # witness: it must hold, but it is a timing, so its failure only leaves the claim inconclusive.
 # counter: where all such checks hold, there is a counter-example.
 Role = Literal["premise", "test", "witness", "counter"]
+Values = Sequence[float | None]  # one for each seed or round; None for a run that diverged
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,7 @@ def exact(name: str, value: float | None, **margin: Any) -> Check:
     return Check(name, value, value, value, **margin)
 
 
-def estimated(
-    name: str, values: Sequence[float | None], doubt: str | None = None, **margin: Any
-) -> Check:
+def estimated(name: str, values: Values, doubt: str | None = None, **margin: Any) -> Check:
     """The mean of one value for each seed or round. A diverged run is never dropped from it."""
     known = [each for each in values if each is not None and _finite(each)]
     if len(known) < len(values):
@@ -76,17 +75,42 @@ def estimated(
     return Check(name, found["mean"], found["low"], found["high"], **margin, doubt=doubt)
 
 
-def differences(first: Sequence[float | None], second: Sequence[float | None]) -> list[Any]:
+def differences(first: Values, second: Values) -> list[Any]:
     """Seed by seed, since two arms of one seed share their data and batches."""
     pairs = zip(first, second, strict=True)
     return [None if a is None or b is None else a - b for a, b in pairs]
 
 
-def ratios(first: Sequence[float | None], second: Sequence[float | None]) -> list[Any]:
+def ratios(first: Values, second: Values) -> list[Any]:
     return [a / b if a is not None and b else None for a, b in zip(first, second, strict=True)]
 
 
-def worst(errors: Sequence[float | None]) -> float | None:
+def linear(name: str, lengths: Sequence[int], counts: Sequence[float]) -> Check:
+    """The counts grow in proportion to the length."""
+    return exact(name, log_slope(lengths, counts), at_least=LEAST_LINEAR, at_most=MOST_LINEAR)
+
+
+def solved(name: str, accuracies: Values, role: Role = "premise") -> Check:
+    return estimated(name, accuracies, at_least=SOLVED, role=role, limits=SHARE)
+
+
+def learnt(name: str, errors: Values, mean_error: float) -> Check:
+    """A net must clearly beat the training mean, since one that is merely bad shows nothing."""
+    shares = ratios(errors, [mean_error] * len(errors))
+    return estimated(name, shares, at_most=LEARNT, role="premise", limits=NON_NEGATIVE)
+
+
+def leads(name: str, first: Values, second: Values, by: float) -> Check:
+    """The first accuracy exceeds the second by at least that much."""
+    return estimated(name, differences(first, second), at_least=by, limits=(-1, 1))
+
+
+def worse(name: str, first: Values, second: Values, by: float) -> Check:
+    """The first error exceeds the second by at least that factor."""
+    return estimated(name, ratios(first, second), at_least=by, limits=NON_NEGATIVE)
+
+
+def worst(errors: Values) -> float | None:
     known = [each for each in errors if each is not None]
     return max(known) if len(known) == len(errors) else None
 

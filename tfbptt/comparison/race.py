@@ -1,18 +1,15 @@
 """The arms' step times, taken in turns on a machine that the fits have left."""
 
-from collections.abc import Callable, Mapping, Sequence
-
-import torch
+from collections.abc import Mapping, Sequence
 
 from tfbptt.core.machine import hardware, pick_device
 from tfbptt.core.schemas import Race, RunRecord
-from tfbptt.measure.timing import time_in_turns
+from tfbptt.measure.step import training_step
+from tfbptt.measure.timing import time_in_turns, using_threads
 from tfbptt.training.build import build_module, windows_for
 from tfbptt.training.fit import Fit
 
 _ROUNDS = 5
-# Moments of a training, since a step may be forced early on and in closed loop later.
-_MOMENTS = (0.25, 0.75)
 
 
 def race_arms(fits: Mapping[str, Fit], records: Sequence[RunRecord]) -> Race | None:
@@ -26,27 +23,28 @@ def race_arms(fits: Mapping[str, Fit], records: Sequence[RunRecord]) -> Race | N
     if not (shared or uneven) or settings.device.processes > 1 or settings.device.mixed:
         return None
     device = pick_device("auto" if ran_on["device"] == "gpu" else "cpu")
-    torch.set_num_threads(settings.threads)
-    here = hardware(device, settings.device.precision)
+    with using_threads(settings.threads):
+        here = hardware(device, settings.device.precision)
     if here["device_name"] != ran_on["device_name"]:
         return None
-    calls = {name: _steps(fit, device) for name, fit in fits.items()}
-    seconds, disturbed = time_in_turns(calls, device, _ROUNDS, settings.threads)
-    step_ms = {name: 1000 * min(each) / len(_MOMENTS) for name, each in seconds.items()}
-    return {"step_ms": step_ms, "disturbed": disturbed, "hardware": here}
+    steps, phases = {}, {name: _phases(fit.settings.forced_first) for name, fit in fits.items()}
+    for name, fit in fits.items():
+        data = windows_for(fit.source, fit.settings, fit.dataset)
+        for progress in phases[name]:
+            module = build_module(fit.settings, data).to(device)
+            steps[name, progress] = training_step(module, data.batch(0).to(device), progress)
+    timings = time_in_turns(steps, device, _ROUNDS, dict.fromkeys(steps, settings.threads))
+    step_ms = {
+        name: sum(share * timings.median((name, progress)) for progress, share in shares.items())
+        for name, shares in phases.items()
+    }
+    return {"step_ms": step_ms, "disturbed": timings.disturbed, "hardware": here}
 
 
-def _steps(fit: Fit, device: torch.device) -> Callable[[], None]:
-    """Forward, backward and update. The weights hardly move, so that none can run away."""
-    data = windows_for(fit.source, fit.settings, fit.dataset)
-    module = build_module(fit.settings, data).to(device)
-    optimizer, batch = module.configure_optimizers(), data.batch(0).to(device)
-    optimizer.param_groups[0]["lr"] = 1e-9
+def _phases(forced_first: float) -> dict[float, float]:
+    """The progress in the middle of each phase of a training, with the phase's share of the steps.
 
-    def run() -> None:
-        for progress in _MOMENTS:
-            module.differentiate(batch, 0, progress)
-            module.on_before_optimizer_step(optimizer)
-            optimizer.step()
-
-    return run
+    The first phase is teacher-forced, and the second follows the arm's forcing rule.
+    """
+    shares = {forced_first / 2: forced_first, (1 + forced_first) / 2: 1 - forced_first}
+    return {progress: share for progress, share in shares.items() if share}

@@ -1,19 +1,19 @@
-"""Times several callables against each other, and notices when the machine is shared."""
+"""The one timer. It times callables against each other, and notices when the machine is shared."""
 
 import hashlib
-import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from tfbptt.core.clock import now
 
-_SAMPLE_S = 0.02  # a short call is repeated for this long, so that stalls hit all calls alike
+_TURN_S = 0.02  # a short call is repeated for this long, so that it too runs with warm caches
 _WATCH_S = 0.03
 _LEAST_FREE_SHARE = 0.75
 _MOST_SPREAD = 0.5  # between the quartiles of one callable's times, as a share of their median
@@ -21,15 +21,19 @@ _PATIENCE = 3  # rounds tried for each one that is wanted
 
 
 class Timings(NamedTuple):
-    seconds: dict[str, list[float]]  # of one call, in each round
+    ms: dict[Any, list[float]]  # under each callable's key: the time of one call, in each round
     disturbed: str | None  # why the times are not to be trusted
+
+    def median(self, key: Any) -> float:
+        """The one statistic for a time, as in a fit's `step_ms`."""
+        return statistics.median(self.ms[key])
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """torch starts on one thread within it, and gets its former count back afterwards."""
+def using_threads(count: int) -> Iterator[None]:
+    """torch has that many threads within it, and gets its former count back afterwards."""
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
         yield
     finally:
@@ -59,47 +63,55 @@ def _in_use(share: float, wanted: str) -> str:
     return f"other work was using the machine, and left {share:.0%} of {wanted} free"
 
 
-def _seconds(call: Callable[[], object], repeats: int, device: torch.device) -> float:
-    began = now(device)
-    for _ in range(repeats):
-        call()
-    return (now(device) - began) / repeats
+def take_turn(call: Callable[[], object], device: torch.device, threads: int = 1) -> float:
+    """The median ms of a call. As in a fit, the clock waits for the device after each one."""
+    with using_threads(threads):
+        marks = [now(device)]
+        while marks[-1] - marks[0] < _TURN_S:
+            call()
+            marks.append(now(device))
+    return 1000 * float(np.median(np.diff(marks)))
 
 
 def time_in_turns(
-    calls: Mapping[str, Callable[[], object]], device: torch.device, rounds: int, cores: int = 1
+    calls: Mapping[Any, Callable[[], object]],
+    device: torch.device,
+    rounds: int,
+    threads: Mapping[Any, int] = {},
+    processes: int = 1,
 ) -> Timings:
-    """Each round times every call once, so a drift in speed meets all of them alike.
+    """Each round gives every call a turn, so a drift in speed meets all of them alike.
 
-    Warm-up is left out. A round counts only if `cores` cores were free before and after it.
+    A call has one thread, unless `threads` has its key. A first round warms up and is left out.
+    A round counts only if, before and after it, each thread of the `processes` had a free core.
     """
-    repeats: dict[str, int] = {}
-    for name, call in calls.items():
-        once = _seconds(call, 1, device)
-        if once < 10 * _SAMPLE_S:  # a short first call may be mostly warm-up, so time another
-            once = _seconds(call, 1, device)
-        repeats[name] = math.ceil(_SAMPLE_S / max(once, 1e-6))
-    quiet: list[list[float]] = []
-    shared: list[list[float]] = []
+
+    def one_round() -> dict[Any, float]:
+        return {key: take_turn(call, device, threads.get(key, 1)) for key, call in calls.items()}
+
+    one_round()
+    cores = processes * max(threads.values(), default=1)
+    quiet: list[dict[Any, float]] = []
+    shared: list[dict[Any, float]] = []
     shares = [free_share(cores)]
     while len(quiet) < rounds and len(quiet + shared) < _PATIENCE * rounds:
-        times = [_seconds(call, repeats[name], device) for name, call in calls.items()]
+        times = one_round()
         shares.append(free_share(cores))
         (quiet if min(shares[-2:]) >= _LEAST_FREE_SHARE else shared).append(times)
         if len(shared) >= rounds and not quiet:
             break
     kept = quiet if len(quiet) == rounds else shared[:rounds]  # the two kinds are never mixed
-    seconds = {name: [each[place] for each in kept] for place, name in enumerate(calls)}
+    ms = {key: [each[key] for each in kept] for key in calls}
     if len(quiet) < rounds:
         wanted = "a core" if cores == 1 else f"{cores} cores"
-        return Timings(seconds, _in_use(statistics.fmean(shares), wanted))
-    return Timings(seconds, _unsteady(seconds))
+        return Timings(ms, _in_use(statistics.fmean(shares), wanted))
+    return Timings(ms, _unsteady(ms))
 
 
-def _unsteady(seconds: dict[str, list[float]]) -> str | None:
+def _unsteady(ms: dict[Any, list[float]]) -> str | None:
     """Catches what leaves the cores free: a shared GPU, a busy host, a throttled clock."""
-    quartiles = [statistics.quantiles(each, method="inclusive") for each in seconds.values()]
-    spread = max((high - low) / median for low, median, high in quartiles)
+    quartiles = [np.quantile(each, (0.25, 0.5, 0.75)) for each in ms.values()]
+    spread = max(((high - low) / median for low, median, high in quartiles), default=0)
     if spread > _MOST_SPREAD:
         return f"the machine's speed was unsteady, and times varied by {spread:.0%}"
     return None

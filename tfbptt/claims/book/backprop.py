@@ -1,24 +1,32 @@
 """BPTT is ordinary backpropagation on the unrolled graph."""
 
+from collections import defaultdict
 from dataclasses import MISSING, dataclass
 from functools import partial
 
 from tfbptt.claims.account import Account, Panel, Series, counted, error
-from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.base import Measured
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import CUT, batch_of, exact_model, gradient_of
-from tfbptt.claims.verdicts import ROUNDING, Check, exact, worst
+from tfbptt.claims.untrained import (
+    HIDDEN,
+    ONE_STEP,
+    Rig,
+)
+from tfbptt.claims.verdicts import (
+    ROUNDING,
+    Check,
+    exact,
+    worst,
+)
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.measure.gradient import finite_differences, relative_error
 
 DIFFERENCING_ERROR = 1e-6
-_MODEL = "hidden_recurrent"
 
 
 @dataclass(kw_only=True)
-class Backprop(Claim):
-    key_prefix = "backprop."
+class Backprop(Measured):
     title = "BPTT is ordinary backpropagation"
     says = (
         "Unroll the network in time and it is a graph like any other. Backpropagation on that "
@@ -29,22 +37,18 @@ class Backprop(Claim):
     width: int = option(MISSING, 1, 32)
     length: int = option(MISSING, 2, 256)
 
-    def trials(self, setup: Setup) -> Trials:
-        return {"gradients": setup.measurement(self.measure)}
-
     def measure(self, setup: Setup) -> Record:
-        cases: Record = {
-            key: {"autograd": [], "differences": []} for key in ("evidence", "control")
-        }
+        cases: Record = {key: defaultdict(list) for key in ("evidence", "control")}
         for seed in setup.each_seed:
-            batch = batch_of(setup, 2, self.length, seed)
-            build = partial(exact_model, batch, _MODEL, width=self.width, seed=seed)
-            module = build()
-            automatic = gradient_of(module, batch)
-            numeric = finite_differences(partial(module.loss, batch), module.parameters())
+            rig = Rig(setup, self.width, 2, self.length, seed)
+            net = rig.exact(HIDDEN)
+            automatic = net.gradient()
+            numeric = finite_differences(
+                partial(net.module.loss, rig.batch), net.module.parameters()
+            )
             # With a cut after every step, ∇h(t) keeps Vᵀ ∇o(t) and loses its recurrent term.
-            for key, backprop in (("evidence", "full"), ("control", CUT)):
-                by_hand = gradient_of(build(engine="book", backprop=backprop), batch)
+            for key, backprop in (("evidence", "full"), ("control", ONE_STEP)):
+                by_hand = rig.exact(HIDDEN, "book", backprop=backprop).gradient()
                 cases[key]["autograd"].append(relative_error(by_hand, automatic))
                 cases[key]["differences"].append(relative_error(by_hand, numeric))
                 cases[key].setdefault("entries", {"equations": by_hand, "differences": numeric})
@@ -52,13 +56,10 @@ class Backprop(Claim):
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
+        by_autograd, by_differences = worst(case["autograd"]), worst(case["differences"])
         return [
-            exact("error against autograd", worst(case["autograd"]), at_most=ROUNDING),
-            exact(
-                "error against finite differences",
-                worst(case["differences"]),
-                at_most=DIFFERENCING_ERROR,
-            ),
+            exact("error against autograd", by_autograd, at_most=ROUNDING),
+            exact("error against finite differences", by_differences, at_most=DIFFERENCING_ERROR),
         ]
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
@@ -71,7 +72,7 @@ class Backprop(Claim):
         series = [
             Series("equality", "", counted(ends), ends, variant=2, marked=False),
             entries("control", "", control),
-            entries("the book's equations", _MODEL, evidence),
+            entries("the book's equations", HIDDEN, evidence),
         ]
         return Account(
             figure=f"the equations differ from autograd by {error(worst(evidence['autograd']))}",
@@ -83,8 +84,7 @@ class Backprop(Claim):
             ),
             control=(
                 "The same equations without the term that comes back through W. Their gradient is "
-                "off by up to "
-                f"{error(worst(control['autograd']))}."
+                f"off by up to {error(worst(control['autograd']))}."
             ),
             panels=[Panel("gradient by finite differences", "gradient by the equations", series)],
             caption="Each entry of the first seed's gradient. A right one lies on the diagonal.",

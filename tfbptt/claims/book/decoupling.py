@@ -1,5 +1,7 @@
 """With output recurrence alone, teacher forcing makes the steps independent."""
 
+import statistics
+from contextlib import closing
 from dataclasses import MISSING, dataclass
 
 import torch
@@ -7,17 +9,20 @@ import torch
 from tfbptt.claims.account import Account, Panel, Series, Tabular, counted, error, spread
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import MAX_COUNTED_LENGTH, Setup
-from tfbptt.claims.sharding import TwoProcesses, pieces, two_processes
+from tfbptt.claims.sharding import TwoProcesses, pieces
 from tfbptt.claims.untrained import (
-    batch_of,
-    costs,
-    exact_model,
-    gradient_of,
+    FORCED,
+    HIDDEN,
+    Rig,
     matched_width,
-    model_for,
-    one_pass,
 )
-from tfbptt.claims.verdicts import FLAT, ROUNDING, Check, exact, ratios
+from tfbptt.claims.verdicts import (
+    FLAT,
+    ROUNDING,
+    Check,
+    exact,
+    ratios,
+)
 from tfbptt.core.fields import option
 from tfbptt.core.machine import cores
 from tfbptt.core.records import Record
@@ -28,21 +33,19 @@ from tfbptt.measure.gradient import relative_error
 from tfbptt.measure.timing import time_in_turns
 from tfbptt.models import MODELS
 
-_FORCED, _HIDDEN = "output_recurrent", "hidden_recurrent"
-_ROUNDS, _CUT_LENGTH, _SHARDED_LENGTH = 5, 16, 16_384
+_ROUNDS, _PIECES, _SHARDED_LENGTH = 5, 16, 16_384
 # Each timed arm's name, model, forcing and engine.
 _ARMS = {
-    "forced": ("teacher forcing", _FORCED, "always", "auto"),
-    "same_tuned": ("same net on its own outputs, BPTT", _FORCED, "never", "auto"),
-    "hidden_tuned": ("hidden-recurrent net, BPTT", _HIDDEN, None, "auto"),
-    "same_loop": ("same net on its own outputs, BPTT", _FORCED, "never", "loop"),
-    "hidden_loop": ("hidden-recurrent net, BPTT", _HIDDEN, None, "loop"),
+    "forced": ("teacher forcing", FORCED, "always", "auto"),
+    "same_tuned": ("same net on its own outputs, BPTT", FORCED, "never", "auto"),
+    "hidden_tuned": ("hidden-recurrent net, BPTT", HIDDEN, None, "auto"),
+    "same_loop": ("same net on its own outputs, BPTT", FORCED, "never", "loop"),
+    "hidden_loop": ("hidden-recurrent net, BPTT", HIDDEN, None, "loop"),
 }
 
 
 @dataclass(kw_only=True)
 class Decoupling(Claim):
-    key_prefix = "decoupling."
     title = "Teacher forcing decouples the steps"
     says = (
         "If the only recurrence runs through the output, the training set supplies what each "
@@ -61,66 +64,51 @@ class Decoupling(Claim):
 
     def shard(self, setup: Setup) -> Record:
         """On the CPU, whatever the run's device: two processes would share one GPU."""
-        with two_processes() as pair:
+        with closing(TwoProcesses()) as pair:
             # The spans are counted first, while the other process starts.
-            slopes = {name: self._span_slope(setup, name) for name in MODELS}
-            models = {
-                name: {"span_slope": slopes[name], **self._cut(setup, name, pair)}
-                for name in MODELS
-            }
-            batch = batch_of(setup, 1, _SHARDED_LENGTH).to("cpu")
-            module = model_for(batch, _FORCED, width=matched_width(self.width), seed=setup.seed)
-            pair.share(module, batch)
-            calls = {"one": pair.in_one_process, "two": pair.gradient}
-            seconds, disturbed = time_in_turns(calls, batch.x.device, 2 * _ROUNDS, min(cores(), 2))
+            rig = Rig(setup, self.width, 1, setup.lengths[-1])
+            spans = {name: rig.exact(name).costs(setup.lengths)["span"] for name in MODELS}
+            models = {name: self._in_pieces(setup, name, pair) for name in MODELS}
+            for name, span in spans.items():
+                models[name]["span_slope"] = log_slope(setup.lengths, span)
+            rig = Rig(setup, matched_width(self.width), 1, _SHARDED_LENGTH, device="cpu")
+            pair.share(*(net := rig.model(FORCED)))
+            calls, processes = {"one": pair.in_one_process, "two": pair.gradient}, min(cores(), 2)
+            ms, disturbed = time_in_turns(calls, torch.device("cpu"), 2 * _ROUNDS, {}, processes)
         sharded = {
             "process_ids": pair.process_ids,
             "cores": cores(),
-            "engine": module.network.engine(False).name,
-            "speed_up": ratios(seconds["one"], seconds["two"]),
+            "engine": net.engine,
+            "speed_up": ratios(ms["one"], ms["two"]),
             "disturbed": disturbed,
         }
         return {"models": models, "sharded": sharded, "disturbed": disturbed}
 
-    def _span_slope(self, setup: Setup, name: str) -> float:
-        batch = batch_of(setup, 1, setup.lengths[-1])
-        module = exact_model(batch, name, width=self.width, seed=setup.seed)
-        return log_slope(setup.lengths, costs(module, batch, setup.lengths)["span"])
-
-    def _cut(self, setup: Setup, name: str, pair: TwoProcesses) -> Record:
-        batch = batch_of(setup, 4, _CUT_LENGTH).to("cpu")
-        module = exact_model(batch, name, width=self.width, seed=setup.seed)
-        truth = gradient_of(module, batch)
-        order = torch.from_numpy(Stream.BATCHES.at(setup.seed).permutation(_CUT_LENGTH))
-        pair.share(module, batch)
+    def _in_pieces(self, setup: Setup, name: str, pair: TwoProcesses) -> Record:
+        whole = Rig(setup, self.width, 4, _PIECES, device="cpu").exact(name)
+        order = torch.from_numpy(Stream.BATCHES.at(setup.seed).permutation(_PIECES))
+        pair.share(*whole)
         return {
-            "shuffled_error": relative_error(gradient_of(module, pieces(batch, order, 1)), truth),
-            "sharded_error": relative_error(pair.gradient(), truth),
+            "shuffled_error": whole._replace(batch=pieces(whole.batch, order, 1)).error(whole),
+            "sharded_error": relative_error(pair.gradient(), whole.gradient()),
         }
 
     def time(self, setup: Setup) -> Record:
-        batch = batch_of(setup, 1, self.timed_length)
-        calls, arms = {}, {}
+        rig, steps, arms = Rig(setup, self.width, 1, self.timed_length), {}, {}
         for key, (_, name, forcing, engine) in _ARMS.items():
-            options: Record = {"width": self.width}
-            if forcing:
-                options = {"width": matched_width(self.width), "forcing": forcing}
-            module = model_for(batch, name, seed=setup.seed, engine=engine, **options)
-            calls[key] = one_pass(module, batch)
-            arms[key] = {
-                "engine": module.network.engine(module.own_outputs).name,
-                "parameters": sum(each.numel() for each in module.parameters()),
-            }
-        seconds, disturbed = time_in_turns(calls, batch.x.device, _ROUNDS)
+            options = {"width": matched_width(self.width), "forcing": forcing} if forcing else {}
+            net = rig.model(name, engine=engine, **options)
+            parameters = sum(each.numel() for each in net.module.parameters())
+            steps[key], arms[key] = net.step(), {"engine": net.engine, "parameters": parameters}
+        ms, disturbed = time_in_turns(steps, rig.batch.x.device, _ROUNDS)
         for key, arm in arms.items():
-            arm["ms"] = [1000 * each for each in seconds[key]]
-            arm["speed_up"] = ratios(seconds[key], seconds["forced"])
+            arm.update(ms=ms[key], speed_up=ratios(ms[key], ms["forced"]))
         return {"arms": arms, "disturbed": disturbed}
 
     def cases(self, records: Record) -> tuple[Record, Record]:
         others = dict(records["shards"]["models"])
         evidence = {
-            "models": {_FORCED: others.pop(_FORCED)},
+            "models": {FORCED: others.pop(FORCED)},
             # Records of the first release name no engine; theirs was always `fused`.
             "sharded": {"engine": "fused"} | records["shards"]["sharded"],
             "timed": {key: records["speed"][key] for key in ("arms", "disturbed", "hardware")},
@@ -142,7 +130,7 @@ class Decoupling(Claim):
         return checks
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
-        models, own = evidence["models"] | control["models"], evidence["models"][_FORCED]
+        models, own = evidence["models"] | control["models"], evidence["models"][FORCED]
 
         def panel(title: str, key: str, x: str, margin: float) -> Panel:
             rows = [Series(name, name, counted([each[key]])) for name, each in models.items()]
@@ -158,7 +146,7 @@ class Decoupling(Claim):
                 f"slope of span {own['span_slope']:z.2f}"
             ),
             ran=(
-                f"The gradient over {_CUT_LENGTH} steps was computed whole, then with the "
+                f"The gradient over {_PIECES} steps was computed whole, then with the "
                 "steps shuffled, then with each half of time in a process of its own. A piece was "
                 "given the true output before it, and no hidden state. The span was counted from "
                 f"τ = {setup.lengths[0]:,} to {setup.lengths[-1]:,}."
@@ -190,11 +178,11 @@ def _speed_table(evidence: Record, length: int) -> Tabular:
             name,
             f"{engine}, {timed['hardware']['device'].upper()}",
             f"{arm['parameters']:,}",
-            spread(geometric(arm["ms"]), ".3g"),
+            f"{statistics.median(arm['ms']):.3g}",
             spread(geometric(arm["speed_up"]), ".3g"),
         ]
     note = (
-        f"No verdict rests on these times, of one gradient over {length:,} steps on "
+        f"No verdict rests on these times, of training on {length:,} steps, on "
         f"{machine(timed['hardware'])}. A figure above 1 means that teacher forcing is faster. "
         "Against a Python loop it is mostly the interpreter's doing, and not the method's."
     )
@@ -207,11 +195,6 @@ def _speed_table(evidence: Record, length: int) -> Tabular:
     )
     if sharded["disturbed"]:
         note += f" Do not trust that figure: {sharded['disturbed']}."
-    header = [
-        "training",
-        "engine and device",
-        "parameters",
-        "ms",
-        "times as long as teacher forcing",
-    ]
+    speed_up = "times as long as teacher forcing"
+    header = ["training", "engine and device", "parameters", "ms", speed_up]
     return Tabular("Is it faster on this machine?", header, list(rows.values()), note)

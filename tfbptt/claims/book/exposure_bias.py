@@ -2,23 +2,35 @@
 
 from dataclasses import MISSING, dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from tfbptt.claims.account import Account, Panel, Series, Tabular, mean, over, spread
-from tfbptt.claims.base import Claim, Trials, scores
+from tfbptt.claims.base import Claim, Trials, by_rule, scores
 from tfbptt.claims.plan import Setup, dataset_of
-from tfbptt.claims.untrained import MAX_WIDTH
-from tfbptt.claims.verdicts import LEARNT, Check, estimated, ratios
+from tfbptt.claims.untrained import (
+    FORCED,
+    MAX_WIDTH,
+)
+from tfbptt.claims.verdicts import (
+    Check,
+    learnt,
+    worse,
+)
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import NON_NEGATIVE
 from tfbptt.data.tasks import Plant
 
 WORSE = 1.15  # the ratio of two errors from which one counts as worse
-_MODEL = "output_recurrent"
-_NOISES = {"evidence": "sensor", "control": "process"}
+NOISES = {"evidence": "sensor", "control": "process"}
 _TRAININGS = {"always": "teacher-forced", "never": "trained on own outputs"}
+
+
+def plants(setup: Setup, noise_std: float) -> dict[str, Plant]:
+    plant = partial(Plant, noise_std=noise_std, seed=setup.seed)
+    return {key: plant(noise=noise) for key, noise in NOISES.items()}
 
 
 def oracle(task: Plant) -> Record:
@@ -43,7 +55,6 @@ def oracle(task: Plant) -> Record:
 
 @dataclass(kw_only=True)
 class ExposureBias(Claim):
-    key_prefix = "exposure_bias."
     title = "Teacher forcing can hurt the free run"
     says = (
         "In training the net is fed true outputs, and in use it is fed its own. The two can "
@@ -55,21 +66,14 @@ class ExposureBias(Claim):
     noise_std: float = option(MISSING, 0, 100)
     lr: float = option(MISSING, 0)
 
-    def _task(self, setup: Setup, key: str) -> Plant:
-        return Plant(noise=_NOISES[key], noise_std=self.noise_std, seed=setup.seed)
-
     def trials(self, setup: Setup) -> Trials:
-        fits: Trials = {
-            f"{key} {forcing}": setup.fits(
-                self._task(setup, key), _MODEL, self.width, forcing={"name": forcing}, lr=self.lr
-            )
-            for key in _NOISES
-            for forcing in _TRAININGS
-        }
+        fits = by_rule(
+            setup, plants(setup, self.noise_std), _TRAININGS, width=self.width, lr=self.lr
+        )
         return fits | {"oracle": setup.measurement(self.measure)}
 
     def measure(self, setup: Setup) -> Record:
-        return {key: oracle(self._task(setup, key)) for key in _NOISES}
+        return {key: oracle(task) for key, task in plants(setup, self.noise_std).items()}
 
     def cases(self, records: Record) -> tuple[Record, Record]:
         def arm(fits: list[Record]) -> Record:
@@ -82,24 +86,18 @@ class ExposureBias(Claim):
 
         evidence, control = (
             records["oracle"][key] | {each: arm(records[f"{key} {each}"]) for each in _TRAININGS}
-            for key in _NOISES
+            for key in NOISES
         )
         return evidence, control
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
         forced, own = case["always"], case["never"]
-        of_mean = [case["mean_error"]] * len(own["free"])
-        ratio = partial(estimated, limits=NON_NEGATIVE)
-        # Each net must have learnt what it was trained for; a net that is merely bad shows nothing.
-        learnt = partial(ratio, at_most=LEARNT, role="premise")
         return [
-            learnt("teacher-forced: error over the mean's", ratios(forced["forced"], of_mean)),
-            learnt("own outputs: error over the mean's", ratios(own["free"], of_mean)),
-            ratio(
-                "free error: teacher-forced over own outputs",
-                ratios(forced["free"], own["free"]),
-                at_least=WORSE,
+            learnt("teacher-forced: error over the mean's", forced["forced"], case["mean_error"]),
+            learnt("own outputs: error over the mean's", own["free"], case["mean_error"]),
+            worse(
+                "free error: teacher-forced over own outputs", forced["free"], own["free"], WORSE
             ),
         ]
 
@@ -109,26 +107,18 @@ class ExposureBias(Claim):
             for variant, (key, name) in enumerate(_TRAININGS.items()):
                 points = [over(each) for each in zip(*case[key]["by_horizon"], strict=True)]
                 series.append(
-                    Series(name, _MODEL, points, case[key]["ahead"], 2 * variant, marked=False)
+                    Series(name, FORCED, points, case[key]["ahead"], 2 * variant, marked=False)
                 )
             return Panel("steps ahead", "free RMSE", series, title, limits=NON_NEGATIVE)
 
         def free(case: Record) -> str:
             return f"{mean(case['always']['free'])} teacher-forced, {mean(case['never']['free'])}"
 
-        cases, pole = {"Sensor noise": evidence, "Process noise": control}, evidence["pole"]
-        rows = [
-            [
-                f"{noise.lower()}, {name}",
-                *(
-                    spread(over(case[key][kind]), limits=NON_NEGATIVE)
-                    for kind in ("forced", "free")
-                ),
-                f"{case['floor']:.2f}",
-            ]
-            for noise, case in cases.items()
-            for key, name in _TRAININGS.items()
-        ]
+        cases, pole = {"sensor noise": evidence, "process noise": control}, evidence["pole"]
+        header, rows = ["noise and training", "forced", "free", "best possible free"], []
+        for (noise, case), (key, name) in product(cases.items(), _TRAININGS.items()):
+            errors = (spread(over(case[key][e]), limits=NON_NEGATIVE) for e in ("forced", "free"))
+            rows.append([f"{noise}, {name}", *errors, f"{case['floor']:.2f}"])
         return Account(
             figure=f"free RMSE {free(evidence)} trained on own outputs",
             ran=(
@@ -154,11 +144,5 @@ class ExposureBias(Claim):
                 f"and theory predicts {pole['theory']:.3f}. With process noise it finds "
                 f"{control['pole']['fitted']:.3f}."
             ],
-            tables=[
-                Tabular(
-                    "Test RMSE",
-                    ["noise and training", "forced", "free", "best possible free"],
-                    rows,
-                )
-            ],
+            tables=[Tabular("Test RMSE", header, rows)],
         )

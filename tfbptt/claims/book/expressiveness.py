@@ -9,8 +9,21 @@ import torch
 from tfbptt.claims.account import Account, Panel, Series, Tabular, mean, over, show, spread
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup, dataset_of
-from tfbptt.claims.untrained import batch_of, exact_model, matched_width
-from tfbptt.claims.verdicts import ROUNDING, SOLVED, Check, differences, estimated, exact
+from tfbptt.claims.untrained import (
+    FORCED,
+    HIDDEN,
+    Rig,
+    matched_width,
+)
+from tfbptt.claims.verdicts import (
+    ROUNDING,
+    SOLVED,
+    Check,
+    exact,
+    leads,
+    solved,
+    worst,
+)
 from tfbptt.core.batch import lagged
 from tfbptt.core.errors import check_range
 from tfbptt.core.fields import option
@@ -23,8 +36,7 @@ from tfbptt.models import HiddenRecurrent
 from tfbptt.scoring.scores import score
 
 GAP = 0.2  # the least lead in accuracy that a hidden state must give
-_FORCED, _HIDDEN = "output_recurrent", "hidden_recurrent"
-_WITH_STATE = (_HIDDEN, "hybrid")
+_WITH_STATE = (HIDDEN, "hybrid")
 
 
 def ceiling(task: Task) -> float:
@@ -39,11 +51,8 @@ def ceiling(task: Task) -> float:
 @torch.no_grad()
 def folding_error(setup: Setup, width: int) -> float:
     """Between a free-running output-recurrent net and the hidden one with W = R V and b + R c."""
-    batch = batch_of(setup, 8, 64)
-    looped, folded = (
-        exact_model(batch, name, width=width, seed=setup.seed).network
-        for name in (_FORCED, _HIDDEN)
-    )
+    rig = Rig(setup, width, 8, 64)
+    looped, folded = (rig.exact(name).module.network for name in (FORCED, HIDDEN))
     source, target = looped.stack, folded.stack
     source.c.add_(0.5)  # it starts at 0, which would leave R c untested
     U, R = source.layers[0].U.chunk(2, 1)
@@ -52,9 +61,9 @@ def folding_error(setup: Setup, width: int) -> float:
     target.V.copy_(source.V)
     target.c.copy_(source.c)
     # The states match: h(0) = 0 in one, and o(0) = c + V h(0) in the other.
-    rest = looped.start(len(batch.x))
-    truth = looped.free(batch.x, rest._replace(past_y=rest.past_y + source.c))[0]
-    return relative_error(folded.free(batch.x, folded.start(len(batch.x)))[0], truth)
+    rest = looped.start(len(rig.batch.x))
+    truth = looped.free(rig.batch.x, rest._replace(past_y=rest.past_y + source.c))[0]
+    return relative_error(folded.free(rig.batch.x, folded.start(len(rig.batch.x)))[0], truth)
 
 
 @torch.no_grad()
@@ -82,7 +91,6 @@ def _best(case: Record, *models: str) -> list[float | None]:
 
 @dataclass(kw_only=True)
 class Expressiveness(Claim):
-    key_prefix = "expressiveness."
     title = "Output recurrence alone is less powerful"
     says = (
         "The output is trained to match the target, so it carries little else about the past. A "
@@ -104,8 +112,8 @@ class Expressiveness(Claim):
 
     def trials(self, setup: Setup) -> Trials:
         delay, parity = self._tasks(setup)
-        arms = [(_FORCED, matched_width(self.width)), *((each, self.width) for each in _WITH_STATE)]
-        runs: list[tuple[str, Task, str, int]] = [("evidence", delay, _FORCED, self.width)]
+        arms = [(FORCED, matched_width(self.width)), *((each, self.width) for each in _WITH_STATE)]
+        runs: list[tuple[str, Task, str, int]] = [("evidence", delay, FORCED, self.width)]
         runs += [("evidence", delay, *arm) for arm in arms]
         runs += [("control", parity, *arm) for arm in arms]
         fits: Trials = {
@@ -140,26 +148,12 @@ class Expressiveness(Claim):
     @staticmethod
     def checks(case: Record) -> list[Check]:
         """The output-recurrent net is taken at its best width, and with the true past outputs."""
-        own, others = _best(case, _FORCED), _best(case, *_WITH_STATE)
+        own, others = _best(case, FORCED), _best(case, *_WITH_STATE)
+        excess = None if (best := worst(own)) is None else best - case["ceiling"]
         return [
-            estimated(
-                "accuracy with a hidden state",
-                others,
-                at_least=SOLVED,
-                role="premise",
-                limits=SHARE,
-            ),
-            estimated(
-                "its lead over output recurrence",
-                differences(others, own),
-                at_least=GAP,
-                limits=(-1, 1),
-            ),
-            exact(
-                "output recurrence's excess over its ceiling",
-                None if None in own else max(each or 0 for each in own) - case["ceiling"],
-                at_most=ROUNDING,
-            ),
+            solved("accuracy with a hidden state", others),
+            leads("its lead over output recurrence", others, own, by=GAP),
+            exact("output recurrence's excess over its ceiling", excess, at_most=ROUNDING),
             exact("error of its hidden-recurrent copy", case["folding_error"], at_most=ROUNDING),
         ]
 
@@ -169,17 +163,16 @@ class Expressiveness(Claim):
                 Series(f"{each['name']} {each['width']}", each["name"], [over(each["forced"])])
                 for each in case["arms"]
             ]
-            return Panel(
-                "accuracy", None, series, title, marks={"ceiling": case["ceiling"]}, limits=SHARE
-            )
+            marks = {"ceiling": case["ceiling"]}
+            return Panel("accuracy", None, series, title, marks=marks, limits=SHARE)
 
-        learnt = sum((each or 0) >= SOLVED for each in _best(control, _HIDDEN))
+        taught = sum((each or 0) >= SOLVED for each in _best(control, HIDDEN))
         parity = (
             "With weights set by hand, a hidden-recurrent net's accuracy on parity is "
-            f"{show(control['by_hand'], '.2f')}. BPTT taught it parity on {learnt} of "
+            f"{show(control['by_hand'], '.2f')}. BPTT taught it parity on {taught} of "
             f"{setup.seeds} seeds."
         )
-        if learnt < setup.seeds and (control["by_hand"] or 0) >= SOLVED:
+        if taught < setup.seeds and (control["by_hand"] or 0) >= SOLVED:
             parity += " To represent a task is not to learn it."
         tasks = {f"delay {self.delay}": evidence, "parity": control}
         rows = [
@@ -193,7 +186,7 @@ class Expressiveness(Claim):
         ]
         return Account(
             figure=(
-                f"accuracy on delay {self.delay}: {mean(_best(evidence, _FORCED))}, against "
+                f"accuracy on delay {self.delay}: {mean(_best(evidence, FORCED))}, against "
                 f"{mean(_best(evidence, *_WITH_STATE))} with a hidden state"
             ),
             ran=(
@@ -205,7 +198,7 @@ class Expressiveness(Claim):
             control=(
                 "Parity, where the last output is all the state that is needed: the ceiling is "
                 f"{control['ceiling']:.2f}, and the output-recurrent net scores "
-                f"{mean(_best(control, _FORCED))}."
+                f"{mean(_best(control, FORCED))}."
             ),
             panels=[panel(f"Delay {self.delay}", evidence), panel("Control: parity", control)],
             caption=(

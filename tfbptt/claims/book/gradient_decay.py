@@ -1,16 +1,27 @@
 """A gradient that goes back k steps is multiplied k times, so it vanishes or explodes."""
 
 from dataclasses import MISSING, dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tfbptt.claims.account import Account, Panel, Series, counted, mean
-from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.base import Measured
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import MAX_WIDTH, batch_of, exact_model
-from tfbptt.claims.verdicts import ROUNDING, Check, estimated, exact, worst
+from tfbptt.claims.untrained import (
+    HIDDEN,
+    MAX_WIDTH,
+    Rig,
+)
+from tfbptt.claims.verdicts import (
+    ROUNDING,
+    Check,
+    estimated,
+    exact,
+    worst,
+)
 from tfbptt.core.batch import Batch
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
@@ -20,7 +31,6 @@ from tfbptt.network.stacked import Network
 
 # The factor by which one step back changes the gradient's norm.
 VANISHES, EXPLODES = 0.95, 1.05
-_MODEL = "hidden_recurrent"
 _SETTLING = 16  # steps from rest, before those that are measured
 _NEAR_LINEAR = 1e-3  # the drive's scale in the control
 
@@ -47,8 +57,7 @@ def _norms(gradients: Tensor) -> Tensor:
 
 
 @dataclass(kw_only=True)
-class GradientDecay(Claim):
-    key_prefix = "gradient_decay."
+class GradientDecay(Measured):
     title = "Gradients vanish or explode"
     says = (
         "Each step back multiplies the gradient by Wᵀ diag(1 − h²). After many steps the product "
@@ -62,9 +71,6 @@ class GradientDecay(Claim):
     between: float = option(MISSING, 0.1, 10)
     large: float = option(MISSING, 0.1, 10)
 
-    def trials(self, setup: Setup) -> Trials:
-        return {"gradients": setup.measurement(self.measure)}
-
     def measure(self, setup: Setup) -> Record:
         radii = {"small": self.small, "between": self.between, "large": self.large}
         flat = self._curves(setup, None)
@@ -77,9 +83,8 @@ class GradientDecay(Claim):
         """For a random W of that spectral radius; with None, for an orthogonal W."""
         errors, curves, products = [], [], []
         for seed in setup.each_seed:
-            batch = batch_of(setup, 32, _SETTLING + self.lags, seed)
-            network = exact_model(batch, _MODEL, width=self.width, seed=seed).network
-            layer: Any = network.stack.layers[0]
+            module, batch = Rig(setup, self.width, 32, _SETTLING + self.lags, seed).exact(HIDDEN)
+            layer: Any = module.network.stack.layers[0]
             with torch.no_grad():
                 if radius is None:
                     layer.W.copy_(torch.linalg.qr(layer.W).Q)
@@ -87,7 +92,7 @@ class GradientDecay(Claim):
                     layer.b *= _NEAR_LINEAR
                 else:
                     layer.W *= radius / torch.linalg.eigvals(layer.W).abs().max()
-            found, product = by_lag(network, batch, self.lags)
+            found, product = by_lag(module.network, batch, self.lags)
             errors.append(max(map(relative_error, product, found)))
             curves.append(_norms(found))
             products.append(_norms(product))
@@ -102,19 +107,10 @@ class GradientDecay(Claim):
     @staticmethod
     def checks(case: Record) -> list[Check]:
         errors = [error for each in case.values() for error in each["errors"]]
+        factor = partial(estimated, limits=NON_NEGATIVE)
         return [
-            estimated(
-                "factor per step, small W",
-                case["small"]["factor"],
-                at_most=VANISHES,
-                limits=NON_NEGATIVE,
-            ),
-            estimated(
-                "factor per step, large W",
-                case["large"]["factor"],
-                at_least=EXPLODES,
-                limits=NON_NEGATIVE,
-            ),
+            factor("factor per step, small W", case["small"]["factor"], at_most=VANISHES),
+            factor("factor per step, large W", case["large"]["factor"], at_least=EXPLODES),
             exact("error of the Jacobian product", worst(errors), at_most=ROUNDING),
         ]
 
@@ -124,10 +120,10 @@ class GradientDecay(Claim):
             return Series(name, model, points, list(range(self.lags + 1)), variant, marked=False)
 
         series = [
-            curve(f"radius {self.large:g}", _MODEL, evidence["large"], 0),
+            curve(f"radius {self.large:g}", HIDDEN, evidence["large"], 0),
             curve("control: orthogonal W", "", control["small"], 0),
-            curve(f"radius {self.between:g}", _MODEL, evidence["between"], 2),
-            curve(f"radius {self.small:g}", _MODEL, evidence["small"], 1),
+            curve(f"radius {self.between:g}", HIDDEN, evidence["between"], 2),
+            curve(f"radius {self.small:g}", HIDDEN, evidence["small"], 1),
         ]
         lags = list(range(self.lags, 0, -max(self.lags // 4, 1)))
         marks = [

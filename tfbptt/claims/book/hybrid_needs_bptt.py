@@ -5,25 +5,33 @@ from dataclasses import MISSING, dataclass
 from tfbptt.claims.account import Account, Panel, Series, error, mean, over
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import CUT, MAX_WIDTH, batch_of, exact_model, gradient_of
-from tfbptt.claims.verdicts import SOLVED, Check, differences, estimated, exact
+from tfbptt.claims.untrained import (
+    FORCED,
+    MAX_WIDTH,
+    ONE_STEP,
+    Rig,
+)
+from tfbptt.claims.verdicts import (
+    Check,
+    exact,
+    leads,
+    solved,
+)
 from tfbptt.core.errors import check_range
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import SHARE
 from tfbptt.data.tasks import Delay, Parity
-from tfbptt.measure.gradient import relative_error
 
 # The least accuracy that the cut must cost, and the least relative error that it must cause.
 LOSS, WRONG = 0.15, 0.01
-_MODELS = {"evidence": "hybrid", "control": "output_recurrent"}
+_MODELS = {"evidence": "hybrid", "control": FORCED}
 _CONTROL_LENGTH = 10  # short, since a cut makes a backward call for every step
-_WAYS = {"full": {"name": "full"}, "cut": CUT}
+_WAYS = {"full": {"name": "full"}, "cut": ONE_STEP}
 
 
 @dataclass(kw_only=True)
 class HybridNeedsBptt(Claim):
-    key_prefix = "hybrid_needs_bptt."
     title = "A hybrid needs BPTT as well"
     says = (
         "A net with both kinds of recurrence can be teacher-forced, but its hidden state still "
@@ -55,15 +63,9 @@ class HybridNeedsBptt(Claim):
     def measure(self, setup: Setup) -> Record:
         errors: Record = {key: [] for key in _MODELS}
         for seed in setup.each_seed:
-            batch = batch_of(setup, 8, self.length, seed)
+            rig = Rig(setup, self.width, 8, self.length, seed)
             for key, name in _MODELS.items():
-                full, cut = (
-                    gradient_of(
-                        exact_model(batch, name, width=self.width, seed=seed, backprop=each), batch
-                    )
-                    for each in _WAYS.values()
-                )
-                errors[key].append(relative_error(cut, full))
+                errors[key].append(rig.exact(name, backprop=ONE_STEP).error(rig.exact(name)))
         return errors
 
     def cases(self, records: Record) -> tuple[Record, Record]:
@@ -78,15 +80,8 @@ class HybridNeedsBptt(Claim):
     @staticmethod
     def checks(case: Record) -> list[Check]:
         return [
-            estimated(
-                "accuracy with BPTT", case["full"], at_least=SOLVED, role="premise", limits=SHARE
-            ),
-            estimated(
-                "accuracy lost to the cut",
-                differences(case["full"], case["cut"]),
-                at_least=LOSS,
-                limits=(-1, 1),
-            ),
+            solved("accuracy with BPTT", case["full"]),
+            leads("accuracy lost to the cut", case["full"], case["cut"], by=LOSS),
             exact("gradient error from the cut", min(case["errors"]), at_least=WRONG),
         ]
 
@@ -117,7 +112,7 @@ class HybridNeedsBptt(Claim):
             ),
             panels=[
                 panel(f"Hybrid on delay {self.delay}", "hybrid", evidence),
-                panel("Control: output-recurrent", "output_recurrent", control),
+                panel("Control: output-recurrent", FORCED, control),
             ],
             caption="Test accuracy with the true past outputs, with intervals over seeds.",
             notes=[

@@ -3,39 +3,29 @@
 from dataclasses import MISSING, dataclass
 
 from tfbptt.claims.account import Account, Panel, Series, counted, error, times
-from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.base import Measured
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.untrained import (
+    HIDDEN,
     MAX_WIDTH,
-    batch_of,
-    costs,
-    first,
-    gradient_of,
-    model_for,
-    one_pass,
+    Rig,
 )
-from tfbptt.claims.verdicts import LEAST_LINEAR, MOST_LINEAR, ROUNDING_32, Check, exact
-from tfbptt.core.batch import Batch
+from tfbptt.claims.verdicts import (
+    ROUNDING_32,
+    Check,
+    exact,
+    linear,
+)
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import log_slope
-from tfbptt.measure.gradient import relative_error
-from tfbptt.measure.memory import saved_bytes
-from tfbptt.models import SequenceModule
 
 SQUARE_ROOT = 0.65  # the steepest slope that still counts as 1/2
-_MODEL = "hidden_recurrent"
 _ROWS = 8
 
 
-def _saved(module: SequenceModule, batch: Batch, lengths: list[int]) -> list[int]:
-    parts = [first(batch, each) for each in lengths]
-    return [saved_bytes(one_pass(module, each), [*each, *module.parameters()]) for each in parts]
-
-
 @dataclass(kw_only=True)
-class LinearMemory(Claim):
-    key_prefix = "linear_memory."
+class LinearMemory(Measured):
     title = "BPTT stores O(τ) states"
     says = (
         "The backward pass needs the states that the forward pass computed, so all τ of them "
@@ -45,38 +35,28 @@ class LinearMemory(Claim):
 
     width: int = option(MISSING, 1, MAX_WIDTH)
 
-    def trials(self, setup: Setup) -> Trials:
-        return {"memory": setup.measurement(self.measure)}
-
     def measure(self, setup: Setup) -> Record:
-        lengths = setup.lengths
-        batch = batch_of(setup, _ROWS, lengths[-1])
-        full, recomputed, truncated = (
-            model_for(batch, _MODEL, width=self.width, seed=setup.seed, backprop=each)
-            for each in ("full", "recompute", {"name": "truncated", "window": lengths[0]})
-        )
-        truth = gradient_of(full, batch)
-
-        def against_full(module: SequenceModule) -> Record:
-            mismatch = relative_error(gradient_of(module, batch), truth)
-            return {"bytes": _saved(module, batch, lengths), "error": mismatch}
-
-        work = [costs(each, batch, lengths[-1:])["work"][0] for each in (recomputed, full)]
+        lengths, rig = setup.lengths, Rig(setup, self.width, _ROWS, setup.lengths[-1])
+        ways = "full", "recompute", {"name": "truncated", "window": lengths[0]}
+        nets = [rig.model(HIDDEN, backprop=each) for each in ways]
+        counts = [each.costs(lengths, ("saved_bytes", "work")) for each in nets]
+        full, recomputed, truncated = ({"bytes": each["saved_bytes"]} for each in counts)
+        recomputed["work_ratio"] = counts[1]["work"][-1] / counts[0]["work"][-1]
+        recomputed["error"], truncated["error"] = (each.error(nets[0]) for each in nets[1:])
         return {
             "evidence": {
                 "lengths": lengths,
-                "bytes": _saved(full, batch, lengths),
-                "engine": full.network.engine(False).name,
-                "counter": against_full(recomputed) | {"work_ratio": work[0] / work[1]},
+                **full,
+                "engine": nets[0].engine,
+                "counter": recomputed,
             },
-            "control": {"lengths": lengths, **against_full(truncated), "counter": None},
+            "control": {"lengths": lengths, **truncated, "counter": None},
         }
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
         lengths, counter = case["lengths"], case["counter"]
-        slope = log_slope(lengths, case["bytes"])
-        checks = [exact("slope of saved bytes", slope, at_least=LEAST_LINEAR, at_most=MOST_LINEAR)]
+        checks = [linear("slope of saved bytes", lengths, case["bytes"])]
         if counter:
             figures = (
                 ("recomputed: slope", log_slope(lengths, counter["bytes"]), SQUARE_ROOT),
@@ -91,8 +71,8 @@ class LinearMemory(Claim):
             [each / 1024 for each in case["bytes"]] for case in (evidence, counter, control)
         )
         series = [
-            Series("full BPTT", _MODEL, counted(full), lengths),
-            Series("recomputed", _MODEL, counted(recomputed), lengths, 1),
+            Series("full BPTT", HIDDEN, counted(full), lengths),
+            Series("recomputed", HIDDEN, counted(recomputed), lengths, 1),
             Series("control: truncated", "", counted(truncated), lengths, 2),
         ]
         return Account(

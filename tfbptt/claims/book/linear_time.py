@@ -1,30 +1,38 @@
 """BPTT takes time in proportion to the sequence's length."""
 
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING, dataclass, replace
 
 from tfbptt.claims.account import Account, Panel, Series, counted, mean
 from tfbptt.claims.base import Claim, Trials
-from tfbptt.claims.plan import Setup, check_lengths
+from tfbptt.claims.plan import MIN_LENGTH, Setup, check_lengths
 from tfbptt.claims.untrained import (
+    FORCED,
+    HIDDEN,
     MAX_WIDTH,
-    batch_of,
-    costs,
-    first,
-    model_for,
-    one_pass,
-    parameters_of,
+    Rig,
+    Untrained,
 )
-from tfbptt.claims.verdicts import LEAST_LINEAR, MOST_LINEAR, Check, estimated, exact
+from tfbptt.claims.verdicts import (
+    LEAST_LINEAR,
+    Check,
+    estimated,
+    linear,
+)
 from tfbptt.core.fields import option
+from tfbptt.core.machine import pick_device
 from tfbptt.core.records import Record
 from tfbptt.core.stats import geometric, log_slope
 from tfbptt.core.timings import engine_text, machine
+from tfbptt.measure.step import parameter_count
 from tfbptt.measure.timing import time_in_turns
 
 # Wider than for a count: a fixed cost per call bends the line down, and full caches bend it up.
 LEAST_TIME_SLOPE, MOST_TIME_SLOPE = 0.7, 1.3
-_MODEL = "hidden_recurrent"
 _ROWS, _ROUNDS = 16, 9
+_MOST_VALUES = 2**22  # of length × width
+# Unless the user gives lengths, these are doubled until the shortest takes _CLEAR times as long as
+# a step's fixed cost. That cost then takes no more than 0.12 off the slope.
+_FIRST_LENGTHS, _CLEAR = [1024, 2048, 4096, 8192], 4
 
 
 def _time_slopes(case: Record) -> list[float]:
@@ -34,7 +42,6 @@ def _time_slopes(case: Record) -> list[float]:
 
 @dataclass(kw_only=True)
 class LinearTime(Claim):
-    key_prefix = "linear_time."
     title = "BPTT takes O(τ) time"
     says = (
         "One gradient needs a pass forward through all τ steps and a pass back, so its cost "
@@ -43,54 +50,58 @@ class LinearTime(Claim):
     cites = "Section 10.2, after equation 10.14, of the net in figure 10.3"
 
     width: int = option(MISSING, 1, MAX_WIDTH)
-    timed_lengths: list[int]
+    timed_lengths: list[int] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_lengths("linear_time.timed_lengths", self.timed_lengths, 2**22 // self.width)
+        if self.timed_lengths is not None:
+            check_lengths("linear_time.timed_lengths", self.timed_lengths, self._longest)
+
+    @property
+    def _longest(self) -> int:
+        return _MOST_VALUES // self.width
 
     def trials(self, setup: Setup) -> Trials:
+        # No count depends on the timed lengths, so stored counts at the first ones still serve.
+        counting = replace(self, timed_lengths=self.timed_lengths or _FIRST_LENGTHS)
         return {
-            "work": setup.measurement(self.count),
+            "work": setup.measurement(counting.count),
             "time": setup.measurement(self.time, timed=True),
         }
 
     def count(self, setup: Setup) -> Record:
-        lengths = setup.lengths
-        batch = batch_of(setup, 1, lengths[-1])
-        bptt, forced = (
-            model_for(batch, name, width=self.width, seed=setup.seed)
-            for name in (_MODEL, "output_recurrent")
-        )
+        lengths, rig = setup.lengths, Rig(setup, self.width, 1, setup.lengths[-1])
+        work, forced = (rig.model(name).costs(lengths)["work"] for name in (HIDDEN, FORCED))
+        fixed = rig.model(HIDDEN).costs([lengths[0]] * len(lengths))["work"]
         return {
-            "evidence": {
-                "lengths": lengths,
-                "work": costs(bptt, batch, lengths)["work"],
-                "forced_work": costs(forced, batch, lengths)["work"],
-            },
-            "control": {
-                "lengths": lengths,
-                "work": costs(bptt, batch, [lengths[0]] * len(lengths))["work"],
-            },
+            "evidence": {"lengths": lengths, "work": work, "forced_work": forced},
+            "control": {"lengths": lengths, "work": fixed},
         }
 
     def time(self, setup: Setup) -> Record:
-        lengths = self.timed_lengths
-        batch = batch_of(setup, _ROWS, lengths[-1])
-        module = model_for(batch, _MODEL, width=self.width, seed=setup.seed)
+        def net(length: int) -> Untrained:
+            return Rig(setup, self.width, _ROWS, length).model(HIDDEN)
+
+        device, lengths = pick_device(setup.device.name), self.timed_lengths or _FIRST_LENGTHS
+        while self.timed_lengths is None and 2 * lengths[-1] <= self._longest:
+            steps = {"fixed": net(MIN_LENGTH).step(), "shortest": net(lengths[0]).step()}
+            trial = time_in_turns(steps, device, rounds=3)
+            if trial.median("shortest") >= _CLEAR * trial.median("fixed"):
+                break
+            lengths = [2 * each for each in lengths]
         calls = {
-            f"{key} {length}": one_pass(module, first(batch, steps))
+            (key, length): net(read).step()
             for length in lengths
-            for key, steps in (("evidence", length), ("control", lengths[0]))
+            for key, read in (("evidence", length), ("control", lengths[0]))
         }
-        seconds, disturbed = time_in_turns(calls, batch.x.device, _ROUNDS)
+        ms, disturbed = time_in_turns(calls, device, _ROUNDS)
+        shared = {
+            "timed_lengths": lengths,
+            "engine": net(lengths[0]).engine,
+            "disturbed": disturbed,
+        }
         return {"disturbed": disturbed} | {
-            key: {
-                "timed_lengths": lengths,
-                "ms": [[1000 * each for each in seconds[f"{key} {length}"]] for length in lengths],
-                "engine": module.network.engine(False).name,
-                "disturbed": disturbed,
-            }
+            key: shared | {"ms": [ms[key, length] for length in lengths]}
             for key in ("evidence", "control")
         }
 
@@ -101,38 +112,24 @@ class LinearTime(Claim):
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
+        margin: Record = {"at_least": LEAST_TIME_SLOPE, "at_most": MOST_TIME_SLOPE}
         return [
-            exact(
-                "slope of counted work",
-                log_slope(case["lengths"], case["work"]),
-                at_least=LEAST_LINEAR,
-                at_most=MOST_LINEAR,
-            ),
+            linear("slope of counted work", case["lengths"], case["work"]),
             estimated(
-                "slope of time",
-                _time_slopes(case),
-                doubt=case["disturbed"],
-                at_least=LEAST_TIME_SLOPE,
-                at_most=MOST_TIME_SLOPE,
-                role="witness",
+                "slope of time", _time_slopes(case), case["disturbed"], role="witness", **margin
             ),
         ]
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         lengths, timed = evidence["lengths"], evidence["timed_lengths"]
-        time = [
-            Series("BPTT", _MODEL, [geometric(each) for each in evidence["ms"]], timed),
-            Series(
-                "control: a fixed window", "", [geometric(each) for each in control["ms"]], timed, 1
-            ),
-        ]
-        work = [
-            Series("BPTT", _MODEL, counted(evidence["work"]), lengths),
-            Series("control: a fixed window", "", counted(control["work"]), lengths, 1),
-        ]
-        engine, hardware = engine_text(evidence["engine"], _MODEL, "always"), evidence["hardware"]
+        time, work = [], []
+        cases = ("BPTT", HIDDEN, evidence), ("control: a fixed window", "", control)
+        for variant, (name, model, case) in enumerate(cases):
+            time.append(Series(name, model, list(map(geometric, case["ms"])), timed, variant))
+            work.append(Series(name, model, counted(case["work"]), lengths, variant))
+        engine, hardware = engine_text(evidence["engine"], HIDDEN, "always"), evidence["hardware"]
         caption = (
-            "Both should rise with a slope of 1. Time can fall short of that: each pass also has a "
+            "Both should rise with a slope of 1. Time can fall short of that: a step also has a "
             "fixed cost, which weighs most at short lengths. Counts are exact, and times have "
             f"intervals over rounds. Timed on {machine(hardware, evidence['disturbed'])}; "
             f"engine {engine}."
@@ -143,9 +140,9 @@ class LinearTime(Claim):
                 f"{mean(_time_slopes(evidence))} ({engine}, {hardware['device'].upper()})"
             ),
             ran=(
-                f"One forward and backward pass at width {self.width} was timed from τ = "
-                f"{timed[0]:,} to {timed[-1]:,} (batch {_ROWS}, {_ROUNDS} rounds). Its work was "
-                f"counted from τ = {lengths[0]:,} to {lengths[-1]:,}."
+                f"Training on one batch at width {self.width} was timed from τ = "
+                f"{timed[0]:,} to {timed[-1]:,} ({_ROWS} rows, {_ROUNDS} rounds). The work of its "
+                f"pass was counted from τ = {lengths[0]:,} to {lengths[-1]:,}."
             ),
             control=(
                 "A pass that reads a fixed window, however long the sequence: its time has the "
@@ -162,7 +159,7 @@ class LinearTime(Claim):
     def _of_teacher_forcing(self, evidence: Record) -> str:
         slope = log_slope(evidence["lengths"], evidence["forced_work"])
         share = evidence["forced_work"][-1] / evidence["work"][-1]
-        forced, bptt = (parameters_of(each, self.width) for each in ("output_recurrent", _MODEL))
+        forced, bptt = (parameter_count(each, self.width) for each in (FORCED, HIDDEN))
         note = f"Does teacher forcing escape this? Its work has the slope {slope:.2f}"
         note += ", since it too visits every step." if slope >= LEAST_LINEAR else "."
         return note + (

@@ -2,30 +2,35 @@
 
 from dataclasses import MISSING, dataclass
 
-import torch
-
 from tfbptt.claims.account import Account, Panel, Series, Tabular, counted, error, spread, times
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import batch_of, costs, exact_model, gradient_of, model_for, one_pass
-from tfbptt.claims.verdicts import LEAST_LINEAR, ROUNDING, Check, exact, ratios
+from tfbptt.claims.untrained import (
+    FORCED,
+    HIDDEN,
+    Rig,
+)
+from tfbptt.claims.verdicts import (
+    LEAST_LINEAR,
+    ROUNDING,
+    Check,
+    exact,
+    ratios,
+)
 from tfbptt.core.fields import option
 from tfbptt.core.machine import cores
 from tfbptt.core.records import Record
 from tfbptt.core.stats import geometric, log_slope
 from tfbptt.core.timings import engine_text
-from tfbptt.measure.gradient import relative_error
 from tfbptt.measure.timing import time_in_turns
 
 # A counter-example's span grows no faster than √τ, and ends at no more than this share of BPTT's.
 SUBLINEAR, SHORTER = 0.5, 0.5
-_MODEL, _FORCED = "hidden_recurrent", "output_recurrent"
 _TIMED_LENGTH, _TIMED_WIDTH, _ROUNDS, _MOST_THREADS = 32_768, 64, 7, 8
 
 
 @dataclass(kw_only=True)
 class Sequential(Claim):
-    key_prefix = "sequential."
     title = "Parallelism cannot shorten BPTT"
     says = (
         "Each state needs the one before it, so the steps must run in order. More processors do "
@@ -42,40 +47,27 @@ class Sequential(Claim):
         }
 
     def count(self, setup: Setup) -> Record:
-        lengths = setup.lengths
-        batch = batch_of(setup, 1, lengths[-1])
-        bptt, parallel, forced = (
-            exact_model(batch, name, width=self.width, seed=setup.seed, engine=engine)
-            for name, engine in ((_MODEL, "loop"), (_MODEL, "parallel"), (_FORCED, "loop"))
-        )
-        mismatch = relative_error(gradient_of(parallel, batch), gradient_of(bptt, batch))
-        counter = costs(parallel, batch, lengths) | {"error": mismatch}
+        lengths, rig = setup.lengths, Rig(setup, self.width, 1, setup.lengths[-1])
+        bptt, parallel = rig.exact(HIDDEN), rig.exact(HIDDEN, "parallel")
+        counter = parallel.costs(lengths) | {"error": parallel.error(bptt)}
         return {
-            "evidence": {"lengths": lengths, **costs(bptt, batch, lengths), "counter": counter},
-            "control": {"lengths": lengths, **costs(forced, batch, lengths), "counter": None},
+            "evidence": {"lengths": lengths, **bptt.costs(lengths), "counter": counter},
+            "control": {"lengths": lengths, **rig.exact(FORCED).costs(lengths), "counter": None},
         }
 
     def time(self, setup: Setup) -> Record:
         """On the CPU, whatever the run's device, since it varies the number of threads."""
-        threads = min(cores(), _MOST_THREADS)
-        batch = batch_of(setup, 1, _TIMED_LENGTH).to("cpu")
-        modules = {
-            name: model_for(batch, name, width=_TIMED_WIDTH, seed=setup.seed)
-            for name in (_MODEL, _FORCED)
-        }
-        calls = {
-            f"{name} {key}": one_pass(module, batch, count)
-            for key, count in (("many", threads), ("one", 1))
-            for name, module in modules.items()
-        }
-        seconds, disturbed = time_in_turns(calls, torch.device("cpu"), _ROUNDS, threads)
+        many = min(cores(), _MOST_THREADS)
+        rig = Rig(setup, _TIMED_WIDTH, 1, _TIMED_LENGTH, device="cpu")
+        nets = {name: rig.model(name) for name in (HIDDEN, FORCED)}
+        steps = {(name, key): nets[name].step() for key in ("many", "one") for name in nets}
+        threads = {(name, "many"): many for name in nets}
+        ms, disturbed = time_in_turns(steps, rig.batch.x.device, _ROUNDS, threads)
         return {
             "disturbed": disturbed,
-            "threads": threads,
-            "engine": modules[_MODEL].network.engine(False).name,
-            "speed_up": {
-                name: ratios(seconds[f"{name} one"], seconds[f"{name} many"]) for name in modules
-            },
+            "threads": many,
+            "engine": nets[HIDDEN].engine,
+            "speed_up": {name: ratios(ms[name, "one"], ms[name, "many"]) for name in nets},
         }
 
     def cases(self, records: Record) -> tuple[Record, Record]:
@@ -100,9 +92,9 @@ class Sequential(Claim):
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         lengths, span, counter = evidence["lengths"], evidence["span"], evidence["counter"]
         series = [
-            Series("BPTT", _MODEL, counted(span), lengths),
-            Series("BPTT, parallel engine", _MODEL, counted(counter["span"]), lengths, 1),
-            Series("control: teacher forcing", _FORCED, counted(control["span"]), lengths),
+            Series("BPTT", HIDDEN, counted(span), lengths),
+            Series("BPTT, parallel engine", HIDDEN, counted(counter["span"]), lengths, 1),
+            Series("control: teacher forcing", FORCED, counted(control["span"]), lengths),
         ]
         extra_work = times(counter["work"][-1] / evidence["work"][-1])
         return Account(
@@ -143,17 +135,10 @@ def _threads_table(timed: Record) -> Tabular:
         note += f" Do not trust it: {timed['disturbed']}."
     if timed["threads"] == 1:
         note += " There was only one core to use."
-    names = {_MODEL: "BPTT", _FORCED: "teacher forcing"}
-    return Tabular(
-        "Do threads help?",
-        ["training", "engine and device", f"speed-up from 1 to {timed['threads']} threads"],
-        [
-            [
-                names[name],
-                f"{engine_text(timed['engine'], name, 'always')}, CPU",
-                spread(geometric(each)),
-            ]
-            for name, each in timed["speed_up"].items()
-        ],
-        note,
-    )
+    names = {HIDDEN: "BPTT", FORCED: "teacher forcing"}
+    rows = [
+        [names[name], f"{engine_text(timed['engine'], name, 'always')}, CPU", spread(geometric(e))]
+        for name, e in timed["speed_up"].items()
+    ]
+    header = ["training", "engine and device", f"speed-up from 1 to {timed['threads']} threads"]
+    return Tabular("Do threads help?", header, rows, note)

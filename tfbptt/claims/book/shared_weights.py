@@ -7,10 +7,19 @@ import torch
 from torch import Tensor
 
 from tfbptt.claims.account import Account, Panel, Series, Tabular, error, over
-from tfbptt.claims.base import Claim, Trials
+from tfbptt.claims.base import Measured
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import MAX_WIDTH, batch_of, exact_model, gradient_of
-from tfbptt.claims.verdicts import ROUNDING, Check, exact, worst
+from tfbptt.claims.untrained import (
+    HIDDEN,
+    MAX_WIDTH,
+    Rig,
+)
+from tfbptt.claims.verdicts import (
+    ROUNDING,
+    Check,
+    exact,
+    worst,
+)
 from tfbptt.core.batch import Batch
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
@@ -18,7 +27,6 @@ from tfbptt.engines import book
 from tfbptt.measure.gradient import gradient, relative_error
 from tfbptt.models import SequenceModule
 
-_MODEL = "hidden_recurrent"
 _W, _U, _X = 0.5, 1.0, (1.0, 2.0, 3.0)  # the worked example
 
 
@@ -49,8 +57,7 @@ def worked_example() -> Record:
 
 
 @dataclass(kw_only=True)
-class SharedWeights(Claim):
-    key_prefix = "shared_weights."
+class SharedWeights(Measured):
     title = "A shared weight sums its steps' parts"
     says = (
         "One W serves every step. Give each step a copy of its own, and the gradient of the "
@@ -61,15 +68,11 @@ class SharedWeights(Claim):
     width: int = option(MISSING, 1, MAX_WIDTH)
     length: int = option(MISSING, 2, 256)
 
-    def trials(self, setup: Setup) -> Trials:
-        return {"gradients": setup.measurement(self.measure)}
-
     def measure(self, setup: Setup) -> Record:
         summed, alone, shares = [], [], []
         for seed in setup.each_seed:
-            batch = batch_of(setup, 32, self.length, seed)
-            module = exact_model(batch, _MODEL, width=self.width, seed=seed)
-            tied, parts = gradient_of(module, batch), untied_parts(module, batch)
+            net = Rig(setup, self.width, 32, self.length, seed).exact(HIDDEN)
+            tied, parts = net.gradient(), untied_parts(*net)
             summed.append(relative_error(parts.sum(0), tied))
             alone.append(min(relative_error(each, tied) for each in parts))
             shares.append(parts @ tied / (tied @ tied))
@@ -100,7 +103,7 @@ class SharedWeights(Claim):
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         steps = list(range(1, self.length + 1))
         series = [
-            Series("sum up to step t", _MODEL, [over(each) for each in evidence["shares"]], steps),
+            Series("sum up to step t", HIDDEN, [over(each) for each in evidence["shares"]], steps),
             Series(
                 "control: step t alone", "", [over(each) for each in control["shares"]], steps, 1
             ),

@@ -1,15 +1,22 @@
 """On chaotic data neither teacher forcing nor training on own outputs is the best."""
 
 from dataclasses import MISSING, dataclass
-from functools import partial
 
 import numpy as np
 
 from tfbptt.claims.account import Account, Panel, Series, Tabular, mean, over, spread
-from tfbptt.claims.base import Claim, Trials, scores
+from tfbptt.claims.base import Claim, Trials, by_rule, scores
 from tfbptt.claims.plan import Setup, dataset_of
-from tfbptt.claims.untrained import MAX_WIDTH
-from tfbptt.claims.verdicts import LEARNT, Check, estimated, ratios
+from tfbptt.claims.untrained import (
+    FORCED,
+    MAX_WIDTH,
+)
+from tfbptt.claims.verdicts import (
+    Check,
+    estimated,
+    learnt,
+    worse,
+)
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import DISTANCES, NON_NEGATIVE, geometric
@@ -18,12 +25,8 @@ from tfbptt.data.tasks import Lorenz, Plant
 # The least factor by which a step back must grow the gradient, and the ratio of two errors from
 # which one counts as worse.
 GROWS, WORSE = 1.01, 1.05
-_MODEL, _LENGTH = "output_recurrent", 72
-_TRAININGS: dict[str, tuple[str, Record]] = {
-    "always": ("teacher-forced", {}),
-    "blend": ("partly forced", {"alpha": "auto"}),
-    "never": ("own outputs", {}),
-}
+_LENGTH = 72
+_TRAININGS = {"always": "teacher-forced", "blend": "partly forced", "never": "own outputs"}
 
 
 def _growth(by_lag: Record | None) -> float | None:
@@ -35,7 +38,6 @@ def _growth(by_lag: Record | None) -> float | None:
 
 @dataclass(kw_only=True)
 class Chaos(Claim):
-    key_prefix = "chaos."
     title = "Chaos calls for partial forcing"
     says = (
         "A net that has learnt a chaotic system is chaotic too, so the gradient through its own "
@@ -57,14 +59,8 @@ class Chaos(Claim):
         }
 
     def trials(self, setup: Setup) -> Trials:
-        shared = {"lr": self.lr, "steps": self.effort * setup.steps}
-        fits: Trials = {
-            f"{key} {rule}": setup.fits(
-                task, _MODEL, self.width, forcing={"name": rule, **keys}, **shared
-            )
-            for key, task in self._tasks(setup).items()
-            for rule, (_, keys) in _TRAININGS.items()
-        }
+        shared = {"width": self.width, "lr": self.lr, "steps": self.effort * setup.steps}
+        fits = by_rule(setup, self._tasks(setup), _TRAININGS, **shared)
         return fits | {"mean": setup.measurement(self.measure)}
 
     def measure(self, setup: Setup) -> Record:
@@ -85,7 +81,7 @@ class Chaos(Claim):
             }
 
         evidence, far = case("evidence"), {}
-        for rule, (name, _) in _TRAININGS.items():
+        for rule, name in _TRAININGS.items():
             runs = [each["accuracy"].get("long_run", {}) for each in records[f"evidence {rule}"]]
             far[name] = {key: [each.get(key) for each in runs] for key in DISTANCES}
             if second := runs[0].get("second_truth"):
@@ -94,21 +90,13 @@ class Chaos(Claim):
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
-        free, ratio = case["free"], partial(estimated, limits=NON_NEGATIVE)
-        of_mean = ratios(free["blend"], [case["mean_error"]] * len(free["blend"]))
+        always, blend, never = (case["free"][rule] for rule in _TRAININGS)
+        growth = "the gradient's factor for a step back"
         return [
-            ratio(
-                "partly forced: free error over the mean's", of_mean, at_most=LEARNT, role="premise"
-            ),
-            ratio("the gradient's factor for a step back", case["growth"], at_least=GROWS),
-            *(
-                ratio(
-                    f"free error: {_TRAININGS[rule][0]} over partly forced",
-                    ratios(free[rule], free["blend"]),
-                    at_least=WORSE,
-                )
-                for rule in ("always", "never")
-            ),
+            learnt("partly forced: free error over the mean's", blend, case["mean_error"]),
+            estimated(growth, case["growth"], at_least=GROWS, limits=NON_NEGATIVE),
+            worse("free error: teacher-forced over partly forced", always, blend, WORSE),
+            worse("free error: own outputs over partly forced", never, blend, WORSE),
         ]
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
@@ -116,19 +104,15 @@ class Chaos(Claim):
             always, blend, never = (mean(case["free"][rule]) for rule in _TRAININGS)
             return f"free RMSE {always} fed truth, {blend} a blend, {never} own outputs"
 
-        gradients = [
-            Series(
-                name,
-                model,
-                [geometric(at) for at in zip(*(e["norms"] for e in case["by_lag"]), strict=True)],
-                case["by_lag"][0]["lags"],
-            )
-            for name, model, case in (("Lorenz", _MODEL, evidence), ("control: plant", "", control))
-            if all(case["growth"])
-        ]
+        gradients = []
+        for name, model, case in (("Lorenz", FORCED, evidence), ("control: plant", "", control)):
+            if all(case["growth"]):
+                norms = zip(*(each["norms"] for each in case["by_lag"]), strict=True)
+                lags = case["by_lag"][0]["lags"]
+                gradients.append(Series(name, model, list(map(geometric, norms)), lags))
         errors = [
-            Series(name, _MODEL, [over(evidence["free"][rule])], variant=variant)
-            for variant, (rule, (name, _)) in enumerate(_TRAININGS.items())
+            Series(name, FORCED, [over(evidence["free"][rule])], variant=variant)
+            for variant, (rule, name) in enumerate(_TRAININGS.items())
         ]
         rows = [
             [name, *(spread(over(far[key]), limits=ends) for key, ends in DISTANCES.items())]

@@ -1,22 +1,25 @@
 """Training on own outputs mends exposure bias in two ways, which can be told apart."""
 
 from dataclasses import MISSING, dataclass
-from functools import partial
 
 from tfbptt.claims.account import Account, Panel, Series, mean, over
-from tfbptt.claims.base import Claim, Trials, scores
-from tfbptt.claims.book.exposure_bias import oracle
+from tfbptt.claims.base import Claim, Trials, by_rule, scores
+from tfbptt.claims.book.exposure_bias import NOISES, oracle, plants
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import MAX_WIDTH
-from tfbptt.claims.verdicts import LEARNT, Check, estimated, ratios
+from tfbptt.claims.untrained import (
+    FORCED,
+    MAX_WIDTH,
+)
+from tfbptt.claims.verdicts import (
+    Check,
+    learnt,
+    worse,
+)
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import NON_NEGATIVE
-from tfbptt.data.tasks import Plant
 
 WORSE = 1.05  # the ratio of two errors from which one counts as worse, as in a comparison
-_MODEL = "output_recurrent"
-_NOISES = ("sensor", "process")
 _TRAININGS = {
     "always": "teacher-forced",
     "detached": "own outputs, detached",
@@ -26,7 +29,6 @@ _TRAININGS = {
 
 @dataclass(kw_only=True)
 class FeedbackGradient(Claim):
-    key_prefix = "feedback_gradient."
     title = "The gradient through own outputs matters"
     says = (
         "Under sensor noise, merely reading its own outputs in training mends a part of a net's "
@@ -39,56 +41,38 @@ class FeedbackGradient(Claim):
     lr: float = option(MISSING, 0)
     effort: int = option(MISSING, 1, 1000)  # multiplies the steps
 
-    def _task(self, setup: Setup, noise: str) -> Plant:
-        return Plant(noise=noise, noise_std=self.noise_std, seed=setup.seed)
-
     def trials(self, setup: Setup) -> Trials:
-        shared = {"lr": self.lr, "steps": self.effort * setup.steps}
-        fits: Trials = {
-            f"{noise} {rule}": setup.fits(
-                self._task(setup, noise), _MODEL, self.width, forcing={"name": rule}, **shared
-            )
-            for noise in _NOISES
-            for rule in _TRAININGS
-        }
+        shared = {"width": self.width, "lr": self.lr, "steps": self.effort * setup.steps}
+        fits = by_rule(setup, plants(setup, self.noise_std), _TRAININGS, **shared)
         return fits | {"oracle": setup.measurement(self.measure)}
 
     def measure(self, setup: Setup) -> Record:
-        return {noise: oracle(self._task(setup, noise)) for noise in _NOISES}
+        return {task.noise: oracle(task) for task in plants(setup, self.noise_std).values()}
 
     def cases(self, records: Record) -> tuple[Record, Record]:
         evidence, control = (
-            {key: records["oracle"][noise][key] for key in ("mean_error", "floor")}
-            | {rule: scores(records[f"{noise} {rule}"], "free") for rule in _TRAININGS}
-            | {"forced": scores(records[f"{noise} always"], "forced")}
-            for noise in _NOISES
+            {name: records["oracle"][noise][name] for name in ("mean_error", "floor")}
+            | {rule: scores(records[f"{key} {rule}"], "free") for rule in _TRAININGS}
+            | {"forced": scores(records[f"{key} always"], "forced")}
+            for key, noise in NOISES.items()
         )
         return evidence, control
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
-        of_mean = [case["mean_error"]] * len(case["never"])
-        learnt = partial(estimated, at_most=LEARNT, role="premise", limits=NON_NEGATIVE)
-        worse = partial(estimated, at_least=WORSE, limits=NON_NEGATIVE)
+        always, detached, never = (case[rule] for rule in _TRAININGS)
+        mean_error, factor = case["mean_error"], "the factor by which"
         return [
-            learnt(
-                "teacher-forced: one-step error over the mean's", ratios(case["forced"], of_mean)
-            ),
-            learnt("with gradient: free error over the mean's", ratios(case["never"], of_mean)),
-            worse(
-                "the factor by which reading own outputs cuts the free error",
-                ratios(case["always"], case["detached"]),
-            ),
-            worse(
-                "the factor by which the gradient cuts the free error further",
-                ratios(case["detached"], case["never"]),
-            ),
+            learnt("teacher-forced: one-step error over the mean's", case["forced"], mean_error),
+            learnt("with gradient: free error over the mean's", never, mean_error),
+            worse(f"{factor} reading own outputs cuts the free error", always, detached, WORSE),
+            worse(f"{factor} the gradient cuts the free error further", detached, never, WORSE),
         ]
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         def panel(title: str, case: Record) -> Panel:
             series = [
-                Series(name, _MODEL, [over(case[rule])], variant=variant)
+                Series(name, FORCED, [over(case[rule])], variant=variant)
                 for variant, (rule, name) in enumerate(_TRAININGS.items())
             ]
             marks = {"best possible": case["floor"]}

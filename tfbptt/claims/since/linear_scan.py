@@ -5,21 +5,21 @@ from dataclasses import MISSING, dataclass
 from tfbptt.claims.account import Account, Panel, Series, counted, error, mean, over
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import MAX_WIDTH, batch_of, costs, exact_model, gradient_of
+from tfbptt.claims.untrained import (
+    MAX_WIDTH,
+    Rig,
+)
 from tfbptt.claims.verdicts import (
-    LEAST_LINEAR,
-    MOST_LINEAR,
     ROUNDING,
-    SOLVED,
     Check,
-    estimated,
     exact,
+    linear,
+    solved,
 )
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import SHARE, log_slope
 from tfbptt.data.tasks import Delay
-from tfbptt.measure.gradient import relative_error
 
 # The most slope of span that counts as logarithmic: log τ itself has 0.22 from 16 to 1,024.
 LOGARITHMIC = 0.3
@@ -29,7 +29,6 @@ _CELLS = ("mingru", "gru")
 
 @dataclass(kw_only=True)
 class LinearScan(Claim):
-    key_prefix = "linear_scan."
     title = "Gates that ignore the state shorten BPTT"
     says = (
         "If a cell's gates do not read its state, two steps join into one of the same kind. A scan "
@@ -51,23 +50,19 @@ class LinearScan(Claim):
         return fits | {"costs": setup.measurement(self.count)}
 
     def count(self, setup: Setup) -> Record:
-        batch = batch_of(setup, 1, setup.lengths[-1])
-        scan, loop, gru, closed = (
-            exact_model(batch, _MODEL, width=self.width, seed=setup.seed, **options)
-            for options in (
-                {"cell": "mingru", "engine": "scan"},
-                {"cell": "mingru"},
-                {"cell": "gru"},
-                {"cell": "mingru", "forcing": "never"},
-            )
+        lengths, rig = setup.lengths, Rig(setup, self.width, 1, setup.lengths[-1])
+        scan, loop = (rig.exact(_MODEL, engine, cell="mingru") for engine in ("scan", "loop"))
+        gru, closed = (
+            rig.exact(_MODEL, cell="gru"),
+            rig.exact(_MODEL, cell="mingru", forcing="never"),
         )
         return {
-            "lengths": setup.lengths,
-            "error": relative_error(gradient_of(scan, batch), gradient_of(loop, batch)),
-            "scan": costs(scan, batch, setup.lengths),
+            "lengths": lengths,
+            "error": scan.error(loop),
+            "scan": scan.costs(lengths),
             "others": {
-                "GRU": costs(gru, batch, setup.lengths),
-                "minGRU on its own outputs": costs(closed, batch, setup.lengths),
+                "GRU": gru.costs(lengths),
+                "minGRU on its own outputs": closed.costs(lengths),
             },
         }
 
@@ -85,13 +80,11 @@ class LinearScan(Claim):
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
-        span, work = (log_slope(case["lengths"], case[key]) for key in ("span", "work"))
-        solved: Record = {"at_least": SOLVED, "limits": SHARE}
         checks = [
-            estimated("a GRU's accuracy on delay", case["reference"], role="premise", **solved),
-            exact("slope of span", span, at_most=LOGARITHMIC),
-            exact("slope of work", work, at_least=LEAST_LINEAR, at_most=MOST_LINEAR),
-            estimated("accuracy on delay", case["accuracy"], **solved),
+            solved("a GRU's accuracy on delay", case["reference"]),
+            exact("slope of span", log_slope(case["lengths"], case["span"]), at_most=LOGARITHMIC),
+            linear("slope of work", case["lengths"], case["work"]),
+            solved("accuracy on delay", case["accuracy"], role="test"),
         ]
         if "error" in case:
             checks.append(exact("the scan's gradient error", case["error"], at_most=ROUNDING))
@@ -103,7 +96,7 @@ class LinearScan(Claim):
             Series(f"control: {name}", "", counted(each["span"]), lengths, variant)
             for variant, (name, each) in enumerate(others.items(), 1)
         ]
-        learnt = [
+        accuracies = [
             Series("minGRU", _MODEL, [over(evidence["accuracy"])]),
             Series("GRU", "", [over(evidence["reference"])], variant=1),
         ]
@@ -126,7 +119,7 @@ class LinearScan(Claim):
             ),
             panels=[
                 Panel("length τ", "span: dependent operations", spans, log_x=True, log_y=True),
-                Panel("accuracy", None, learnt, "Delay", marks={"chance": 0.5}, limits=SHARE),
+                Panel("accuracy", None, accuracies, "Delay", marks={"chance": 0.5}, limits=SHARE),
             ],
             caption="Counts are exact. Test accuracy has its interval over seeds.",
         )

@@ -1,4 +1,5 @@
 _target_: tfbptt.claims.book.linear_time.LinearTime
 width: 32
-# Longer than `lengths`: a short pass is mostly the cost of the call.
-timed_lengths: [1024, 2048, 4096, 8192]
+# A short step is mostly its fixed cost. null starts from [1024, 2048, 4096, 8192], and doubles
+# them until that cost is small on this device.
+timed_lengths: null

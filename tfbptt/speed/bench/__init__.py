@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tfbptt.core.machine import hardware, pick_device, software, true_float32
 from tfbptt.core.records import Record, write_record
-from tfbptt.measure.timing import one_thread
-from tfbptt.speed.bench.tables import TABLES, Bench, race_table
+from tfbptt.measure.timing import using_threads
+from tfbptt.speed.bench.tables import TABLES, Bench, rows_of
 from tfbptt.speed.bench.targets import judge
 
 __all__ = ["BENCH", "Bench", "run_bench"]
@@ -20,12 +20,12 @@ BENCH = "bench.json"
 def run_bench(bench: Bench, folder: Path, on_table: Callable[[str], None] = print) -> Record:
     """Writes the record to the folder, and returns it."""
     device, tables = pick_device(bench.device.name), {}
-    with one_thread(), true_float32():  # TF32 would fail the check against the reference
+    with using_threads(1), true_float32():  # TF32 would fail the check against the reference
         machine = hardware(device)
         for name in TABLES:
             if not bench.only or name in bench.only:
                 on_table(name)
-                tables[name] = race_table(name, bench, device)
+                tables[name] = rows_of(name, bench, device)
     record = {
         "config": asdict(bench),
         "hardware": machine,

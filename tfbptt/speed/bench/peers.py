@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tfbptt.speed.bench.race import Contender, Unavailable
+from tfbptt.speed.bench.contest import Contender, Unavailable
 from tfbptt.speed.bench.workloads import LAGS, READS, OutputRecurrence, Recurrence
 
 _MODULES = {"tanh": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}

@@ -1,10 +1,11 @@
-"""Who races whom. A table is a list of rows, and a row is one race at one shape."""
+"""Who races whom. A table is a list of rows, and a row is one contest at one shape."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -15,32 +16,12 @@ from tfbptt.core.machine import cores
 from tfbptt.core.options import Device
 from tfbptt.core.records import Record
 from tfbptt.engines import ENGINES, choose
-from tfbptt.speed.bench.losses import race_hybrids, race_probe, race_truncated
+from tfbptt.speed.bench import passes, whole
+from tfbptt.speed.bench.contest import Contender, Contest, Dimensions, Entries
 from tfbptt.speed.bench.peers import jax_scan, torch_module, tsfast_narx
-from tfbptt.speed.bench.race import Contender, Entry, race
-from tfbptt.speed.bench.recompute import race_recompute
-from tfbptt.speed.bench.start import race_start
-from tfbptt.speed.bench.step import STEPS, race_steps
-from tfbptt.speed.bench.workloads import (
-    Dimensions,
-    OutputRecurrence,
-    Recurrence,
-    large_product,
-    workload,
-)
+from tfbptt.speed.bench.workloads import OutputRecurrence, Recurrence, large_product, workload
 
 WORKLOADS = (*CELLS, "closed", "forced")
-TABLES = (
-    *WORKLOADS,
-    "hybrid",
-    "threads",
-    "step",
-    "truncated",
-    "recompute",
-    "length",
-    "probe",
-    "start",
-)
 THREADED_BATCH = 32
 LONGER = 10
 _MAX_VALUES = 2**28  # of one sequence of hidden states
@@ -95,9 +76,9 @@ def _one_core(device: torch.device) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def _engines_and_peers(name: str, shape: Dimensions, rounds: int, device: torch.device) -> Record:
-    work = workload(name, shape, device)
-    entries: dict[str, Entry] = {
+def _engines_and_peers(name: str, contest: Contest) -> Record:
+    work = workload(name, contest.shape, contest.device)
+    entries: Entries = {
         engine: partial(work.on, engine)
         for engine, kind in ENGINES.items()
         if kind().refusal(work.request) is None
@@ -116,57 +97,63 @@ def _engines_and_peers(name: str, shape: Dimensions, rounds: int, device: torch.
         entries["tsfast"] = partial(tsfast_narx, work)
     if "torch" not in entries:
         # Not the same model, but the one a user would otherwise take; it needs no extra installed.
-        entries["nn.GRU"] = lambda: _yardstick(shape, device)
-    with _one_core(device):
-        return {"shape": shape._asdict(), "engine": auto, **race(entries, rounds, device)}
+        entries["nn.GRU"] = partial(_as_chosen, "nn.GRU", contest)
+    with _one_core(contest.device):
+        return contest.run(entries) | {"engine": auto}
 
 
-def _yardstick(shape: Dimensions, device: torch.device, threads: int = 1) -> Contender:
-    return torch_module(Recurrence("gru", shape, device), threads)._replace(judged=False)
+def _as_chosen(name: str, contest: Contest, threads: int = 1) -> Contender:
+    """A workload on the engine that `auto` takes, or "nn.GRU", the yardstick."""
+    shape, device = contest.shape, contest.device
+    if name == "nn.GRU":
+        return torch_module(Recurrence("gru", shape, device), threads)._replace(judged=False)
+    return workload(name, shape, device).on("auto", threads)
 
 
-def _threads(shape: Dimensions, rounds: int, device: torch.device) -> Record:
+def _threads(contest: Contest) -> Record:
     """The name of a time on two threads ends in " ×2"."""
-    entries: dict[str, Callable[[int], Contender]] = {
-        name: partial(workload(name, shape, device).on, "auto") for name in WORKLOADS
-    }
-    entries |= {"nn.GRU": partial(_yardstick, shape, device), "product": large_product}
-    paired: dict[str, Entry] = {}
-    for name, entry in entries.items():
-        paired |= {name: partial(entry, 1), f"{name} ×2": partial(entry, 2)}
-    return {"shape": shape._asdict(), **race(paired, rounds, device)}
+    entries: Entries = {}
+    for name in (*WORKLOADS, "nn.GRU", "product"):
+        build: Any = large_product if name == "product" else partial(_as_chosen, name, contest)
+        entries |= {name: partial(build, 1), f"{name} ×2": partial(build, 2)}
+    return contest.run(entries)
 
 
-def _length(shape: Dimensions, rounds: int, device: torch.device) -> Record:
+def _length(contest: Contest) -> Record:
     """The name of a time at ten times the length ends in " ×10"."""
-    sizes = {"": shape, f" ×{LONGER}": shape._replace(steps=LONGER * shape.steps)}
-    entries: dict[str, Entry] = {
-        name + suffix: partial(workload(name, size, device).on, "auto")
-        for name in WORKLOADS
-        for suffix, size in sizes.items()
+    longer = contest.at_length(LONGER * contest.shape.steps)
+    entries: Entries = {}
+    for name in (*WORKLOADS, "nn.GRU"):
+        entries[name] = partial(_as_chosen, name, contest)
+        entries[f"{name} ×{LONGER}"] = partial(_as_chosen, name, longer)
+    return contest.run(entries)
+
+
+TABLES: dict[str, Callable[..., Record]] = {  # by name, what gives a row
+    **{name: partial(_engines_and_peers, name) for name in WORKLOADS},
+    "hybrid": passes.hybrids,
+    "threads": _threads,
+    "step": whole.fit_step,
+    "truncated": passes.truncated,
+    "recompute": passes.recomputed,
+    "length": _length,
+    "probe": passes.probe,
+    "start": whole.start,
+}
+
+
+def rows_of(table: str, bench: Bench, device: torch.device) -> list[Record]:
+    """Runs a table's contests. A GPU or a single core has no table of threads."""
+    threaded = device.type == "cpu" and cores() > 1
+    own_shapes: dict[str, Iterable[Sequence[int]]] = {
+        "threads": [each for each in bench.shapes if threaded and each[1] >= THREADED_BATCH],
+        "recompute": [bench.recompute_shape],
+        "length": [bench.length_shape],
+        "probe": [(passes.PROBED_LENGTHS[0], 4, 32)],
+        "start": [(500, 1, 32)],
     }
-    entries |= {f"nn.GRU{end}": partial(_yardstick, size, device) for end, size in sizes.items()}
-    return {"shape": shape._asdict(), **race(entries, rounds, device)}
-
-
-def race_table(table: str, bench: Bench, device: torch.device) -> list[Record]:
-    """Runs a table's races. A GPU or a single core has no table of threads."""
-    shapes, rounds = [Dimensions(*each) for each in bench.shapes], bench.rounds
     if table == "step":
-        return [race_steps(case, rounds, device) for case in STEPS]
-    if table in ("hybrid", "truncated"):
-        one = race_hybrids if table == "hybrid" else race_truncated
-        return [one(each, rounds, device) for each in shapes]
-    if table == "probe":
-        return [race_probe(rounds, device)]
-    if table == "start":
-        return [race_start(rounds)]
-    if table == "recompute":
-        return [race_recompute(Dimensions(*bench.recompute_shape), rounds, device)]
-    if table == "length":
-        return [_length(Dimensions(*bench.length_shape), rounds, device)]
-    if table == "threads":
-        if device.type != "cpu" or cores() < 2:
-            return []
-        return [_threads(each, rounds, device) for each in shapes if each.batch >= THREADED_BATCH]
-    return [_engines_and_peers(table, each, rounds, device) for each in shapes]
+        cases = whole.STEPS.items()
+        return [TABLES[table](Contest(shape, device, bench.rounds), c) for c, (_, shape) in cases]
+    shapes = own_shapes.get(table, bench.shapes)
+    return [TABLES[table](Contest(Dimensions(*each), device, bench.rounds)) for each in shapes]

@@ -1,13 +1,12 @@
 """The speed targets, judged from the tables alone. Every ratio is of two times from one race."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from tfbptt.cells import CELLS
 from tfbptt.core.records import Record
-from tfbptt.speed.bench.losses import CUDNN_CELLS, PROBED_LENGTHS
+from tfbptt.speed.bench.passes import CUDNN_CELLS, PROBED_LENGTHS
 
 _NARX = ("closed", "forced")
 
@@ -68,7 +67,7 @@ def _threads(rows: Sequence[Record], names: Collection[str]) -> Outcome:
 
 def _step(rows: Sequence[Record]) -> Outcome:
     target = "at most 0.6 ms more"
-    if not (rows and (whole := _ms(rows[0], "lightning")) and (bare := _ms(rows[0], "bare"))):
+    if not ((whole := _ms(rows[0], "lightning")) and (bare := _ms(rows[0], "bare"))):
         return Outcome(target)
     more = whole - bare
     measured = f"{abs(more):.2f} ms {'more' if more > 0 else 'less'}"
@@ -77,7 +76,7 @@ def _step(rows: Sequence[Record]) -> Outcome:
 
 def _recompute(rows: Sequence[Record]) -> Outcome:
     target = "5% of the bytes, 2× the time, a lower peak"
-    if not (rows and (time := _ratio(rows[0], "recompute", "full"))):
+    if not (time := _ratio(rows[0], "recompute", "full")):
         return Outcome(target)
     saved, peak = rows[0]["saved_bytes"], rows[0]["peak_bytes"]
     share = saved["recompute"] / saved["full"]
@@ -104,69 +103,70 @@ def _bounded(
 
 def _probe(rows: Sequence[Record]) -> Outcome:
     """The probe runs one real pass to count the saved bytes, so that pass's time is taken off."""
-    target, (short, long) = "at most 1.5× the time", PROBED_LENGTHS
-    if not rows:
-        return Outcome(target)
-    own = [
-        (_ms(rows[0], f"probe at {n}") or 0) - (_ms(rows[0], f"pass at {n}") or 0)
-        for n in (short, long)
-    ]
-    ratio = own[1] / own[0]
-    return Outcome(target, f"{ratio:.2f}×", {"ratios": [ratio]}, _verdict(ratio <= 1.5))
+    probes, passes = (
+        [rows[0]["times"][f"{name} at {each}"]["ms"] for each in PROBED_LENGTHS]
+        for name in ("probe", "pass")
+    )
+    ratio = (probes[1] - passes[1]) / (probes[0] - passes[0])
+    verdict = _verdict(ratio <= 1.5)
+    return Outcome("at most 1.5× the time", f"{ratio:.2f}×", {"ratios": [ratio]}, verdict)
+
+
+def _targets(table: str, rows: Sequence[Record]) -> Iterator[tuple[str, str, str, Outcome]]:
+    """Those of one table: each one's id, what it is about, against what, and its outcome."""
+    both, faster = ("torch", "jax"), "the faster of torch and JAX"
+    match table:
+        case "tanh":
+            yield table, "tanh", faster, _speed_up(rows, both, 1, 1.5)
+        case "gru":
+            yield table, "GRU", faster, _speed_up(rows, both, 1, 1.5)
+        case "lstm":
+            yield table, "LSTM", faster, _speed_up(rows, both, 1.5, 1)
+        case "mingru":
+            scans = "jax", "jax, associative"
+            yield table, "minGRU", "the faster of JAX's two scans", _speed_up(rows, scans, 1, 1)
+        case "closed":
+            yield table, "closed loop", "tsfast's kernel", _speed_up(rows, ["tsfast"], 1, 1)
+        case "forced":
+            outcome = _speed_up(rows, ["tsfast"], 0, 1.5)
+            yield table, "teacher-forced pass", "tsfast's forced pass", outcome
+        case "hybrid":
+            rows = [row for row in rows if row["device"] == "cuda"]
+            pairs = [(f"{cell} closed, loop", f"{cell} closed") for cell in CUDNN_CELLS]
+            yield "gpu_loop", "on a GPU, loop", "the closed loop", _bounded(rows, pairs, least=30)
+            pairs = [(f"{cell} closed", f"{cell} forced, native") for cell in CUDNN_CELLS]
+            yield (
+                "gpu_cudnn",
+                "on a GPU, the closed loop",
+                "cuDNN, forced",
+                _bounded(rows, pairs, 3),
+            )
+        case "threads":
+            yield table, "two threads, cells", "one thread", _threads(rows, CELLS)
+            what = "two threads, closed and forced"
+            yield "threads_output_recurrent", what, "one thread", _threads(rows, _NARX)
+        case "step":
+            what, pairs = "a whole Lightning step", [("lightning", "pass")]
+            yield table, what, "bare torch", _step(rows)
+            yield "step_over_pass", what, "its pass alone", _bounded(rows, pairs, 1.5)
+        case "truncated":
+            yield table, "a window of 1", "full", _bounded(rows, [("window 1", "full")], 2)
+        case "recompute":
+            yield table, "recompute", "full", _recompute(rows)
+        case "length":
+            pairs = [(f"{name} ×10", name) for name in (*CELLS, *_NARX)]
+            yield table, "ten times the length", "", _bounded(rows, pairs, 12)
+        case "probe":
+            yield table, "the probe at 100 times the length", "", _probe(rows)
+        case "start":
+            pairs = [("predict", "import torch")]
+            yield "predict", "predict", "import torch", _bounded(rows, pairs, 1.5)
 
 
 def judge(tables: Mapping[str, Sequence[Record]]) -> list[Record]:
-    """One entry for each target; its verdict is "met", "missed" or "not measured"."""
-    rows = defaultdict(list, tables)
-    both, faster = ("torch", "jax"), "the faster of torch and JAX"
-    longer = [(f"{name} ×10", name) for name in (*CELLS, *_NARX)]
-    on_gpu = [row for row in rows["hybrid"] if row["device"] == "cuda"]
-    by_loop = [(f"{cell} closed, loop", f"{cell} closed") for cell in CUDNN_CELLS]
-    by_cudnn = [(f"{cell} closed", f"{cell} forced, native") for cell in CUDNN_CELLS]
-    targets = {
-        "tanh": ("tanh", faster, _speed_up(rows["tanh"], both, 1, 1.5)),
-        "gru": ("GRU", faster, _speed_up(rows["gru"], both, 1, 1.5)),
-        "lstm": ("LSTM", faster, _speed_up(rows["lstm"], both, 1.5, 1)),
-        "mingru": (
-            "minGRU",
-            "the faster of JAX's two scans",
-            _speed_up(rows["mingru"], ["jax", "jax, associative"], 1, 1),
-        ),
-        "closed": ("closed loop", "tsfast's kernel", _speed_up(rows["closed"], ["tsfast"], 1, 1)),
-        "forced": (
-            "teacher-forced pass",
-            "tsfast's forced pass",
-            _speed_up(rows["forced"], ["tsfast"], 0, 1.5),
-        ),
-        "threads": ("two threads, cells", "one thread", _threads(rows["threads"], CELLS)),
-        "threads_output_recurrent": (
-            "two threads, closed and forced",
-            "one thread",
-            _threads(rows["threads"], _NARX),
-        ),
-        "step": ("a whole Lightning step", "bare torch", _step(rows["step"])),
-        "recompute": ("recompute", "full", _recompute(rows["recompute"])),
-        "length": ("ten times the length", "", _bounded(rows["length"], longer, 12)),
-        "step_over_pass": (
-            "a whole Lightning step",
-            "its pass alone",
-            _bounded(rows["step"], [("lightning", "pass")], 1.5),
-        ),
-        "truncated": (
-            "a window of 1",
-            "full",
-            _bounded(rows["truncated"], [("window 1", "full")], 2),
-        ),
-        "probe": ("the probe at 100 times the length", "", _probe(rows["probe"])),
-        "predict": (
-            "predict",
-            "import torch",
-            _bounded(rows["start"], [("predict", "import torch")], 1.5),
-        ),
-        "gpu_loop": ("on a GPU, loop", "the closed loop", _bounded(on_gpu, by_loop, least=30)),
-        "gpu_cudnn": ("on a GPU, the closed loop", "cuDNN, forced", _bounded(on_gpu, by_cudnn, 3)),
-    }
+    """One entry for each target of these tables: "met", "missed" or "not measured"."""
     return [
         {"id": key, "what": what, "against": against, **outcome._asdict()}
-        for key, (what, against, outcome) in targets.items()
+        for table, rows in tables.items()
+        for key, what, against, outcome in _targets(table, rows)
     ]

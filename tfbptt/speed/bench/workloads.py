@@ -6,7 +6,6 @@ Shapes: T steps, B batch, H width, I what a step reads.
 import copy
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,16 +15,10 @@ from tfbptt.cells import CELLS, Layer, Stateless
 from tfbptt.core.options import ModuleOptions
 from tfbptt.engines import Request
 from tfbptt.network.stacked import Network
-from tfbptt.speed.bench.race import Contender
+from tfbptt.speed.bench.contest import Contender, Dimensions
 
 READS = 8
 LAGS = READS // 2  # of the one input, counting the present step, and of the one output
-
-
-class Dimensions(NamedTuple):
-    steps: int
-    batch: int
-    width: int
 
 
 class Workload:
@@ -97,25 +90,17 @@ class Recurrence(Workload):
 
     def floor(self) -> Contender:
         """The three large products that any method must do, by torch's BLAS."""
-        steps, batch, width = self.shape
-        drive = self.kind.gates * width
-        read, weights, a, dh, gradient = (
-            torch.randn(size, device=self.device)
-            for size in (
-                (steps * batch, width + READS),
-                (width + READS, drive),
-                (steps * batch, drive),
-                (steps * batch, width),
-                (width + READS, drive),
-            )
-        )
+        rows, width = self.shape.steps * self.shape.batch, self.shape.width
+        reads, drive = width + READS, self.kind.gates * width
+        sizes = (rows, reads), (reads, drive), (rows, drive), (rows, width), (reads, drive)
+        read, weights, a, dh, gradient = (torch.randn(each, device=self.device) for each in sizes)
 
         def run() -> None:
             torch.mm(read, weights, out=a)
             torch.mm(a, weights[:width].T, out=dh)
             torch.mm(read.T, a, out=gradient)
 
-        return Contender(run, None)
+        return Contender(run)
 
 
 class OutputRecurrence(Workload):
@@ -152,4 +137,4 @@ def workload(name: str, shape: Dimensions, device: torch.device) -> Workload:
 def large_product(threads: int) -> Contender:
     """The yardstick for what a second thread can give on this machine."""
     a, b, c = torch.randn(3, 1024, 1024)
-    return Contender(lambda: torch.mm(a, b, out=c), None, threads=threads)
+    return Contender(lambda: torch.mm(a, b, out=c), threads=threads)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from tfbptt.claims.verdicts import ratios
 from tfbptt.core.records import Record
 from tfbptt.core.stats import MATCHED_WITHIN, geometric
 from tfbptt.speed.scale.plan import ARMS, FORCED, RIVALS, Size, Sweep
@@ -42,7 +41,8 @@ def least_time(point: Record, processors: float) -> float:
 
 def speed_up(points: Sequence[Record], rival: str, size: Size) -> Record:
     """The rival's time over teacher forcing's, round by round."""
-    ratio = geometric(ratios(*(point_at(points, a, size)["rounds_ms"] for a in (rival, FORCED))))
+    theirs, own = (point_at(points, arm, size)["rounds_ms"] for arm in (rival, FORCED))
+    ratio = geometric([a / b for a, b in zip(theirs, own, strict=True)])
     assert ratio["low"] and ratio["high"]
     verdict = FASTER if ratio["low"] > MARGIN else SLOWER if ratio["high"] < 1 / MARGIN else LEVEL
     return {**size._asdict(), "ratio": ratio, "verdict": verdict}

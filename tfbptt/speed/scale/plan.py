@@ -1,7 +1,7 @@
 """The config keys of `tfbptt scale`, and the sizes and networks that follow from them."""
 
 from dataclasses import MISSING, dataclass, field
-from functools import cache
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,10 +10,10 @@ from tfbptt.cells import CELLS
 from tfbptt.core.errors import UserError, check_range
 from tfbptt.core.fields import Options, option
 from tfbptt.core.machine import cores
-from tfbptt.core.options import MAX_WIDTH, Device, ModuleOptions, model_options
+from tfbptt.core.options import MAX_WIDTH, Device, model_options
 from tfbptt.core.records import Record
 from tfbptt.engines import ENGINES
-from tfbptt.network.stacked import build_network
+from tfbptt.measure.step import parameter_count
 from tfbptt.training.sizing import nearest_width
 
 FORCED, REFERENCE = "output_recurrent", "hidden_recurrent"
@@ -120,20 +120,12 @@ class Scale(Options):
     def arguments(self, arm: str, width: int) -> Record:
         """Of the arm's module, which has about the parameters of the reference at that width."""
         model, _, forcing = arm.partition("+")
-        shared = self.inputs, self.outputs, self.cell
-        target = _parameters(REFERENCE, width, *shared)
+        count = partial(parameter_count, inputs=self.inputs, outputs=self.outputs, cell=self.cell)
         given = {"cell": self.cell, "forcing": forcing or "always"}
         return {
             "inputs": self.inputs,
             "outputs": self.outputs,
-            "width": nearest_width(lambda units: _parameters(model, units, *shared), target),
+            "width": nearest_width(partial(count, model), count(REFERENCE, width)),
             "engine": self.engine,
             **{key: each for key, each in given.items() if key in model_options(model)},
         }
-
-
-@cache
-def _parameters(model: str, width: int, inputs: int, outputs: int, cell: str) -> int:
-    options = ModuleOptions(inputs=inputs, outputs=outputs, width=width, cell=cell)
-    with torch.device("meta"):
-        return sum(each.numel() for each in build_network(model, options).parameters())

@@ -1,0 +1,38 @@
+"""What the experiments time: the step that a fit takes, on a model of a known size."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from tfbptt.core.batch import Batch
+from tfbptt.core.options import ModuleOptions
+from tfbptt.models import SequenceModule
+from tfbptt.network.stacked import build_network
+
+# An update costs the same at any rate. At this one, no number of steps lets the weights run away.
+_RATE = 1e-9
+
+
+def training_step(module: SequenceModule, batch: Batch, progress: float = 0.0) -> Callable[[], Any]:
+    """Forward, backward, clipping and the update, when that share of a training is done."""
+    optimizer = module.build_optimizer()
+    for group in optimizer.param_groups:
+        group["lr"] = _RATE
+    return partial(module.update, optimizer, batch, 0, progress)
+
+
+def random_batch(rows: int, steps: int, inputs: int, outputs: int) -> Batch:
+    """x [rows, steps, inputs] and y [rows, steps, outputs], the same at every call."""
+    generator = torch.Generator().manual_seed(0)
+    x, y = (torch.randn(rows, steps, each, generator=generator) for each in (inputs, outputs))
+    # Errors around zero would cancel in the output bias's gradient, and leave only its rounding.
+    return Batch(x, y + 1, torch.ones(rows, steps, dtype=torch.bool))
+
+
+@cache
+def parameter_count(model: str, width: int, inputs: int = 1, outputs: int = 1, **more: Any) -> int:
+    options = ModuleOptions(inputs=inputs, outputs=outputs, width=width, **more)
+    with torch.device("meta"):
+        return sum(each.numel() for each in build_network(model, options).parameters())
