@@ -37,6 +37,10 @@ from tfbptt.scoring.accuracy import validate
 from tfbptt.scoring.scores import Scores, score
 
 
+class _Schedule(LambdaLR):
+    """The module's own scheduler, as against one that a subclass or a callback puts there."""
+
+
 class SequenceModule(pl.LightningModule):
     """What the three share: the step, the loss, the optimiser and the validation, in that order.
 
@@ -134,6 +138,10 @@ class SequenceModule(pl.LightningModule):
         if self.follows_trainer:
             total = self.trainer.estimated_stepping_batches
             self.schedule = 0, total if total > 0 else math.inf
+        # A resumed run's schedule may have changed. Ours counts no steps, so one more does no harm.
+        for config in self.trainer.lr_scheduler_configs if self.global_step else ():
+            if isinstance(config.scheduler, _Schedule):
+                config.scheduler.step()
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # A schedule that starts later is a refit's, in which forcing stays where it ended.
@@ -221,7 +229,7 @@ class SequenceModule(pl.LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer, factor = self.build_optimizer(), LR_SCHEDULES[self.options.lr_schedule]
-        scheduler = LambdaLR(optimizer, lambda _: factor(self._share_of_schedule()))
+        scheduler = _Schedule(optimizer, lambda _: factor(self._share_of_schedule()))
         return {
             "optimizer": optimizer,
             "lr_scheduler": {"scheduler": scheduler, "interval": "step"},

@@ -20,7 +20,7 @@ from running import (
     weights_in,
 )
 from support import REGULARISED
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from tfbptt.core.checkpoints import load_checkpoint
 from tfbptt.core.errors import UserError
@@ -34,11 +34,12 @@ from tfbptt.training.settings import Settings
 
 
 def logged_steps(folder):
+    """As TensorBoard shows them."""
     return [
-        event.step
-        for file in folder.glob("events.*")
-        for event in LegacyEventFileLoader(str(file)).Load()
-        if any(value.tag == "validation/free" for value in event.summary.value)
+        each.step
+        for each in EventAccumulator(str(folder), tensor_size_guidance={"scalars": 0})
+        .Reload()
+        .Tensors("validation/free")
     ]
 
 

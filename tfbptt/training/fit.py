@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
+from tfbptt.core.ckpt_migrations import migrated_last
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import LAST, Record
 from tfbptt.core.schemas import Description
@@ -54,8 +55,7 @@ class Fit(Trial):
 
         data = SequenceData(self.source, settings.seed, dataset, **settings.cut)
         module = build_module(settings, data).to(device)
-        writes = rank.leads and self.keeps_files
-        run = Run(self.folder, self.description, settings, module, data, saved, writes)
+        run = Run(self.folder, self.description, settings, module, data, saved, self.keeps_files)
         with quietly():
             trainer = build_trainer(run, on_step)
         with run.recorded(), quietly():
@@ -93,7 +93,9 @@ class Fit(Trial):
                 "This node's settings or data differ from node 0's. Give every node the same "
                 "command and files."
             )
-        return saved
+        return saved and migrated_last(
+            saved, self.settings.trainer.get("accumulate_grad_batches", 1)
+        )
 
     @cached_property
     def description(self) -> Description:

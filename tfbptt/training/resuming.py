@@ -1,10 +1,11 @@
-"""Saving a fit as it goes, and handing what was saved to a new Trainer.
+"""Saving a fit as it goes, in Lightning's own checkpoint, and handing that to a new Trainer.
 
 Lightning's ModelCheckpoint cannot do it: it stages a file in the temp folder, so its write is not
 atomic, and with a monitored score its `last.ckpt` moves only when that improves.
 """
 
 import time
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
@@ -29,64 +30,46 @@ class SaveLast(FitCallback):
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
         overdue = time.monotonic() - self._saved_at > _SAVE_EVERY_S
-        if overdue or len(self.state.curve) > self._points:
-            self._save(trainer, module)
+        # All processes of DDP must save together, whatever their clocks say.
+        due = trainer.strategy.reduce_boolean_decision(overdue, all=False)
+        if due or len(self.state.curve) > self._points:
+            self._save(trainer)
 
     def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
         if isinstance(exception, SignalReceived):
-            self._save(trainer, module)
+            self._save(trainer)
 
-    def _save(self, trainer: Any, module: Any) -> None:
-        others = [each for each in trainer.callbacks if not isinstance(each, FitCallback)]
-        states = {each.state_key: kept for each in others if (kept := each.state_dict())}
-        last: Record = {"callbacks": states}
-        for each in others:
-            each.on_save_checkpoint(trainer, module, last)
-        if not is_plain(last):
+    def _save(self, trainer: pl.Trainer) -> None:
+        if self.run.writes and self.state.best_step == self.state.step > 0:
+            self.run.save_best()
+        self.run.count_time()
+        trainer.save_checkpoint(self.run.folder / LAST, weights_only=False)  # with the optimiser
+        self._points, self._saved_at = len(self.state.curve), time.monotonic()
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, module: Any, checkpoint: Record) -> None:
+        checkpoint.update(identity=self.run.record["identity"], fit=vars(self.state))
+
+
+class LastCheckpoint(TorchCheckpointIO):
+    """Writes a run's `last.ckpt` atomically. It reads no file, since the processes on other nodes
+    may not see the run's folder, and were sent its content."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def save_checkpoint(self, checkpoint: Record, path: Any, storage_options: Any = None) -> None:
+        if Path(path) != self.run.folder / LAST:  # that of a user's ModelCheckpoint
+            del checkpoint["identity"], checkpoint["fit"]
+            return super().save_checkpoint(checkpoint, path, storage_options)
+        ours = {"state_dict", "optimizer_states", "loops", "fit", "data"}
+        if self.run.settings.callbacks and not is_plain(
+            [each for key, each in checkpoint.items() if key not in ours]
+        ):
             raise UserError(
                 "A callback's state holds more than tensors and plain values, so the run could "
                 "not resume. Let its state_dict give numbers, text, lists, dicts and tensors alone."
             )
-        if self.state.best_step == self.state.step > 0:
-            self.run.save_best()
-        self.run.count_time()
-        last |= {
-            "identity": self.run.record["identity"],
-            "state_dict": module.state_dict(),
-            "forcing": module.forcing.used,
-            "optimizer": trainer.optimizers[0].state_dict(),
-            "fit": vars(self.state),
-        }
-        save_checkpoint(self.run.folder / LAST, last)
-        self._points, self._saved_at = len(self.state.curve), time.monotonic()
-
-
-class Resume(TorchCheckpointIO):
-    """Gives Lightning the `saved` content of a `last.ckpt` in the form of its own checkpoints."""
-
-    trainer: pl.Trainer
-
-    def __init__(self, saved: Record) -> None:
-        self.saved = saved
+        save_checkpoint(Path(path), checkpoint)
 
     def load_checkpoint(self, *_: Any, **_options: Any) -> Record:
-        """A fit is one long epoch, so its step is all that the Trainer's loops need to know."""
-        steps, loop = self.saved["fit"]["step"], self.trainer.fit_loop.state_dict()
-        batches = loop["epoch_loop.batch_progress"]
-        updates = loop["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]
-        for counters, count in (
-            (batches, steps * self.trainer.accumulate_grad_batches),
-            (updates, steps),
-            (loop["epoch_loop.manual_optimization.optim_step_progress"], steps),
-        ):
-            for span in ("total", "current"):
-                counters[span] = dict.fromkeys(counters[span], count)
-        loop["epoch_loop.state_dict"] = dict.fromkeys(loop["epoch_loop.state_dict"], steps)
-        return self.saved | {
-            "pytorch-lightning_version": pl.__version__,
-            "epoch": 0,
-            "global_step": steps,
-            "loops": {"fit_loop": loop},
-            "optimizer_states": [self.saved["optimizer"]],
-            "lr_schedulers": [],
-        }
+        return self.run.saved or {}

@@ -5,7 +5,7 @@ import signal
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -17,6 +17,7 @@ from tfbptt.core.records import BEST, LAST, RESULT, Record, write_record
 from tfbptt.core.schemas import Description, RunRecord
 from tfbptt.data.module import SequenceData
 from tfbptt.engines.feedback import HARD_RULES
+from tfbptt.execution.ranks import rank_of
 from tfbptt.execution.signals import Interrupted, SignalReceived, noting_signals
 from tfbptt.measure.cost import warm_up
 from tfbptt.measure.gradient_by_lag import gradient_by_lag
@@ -45,7 +46,7 @@ def _notes(module: SequenceModule, settings: Settings) -> Iterator[str]:
 class Run:
     """`saved` is what an earlier attempt left.
 
-    `writes` is false in all processes of DDP but the first, and in a fit that keeps no files.
+    In a fit that keeps files, the first of DDP's processes alone `writes` them.
     """
 
     def __init__(
@@ -56,15 +57,16 @@ class Run:
         module: SequenceModule,
         data: SequenceData,
         saved: Record | None,
-        writes: bool,
+        keeps_files: bool,
     ) -> None:
-        self.folder, self.settings, self.saved, self.writes = folder, settings, saved, writes
+        self.folder, self.settings, self.saved = folder, settings, saved
+        self.keeps_files, self.writes = keeps_files, keeps_files and rank_of(settings.device).leads
         self.module, self.data, self.device = module, data, module.device
         self.state = state = FitState(**saved["fit"]) if saved else FitState()
         if saved:
             module.load_state_dict(saved["state_dict"])
             module.on_load_checkpoint(saved)
-        self._engine, cost = warm_up(module, data, settings.device.mixed, measured=writes)
+        self._engine, cost = warm_up(module, data, settings.device.mixed, measured=self.writes)
         wanted = settings.device
         machine = hardware(self.device, wanted.precision, wanted.processes, wanted.nodes)
         if settings.trainer.get("profiler") or settings.trainer.get("detect_anomaly"):
@@ -105,11 +107,11 @@ class Run:
     @contextmanager
     def recorded(self) -> Iterator[None]:
         """However the block ends, the record says so. A divergence is a result, and no error."""
-        with noting_signals():
+        with noting_signals(), ExitStack() as stack:
             self._write("running")
             try:
                 if self.writes:
-                    self.events.open()
+                    stack.enter_context(self.events.opened())
                 yield
                 status, error = "finished", None
             except Diverged as cause:

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -37,6 +38,9 @@ class FitState:
     best_validation: Validation | None = None
     best_weights: Weights | None = None
     mean_weights: Weights | None = None  # the running mean
+    began: float = field(default_factory=time.time)
+    # What TensorBoard was given: each point's tag, value, step and training time.
+    scalars: list[tuple[str, float, int, float]] = field(default_factory=list)
     stopped_at: int | None = None  # the step at which a callback ended the training early
 
     def begin_attempt(self, hardware: Hardware) -> Hardware:

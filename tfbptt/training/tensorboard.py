@@ -4,31 +4,32 @@ TensorBoard opens on the tags that sort first, and its HParams table ticks the f
 sort before small letters, so those are the three of `Overview/` and the two of `Test/`.
 """
 
+import io
 import json
 import logging
 import math
+import time
 from collections.abc import Iterator
-from functools import cache
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.custom_scalar import layout_pb2
-from tensorboard.plugins.custom_scalar.metadata import CONFIG_SUMMARY_TAG, create_summary_metadata
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
-from tensorboard.util.tensor_util import make_tensor_proto
+from torch.utils.tensorboard import SummaryWriter
 
-from tfbptt.core.records import Record, digest, flatten
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record, flatten
 from tfbptt.core.schemas import CurvePoint, RunRecord
 from tfbptt.core.text import printable
+from tfbptt.training import pictures
 from tfbptt.training.callbacks import FitCallback
-from tfbptt.training.events import EventFile
-from tfbptt.training.sketch import SIZE, sketch, sketch_attractor
 from tfbptt.training.state import FitState
 
 log = logging.getLogger(__name__)
 
+_FLUSH_EVERY_S = 2
 _MEASURES = (
     "accuracy.forced",
     "accuracy.free",
@@ -60,33 +61,65 @@ _CHARTS = {
 
 
 class RunEvents:
-    """Turns what a run knows into events."""
+    """Turns what a run knows into events. The state keeps the scalars, and each attempt begins
+    a file that replaces all earlier events, so no point shows twice however a run was killed."""
 
     def __init__(self, folder: Path, record: RunRecord, state: FitState) -> None:
         self.folder, self.state, self._config = folder, state, record["config"]
         self._span = record["parallelism"]["span"]
         self._score = "accuracy" if record["accuracy"]["metric"] == "accuracy" else "error"
+        self._written = 0  # of the state's scalars
 
-    def open(self) -> None:
-        """The file gets what it lacks of the curve that an earlier attempt saved."""
-        state = self.state
-        self.file = EventFile(self.folder, digest(self._config), resumed=state.step > 0)
-        # A validation after the checkpoint will be repeated, at another time, so the curves over
-        # time would show it twice.
-        self.file.keep_within("train/forcing", {point["step"] for point in state.curve})
-        self.file.add(0, 0, [*_described(self._config), _layout()])
-        for point in state.curve:
-            self.add_point(point)
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        # Earlier files stay, since a TensorBoard that is watching loses a run whose file is gone.
+        with self._writing():
+            self._writer = writer = SummaryWriter(self.folder, purge_step=0, max_queue=10_000)
+        try:
+            for summary in _described(self._config):
+                writer.file_writer.add_summary(summary, 0, self.state.began)
+            writer.add_custom_scalars(
+                {
+                    heading: {title: ["Multiline", [tag]] for title, tag in charts.items()}
+                    for heading, charts in _CHARTS.items()
+                }
+            )
+            self.flush()
+            yield
+        finally:
+            with suppress(OSError):  # a flush has reported it
+                writer.close()
+
+    def add(self, step: int, train_s: float, values: dict[str, float | None]) -> None:
+        self.state.scalars += [(k, v, step, train_s) for k, v in values.items() if v is not None]
+
+    def flush(self) -> None:
+        """It waits for the writer's thread, which would else disturb a step's timing."""
+        with self._writing():
+            for tag, value, step, train_s in self.state.scalars[self._written :]:
+                # Stamped as if nothing but training took time, for TensorBoard's relative axis.
+                self._writer.add_scalar(tag, value, step, self.state.began + train_s)
+            self._writer.flush()
+        self._written = len(self.state.scalars)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UserError(
+                f"Cannot write the events in {self.folder}: {error.strerror}. Free some space or "
+                "choose a folder that you can write to. The last checkpoint is unchanged."
+            ) from None
 
     def add_point(self, point: CurvePoint) -> None:
-        """Call it only once a checkpoint holds the point."""
         scores = {"forced": point["forced"], "free": point["free"]}
         by_step = {"train/loss": point["loss"], "train/forcing": point["forcing"]}
         by_step |= {f"validation/{kind}": score for kind, score in scores.items()}
         by_time = {f"validation_by_train_ms/{kind}": score for kind, score in scores.items()}
         step, seconds = point["step"], point["train_s"]
-        self.file.add_scalars(step, seconds, by_step)
-        self.file.add_scalars(round(1000 * seconds), seconds, by_time)
+        self.add(step, seconds, by_step)
+        self.add(round(1000 * seconds), seconds, by_time)
 
     def add_overview(self) -> None:
         """The best score, span and step time so far. Their last points are the record's."""
@@ -97,7 +130,7 @@ class RunEvents:
             "Overview/span": self._span,
             "Overview/step_ms": state.times["step_ms"],
         }
-        self.file.add_scalars(state.step, state.train_s, values)
+        self.add(state.step, state.train_s, values)
 
     def add_result(self, record: RunRecord) -> None:
         flat, step, seconds = flatten(record), record["steps"], record["time"]["train_s"]
@@ -105,26 +138,30 @@ class RunEvents:
         for kind in ("forced", "free"):
             values[f"Test/{kind}_{self._score}"] = flat[f"accuracy.{kind}"]
         self.add_overview()
-        self.file.add_scalars(step, seconds, values)
-        accuracy, pictures = record["accuracy"], {}
-        if "sample" in accuracy:
-            pictures["free_run/test"] = sketch(accuracy["sample"])
-        if "long_run" in accuracy:
-            pictures["free_run/attractor"] = sketch_attractor(accuracy["long_run"]["attractor"])
-        for tag, png in pictures.items():
-            image = Summary.Image(width=SIZE[0], height=SIZE[1], encoded_image_string=png)
-            self.file.add(step, seconds, [Summary.Value(tag=tag, image=image)])
+        self.add(step, seconds, values)
         if by_lag := record.get("gradient_by_lag"):
             for lag, norm in zip(by_lag["lags"], by_lag["norms"], strict=True):
-                self.file.add_scalars(int(lag), seconds, {"gradient_by_lag/norm": norm})
+                self.add(int(lag), seconds, {"gradient_by_lag/norm": norm})
+        accuracy, figures = record["accuracy"], {}
+        if "sample" in accuracy:
+            figures["free_run/test"] = pictures.free_run(accuracy["sample"])
+        if "long_run" in accuracy:
+            figures["free_run/attractor"] = pictures.attractors(accuracy["long_run"]["attractor"])
+        for tag, figure in figures.items():
+            png = io.BytesIO()
+            figure.savefig(png, format="png")
+            image = Summary.Image(encoded_image_string=png.getvalue())
+            summary = Summary(value=[Summary.Value(tag=tag, image=image)])
+            self._writer.file_writer.add_summary(summary, step, self.state.began + seconds)
+        self.flush()
 
 
 class WriteEvents(FitCallback):
-    """It follows the callback that stops the clock, and the one that saves the state's curve."""
+    """It follows the callback that stops the clock, and precedes the one that saves the state."""
 
     def __init__(self, events: RunEvents, steps: int) -> None:
         super().__init__(events.state)
-        self.events, self._written = events, len(self.state.curve)
+        self.events, self._written, self._due = events, len(self.state.curve), 0.0
         # 100 points cost a short fit little, and TensorBoard shows no more than 1,000.
         self._every = max(min(math.ceil(steps / 100), 10), math.ceil(steps / 1000))
 
@@ -136,14 +173,17 @@ class WriteEvents(FitCallback):
                 "train/gradient_norm": None if norm is None else float(norm),
                 "train/lr": module.learning_rate,
             }
-            self.events.file.add_scalars(state.step, state.train_s, values)
+            self.events.add(state.step, state.train_s, values)
 
     def between_steps(self, trainer: Any, module: Any) -> None:
         for point in self.state.curve[self._written :]:
             self.events.add_point(point)
             self.events.add_overview()
             log.info("validation at step %(step)d: forced %(forced)s, free %(free)s", point)
-            self._written += 1
+            self._written, self._due = self._written + 1, 0.0
+        if time.monotonic() >= self._due:
+            self.events.flush()
+            self._due = time.monotonic() + _FLUSH_EVERY_S
 
 
 def _described(config: Record) -> Iterator[Any]:
@@ -157,18 +197,7 @@ def _described(config: Record) -> Iterator[Any]:
     # The session's start alone: given an experiment summary, TensorBoard would take the table's
     # columns from one arbitrary run, and no longer put those first that differ between runs.
     # Without an id, a row bears the run's name.
-    yield from hparams_pb(columns, trial_id="").value
+    yield hparams_pb(columns, trial_id="")
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
     # Markdown leaves an indented block as it is, and no user's text can start a line of its own.
-    yield from text_pb("config", "\n".join(f"    {printable(s, keep='')}" for s in lines)).value
-
-
-@cache
-def _layout() -> Any:
-    layout = layout_pb2.Layout()
-    for heading, charts in _CHARTS.items():
-        category = layout.category.add(title=heading)
-        for title, tag in charts.items():
-            category.chart.add(title=title).multiline.tag.append(tag)
-    tensor = make_tensor_proto(layout.SerializeToString())
-    return Summary.Value(tag=CONFIG_SUMMARY_TAG, metadata=create_summary_metadata(), tensor=tensor)
+    yield text_pb("config", "\n".join(f"    {printable(s, keep='')}" for s in lines))

@@ -20,7 +20,7 @@ from tfbptt.core.classes import locate
 from tfbptt.core.errors import UserError, check_choice, suggestion
 from tfbptt.core.records import Record, replaced
 from tfbptt.training import callbacks
-from tfbptt.training.resuming import Resume, SaveLast
+from tfbptt.training.resuming import LastCheckpoint, SaveLast
 from tfbptt.training.run import Run
 from tfbptt.training.settings import RUN_DIR
 from tfbptt.training.tensorboard import WriteEvents
@@ -56,7 +56,8 @@ def _callbacks(run: Run, own: list[pl.Callback], on_step: Callable[[int], None])
         callbacks.StopOnDivergence(state),
         *([callbacks.AverageWeights(settings.average, state)] if settings.average else []),
         callbacks.KeepBest(state),
-        *([SaveLast(run), WriteEvents(run.events, settings.all_steps)] if run.writes else []),
+        *([WriteEvents(run.events, settings.all_steps)] if run.writes else []),
+        *([SaveLast(run)] if run.keeps_files else []),
         callbacks.StopOnSignal(state),
         callbacks.Progress(on_step, state),
         *own,  # before the next two, which act on an early stop
@@ -79,19 +80,18 @@ def build_trainer(run: Run, on_step: Callable[[int], None]) -> pl.Trainer:
         "enable_model_summary": False,
         **_given_options(run),
     }
-    resume = Resume(run.saved or {})
     try:
-        trainer = resume.trainer = pl.Trainer(
+        trainer = pl.Trainer(
             accelerator=run.device.type,
             strategy="ddp" if device.processes > 1 else "auto",
             devices=device.count,
             num_nodes=device.nodes,
             precision="bf16-mixed" if device.mixed else "32-true",
             max_steps=settings.all_steps,
-            check_val_every_n_epoch=None,
+            val_check_interval=settings.all_steps + 1,  # `ValidateEvenly` sets it as it goes
             callbacks=_callbacks(run, own, on_step),
             logger=loggers,
-            plugins=[LightningEnvironment(), resume],
+            plugins=[LightningEnvironment(), LastCheckpoint(run)],
             use_distributed_sampler=False,
             default_root_dir=run.folder,
             **options,
@@ -102,7 +102,8 @@ def build_trainer(run: Run, on_step: Callable[[int], None]) -> pl.Trainer:
     # it is on only where something may need them. The weights come out the same, bit for bit.
     needs_hooks = own or settings.trainer or device.mixed or device.processes > 1
     run.module.automatic_optimization = bool(needs_hooks)
-    run.data.epoch = settings.all_steps * trainer.accumulate_grad_batches
+    # A fit is one epoch that never ends: Lightning would not resume one saved at its last batch.
+    run.data.epoch = (settings.all_steps + 1) * trainer.accumulate_grad_batches
     run.module.schedule, run.module.follows_trainer = (0, settings.steps), False
     return trainer
 
