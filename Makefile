@@ -13,9 +13,9 @@ test: $(VENV)/.installed-dev  ## the quick tests
 test-all: $(VENV)/.installed-dev  ## those too that are slow or need a browser or Slurm
 	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
 
-# It installs nothing, since a compute node may have no network: run `make install-dev` first.
+# It installs nothing, since a compute node may have no network. Any Python with the libraries does.
 test-gpu:  ## on a GPU node: its tests, bench, scale, compare and claims, into one folder
-	@BIN="$(BIN)" benchmarks/on_gpu.sh
+	@PYTHON="$(PYTHON)" VENV="$(VENV)" benchmarks/on_gpu.sh
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

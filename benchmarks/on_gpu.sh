@@ -2,19 +2,30 @@
 # What `make test-gpu` runs. It installs and downloads nothing. A part that fails stops no other,
 # since time on a GPU node is scarce, and all parts share one time limit.
 set -u
-BIN=${BIN:-.venv/bin}
+# The project's own environment if there is one, and else whichever Python is active.
+PYTHON=${PYTHON:-python3}
+[ -x "${VENV:-.venv}/bin/python" ] && PYTHON=${VENV:-.venv}/bin/python
+export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}  # so the project need not be installed
 DEVICE=${DEVICE:-gpu}
 LIMIT_S=${LIMIT_S:-460}
 RECORDS=${RECORDS:-runs/test-gpu/$(date +%Y-%m-%d_%H-%M-%S)}
 
-if [ ! -x "$BIN/pytest" ]; then
-    echo "error: $BIN has no pytest. Run \`make install-dev\` where there is a network." >&2
-    exit 2
-fi
-
 # Without this, a machine with no GPU would skip every test and pass.
-"$BIN/python" - "$DEVICE" <<'PYTHON' || exit 2
+"$PYTHON" - "$DEVICE" <<'PYTHON' || exit 2
+import re
 import sys
+import tomllib
+from importlib.metadata import distributions
+from pathlib import Path
+
+needed = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
+found = {str(each.name).lower().replace("_", "-") for each in distributions()}
+wanted = [*needed, "pytest", "pytest-xdist", "hypothesis"]
+if missing := [each for each in wanted if re.match(r"[\w-]+", each)[0] not in found]:
+    sys.exit(
+        f"error: {sys.executable} lacks these libraries. Where there is a network, run\n"
+        f"  pip install {' '.join(map(repr, missing))}\nor name another Python with PYTHON=PATH."
+    )
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import hardware, pick_device
@@ -56,12 +67,12 @@ run() {
     local name=$1 more=${1^^} words
     shift
     read -ra words <<<"${!more:-}"
-    part "$name" "$LIMIT_S" "$BIN/tfbptt" "$name" "device=$DEVICE" "$@" "${words[@]}" \
+    part "$name" "$LIMIT_S" "$PYTHON" -m tfbptt "$name" "device=$DEVICE" "$@" "${words[@]}" \
         "hydra.run.dir=$RECORDS/$name"
 }
 
 # Compiling kernels takes most of the tests' time, so they run side by side. The timings run alone.
-part tests $((LIMIT_S / 2)) "$BIN/pytest" -m gpu -v -n "$(nproc)" --maxprocesses 8 \
+part tests $((LIMIT_S / 2)) "$PYTHON" -m pytest -m gpu -v -n "$(nproc)" --maxprocesses 8 \
     "--junitxml=$RECORDS/tests.xml"
 run bench 'only=[hybrid,closed]' rounds=5
 run scale rounds=11

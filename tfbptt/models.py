@@ -159,11 +159,9 @@ class SequenceModule(pl.LightningModule):
     def on_train_batch_end(self, outputs: Any, _batch: Batch, index: int) -> None:
         # One call of `log` costs as much as a small model's pass, so it is made only now and then.
         trainer: Any = self.trainer
-        if every := trainer.log_every_n_steps:
-            last = trainer.is_last_batch or self.global_step == trainer.max_steps
-            if self.global_step % every == 0 or index == 0 or last:
-                loss = outputs["loss"] * self._accumulated
-                self.log("train/loss", loss, prog_bar=True, batch_size=1)
+        every = trainer.log_every_n_steps
+        if every and (self.global_step % every == 0 or index == 0 or trainer.is_last_batch):
+            self.log("train/loss", outputs["loss"] * self._accumulated, prog_bar=True, batch_size=1)
 
     def _batch_number(self, index: int) -> int:
         """Counts batches over all epochs, so that those of one update get draws of their own."""

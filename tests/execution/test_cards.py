@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from on_cards import SaysItsCard
-from running import HELPERS
+from on_cards import NeedsWholeCard, SaysItsCard
+from running import HELPERS, small_fit, weights_in
 
-from tfbptt import Hybrid, SequenceData, engines
+from tfbptt import Hybrid, OutputRecurrent, SequenceData, engines
 from tfbptt.claims.book.decoupling import Decoupling
 from tfbptt.claims.plan import Setup
+from tfbptt.core.batch import Batch
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import CARDS, hardware, pick_device, true_float32, visible_cards
 from tfbptt.core.options import Device
@@ -32,6 +33,7 @@ def cards(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(names))
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(names))
         monkeypatch.setenv(CARDS, ",".join(names))
+        monkeypatch.setattr(pool, "least_card_bytes", lambda: 80 * 2**30)
 
     return install
 
@@ -71,10 +73,30 @@ def test_cards_keep_the_names_that_the_user_gave_them(cards, monkeypatch):
     assert visible_cards("auto") == []
 
 
-def test_joblib_runs_one_trial_on_a_card_unless_it_is_asked_for_more(monkeypatch):
+@pytest.mark.parametrize(
+    ("n_jobs", "names", "gigabytes", "workers"),
+    [(-1, "0", 80, 8), (-1, "0", 6, 3), (-2, "01", 4, 3), (-1, "01", 1, 2), (6, "0", 4, 6)],
+)
+def test_fits_share_a_card_as_its_memory_allows(
+    n_jobs, names, gigabytes, workers, cards, monkeypatch
+):
+    cards(*names)
     monkeypatch.setattr(pool, "cores", lambda: 8)
-    cases = {(-1, 2): 2, (-2, 4): 3, (6, 2): 6, (-1, 16): 8}
-    assert {case: pool.Pool(case[0]).workers(1, case[1]) for case in cases} == cases
+    monkeypatch.setattr(pool, "least_card_bytes", lambda: gigabytes * 2**30)
+    monkeypatch.setattr(pool.Pool, "_side_by_side", lambda _, __, count, ___: [(count, {})])
+    assert list(pool.Pool(n_jobs).run([Wants(Needs())], print, print)) == [(workers, {})]
+
+
+@pytest.mark.slow
+def test_a_fit_that_finds_no_room_on_a_shared_card_runs_alone(cards, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(HELPERS), prepend=os.pathsep)
+    cards("0")
+    monkeypatch.setattr(pool, "cores", lambda: 2)
+    trials = [NeedsWholeCard(tmp_path / name) for name in "ab"]
+    said = []
+    records = [record for _, record in pool.Pool().run(trials, print, said.append)]
+    assert [each["status"] for each in records] == ["finished"] * 2
+    assert said == ["2 runs found no room on a shared GPU, and now run alone."]
 
 
 def local_launcher(folder, **options):
@@ -155,6 +177,7 @@ def test_true_float32_turns_tf32_off_and_leaves_the_user_s_choice_as_it_was(way)
 @new_switches
 def test_a_record_names_the_libraries_that_round_to_tf32(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "card")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     card = torch.device("cuda")
     assert hardware(card)["precision"] == "float32, TF32 in cuDNN"
     with true_float32():
@@ -163,10 +186,11 @@ def test_a_record_names_the_libraries_that_round_to_tf32(monkeypatch):
         assert hardware(card)["precision"] == "float32, TF32 in cuBLAS"
 
 
-def test_every_pass_of_a_score_runs_without_tf32_and_training_keeps_it(monkeypatch):
+def test_every_pass_of_a_score_runs_without_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     data, seen = SequenceData(Plant(length=8)), set()
     network = Hybrid(**data.spec, width=4).network
-    for name in ("_told", "_fed_back"):
+    for name in ("_open_loop", "_closed_loop"):
 
         def watched(*arguments, run=getattr(network, name), name=name):  # noqa: B008
             seen.add((name, torch.backends.cudnn.allow_tf32))
@@ -175,8 +199,45 @@ def test_every_pass_of_a_score_runs_without_tf32_and_training_keeps_it(monkeypat
         monkeypatch.setattr(network, name, watched)
     validate(network, data)
     assert accuracy_record(network, data)[0]["precision"] == "float32"
-    assert seen == {("_told", False), ("_fed_back", False)}
+    assert seen == {("_open_loop", False), ("_closed_loop", False)}
     assert torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize(("matmul", "rounded"), [("highest", False), ("high", True)])
+def test_cudnn_takes_tf32_only_if_torchs_products_do(matmul, rounded, cards, monkeypatch):
+    cards("0")
+    monkeypatch.setattr("tfbptt.core.machine._try_kernel", lambda _: None)
+    with true_float32():  # so that the test itself leaves nothing changed
+        torch.backends.cudnn.allow_tf32 = True
+        torch.set_float32_matmul_precision(matmul)
+        pick_device("gpu")
+        assert torch.backends.cudnn.allow_tf32 == rounded
+
+
+@pytest.mark.parametrize(
+    ("model", "rule"),
+    [("output_recurrent", "always"), ("output_recurrent", "never"), ("hybrid", "always")],
+)
+def test_on_a_gpu_every_model_trains_in_float32(model, rule, gpu, tmp_path):
+    torch.backends.cudnn.allow_tf32 = True  # as torch starts
+    keys = {"engine": "auto", "forcing": {"name": rule}, "steps": 4, "validations": 1}
+    for precision in ("float32", "bfloat16"):
+        fit = small_fit(tmp_path / precision, model, device=Device("gpu", 1, 1, precision), **keys)
+        assert fit()["hardware"]["precision"] == "float32"
+    exact, mixed = (weights_in(tmp_path / each) for each in ("float32", "bfloat16"))
+    torch.testing.assert_close(mixed, exact, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rule", ["always", "never"])
+def test_mixed_precision_rounds_neither_the_linear_path_nor_the_targets(rule):
+    """The network starts as a linear fit whose error is far below bfloat16's rounding."""
+    module = OutputRecurrent(inputs=1, outputs=1, skip=True, forcing=rule)
+    stack, x = module.network.stack, torch.randn(4, 16, 1)
+    stack.V.data.zero_()
+    stack.S.data.copy_(torch.tensor([[1.001, 0.0]]))
+    batch = Batch(x, 1.001 * x + 1e-4, torch.ones(4, 16, dtype=torch.bool))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert module.loss(batch).item() == pytest.approx(1e-8 / 2, rel=0.01)
 
 
 def test_a_gpu_scores_as_the_cpu_does(gpu):

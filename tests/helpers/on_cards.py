@@ -4,7 +4,7 @@ import os
 import time
 from dataclasses import dataclass
 
-from tfbptt.core.machine import CARDS
+from tfbptt.core.machine import CARDS, SHARED
 from tfbptt.core.records import RESULT, write_record
 from tfbptt.execution.launchers import node
 from tfbptt.execution.trials import Trial
@@ -25,3 +25,13 @@ class SaysItsCard(Trial):
             time.sleep(0.02)
         found = {"identity": self.identity, "status": "finished", "card": os.environ[CARDS]}
         return write_record(self.folder / RESULT, found)
+
+
+@dataclass
+class NeedsWholeCard(Trial):
+    identity = "large"
+
+    def work(self, on_step):
+        if os.environ.get(SHARED):
+            raise RuntimeError("CUDA out of memory")
+        return write_record(self.folder / RESULT, {"identity": self.identity, "status": "finished"})

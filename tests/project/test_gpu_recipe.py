@@ -18,16 +18,20 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture
 def make(tmp_path):
-    """Each program is given as a line of shell. Gives the process, and each part's outcome."""
+    """A stand-in for Python runs a line of shell for each program. Gives the process, and each
+    part's outcome."""
     records = tmp_path / "the records"
 
-    def run(*variables, **programs):
-        (folder := tmp_path / "bin").mkdir(exist_ok=True)
-        for name, line in ({"python": "", "pytest": "", "tfbptt": ""} | programs).items():
-            if line is not None:
-                (folder / name).write_text(f"#!/bin/sh\nprintf '%s\\n' \"$@\"\n{line}\n")
-                (folder / name).chmod(0o755)
-        command = ["make", "test-gpu", f"VENV={tmp_path}", f"RECORDS={records}", *variables]
+    def run(*variables, check="", pytest="", tfbptt=""):
+        python = tmp_path / "python"
+        python.write_text(
+            f'#!/bin/sh\nif [ "$1" = - ]; then\n{check}\nexit 0; fi\n'
+            "program=$2; shift 2; printf '%s\\n' \"$@\"\n"
+            f'if [ "$program" = pytest ]; then\n{pytest}\nexit; fi\n{tfbptt}\n'
+        )
+        python.chmod(0o755)
+        command = ["make", "test-gpu", f"VENV={tmp_path}/none", f"PYTHON={python}"]
+        command += [f"RECORDS={records}", *variables]
         environment = {key: each for key, each in os.environ.items() if "MAKE" not in key}
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, env=environment)
         lines = [line for each in records.glob("*.txt") for line in each.read_text().splitlines()]
@@ -65,15 +69,15 @@ def test_it_ends_at_its_time_limit(make):
 
 
 def test_it_installs_nothing_and_says_what_to_install(make):
-    done, _ = make(pytest=None)
+    done, _ = make(check=f'exec "{sys.executable}" -S "$@"')  # without its site-packages
     assert done.returncode
-    assert "make install-dev" in done.stderr
+    assert "pip install 'torch>=2.6,<3' 'pytorch-lightning" in done.stderr
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_without_a_gpu_it_is_refused_before_anything_is_written(make):
-    done, _ = make(python=f'exec "{sys.executable}" "$@"')
+    done, _ = make(check=f'exec "{sys.executable}" "$@"')
     assert done.returncode
     assert done.stderr.startswith("error: make test-gpu needs a working GPU")
     assert not make.records.exists()

@@ -196,14 +196,11 @@ def test_identity_follows_the_data_and_not_its_place(tmp_path):
 
 
 @pytest.mark.parametrize("backprop", ["full", "recompute", "truncated"])
-@pytest.mark.parametrize("device", ["cpu", "gpu"])
-def test_mixed_precision_rounds_but_trains_the_same_model(device, backprop, tmp_path, request):
-    if device == "gpu":
-        request.getfixturevalue("gpu")
+def test_mixed_precision_rounds_but_trains_the_same_model(backprop, tmp_path):
     keys = {"steps": 2, "lr": 1.0, "validations": 1, "engine": "auto"}
     keys |= {"optimizer": {"_target_": "torch.optim.SGD"}, "backprop": {"name": backprop}}
     for precision in ("float32", "bfloat16"):
-        fit = small_fit(tmp_path / precision, device=Device(device, precision=precision), **keys)
+        fit = small_fit(tmp_path / precision, device=Device("cpu", precision=precision), **keys)
         assert fit()["hardware"]["precision"].startswith(precision)
     exact, rounded = weights_in(tmp_path / "float32"), weights_in(tmp_path / "bfloat16")
     torch.testing.assert_close(rounded, exact, rtol=0, atol=0.02)

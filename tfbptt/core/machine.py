@@ -22,7 +22,8 @@ if TYPE_CHECKING:  # launchers ask for the cores, and must start without torch
 # Set to 1 where other jobs run beside this one. The launchers set it for their jobs.
 SHARED = "TFBPTT_SHARED_MACHINE"
 CARDS = "CUDA_VISIBLE_DEVICES"
-_PACKAGES = ("tfbptt", "torch", "pytorch-lightning", "numpy", "numba")
+VERSION = "0.1.0"  # here, since a checkout that is not installed has no metadata
+_PACKAGES = ("torch", "pytorch-lightning", "numpy", "numba")
 
 
 def pick_device(
@@ -92,6 +93,14 @@ def visible_cards(name: str) -> list[str]:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     named = os.environ[CARDS].split(",") if CARDS in os.environ else range(count)
     return [str(each).strip() for each in named[:count]]
+
+
+def least_card_bytes() -> int:
+    """The memory of the smallest visible GPU. Asking takes none of it."""
+    import torch
+
+    cards = range(torch.cuda.device_count())
+    return min(torch.cuda.get_device_properties(each).total_memory for each in cards)
 
 
 @contextmanager
@@ -184,5 +193,6 @@ def software() -> Software:
             commit = subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
         except OSError:
             commit = None
-    versions = {"python": platform.python_version()} | {each: version(each) for each in _PACKAGES}
+    versions = {"python": platform.python_version(), "tfbptt": VERSION}
+    versions |= {each: version(each) for each in _PACKAGES}
     return {"versions": versions, "commit": commit}

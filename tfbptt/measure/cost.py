@@ -10,7 +10,6 @@ import torch
 from tfbptt.core.batch import Batch
 from tfbptt.core.options import Backprop
 from tfbptt.core.records import Record
-from tfbptt.data.windows import Windows
 from tfbptt.engines import Engine
 from tfbptt.measure.memory import saved_bytes
 from tfbptt.measure.work_span import work_and_span
@@ -94,18 +93,22 @@ def _extended(counts: Callable[[int], Counts], size: int, start: int) -> Counts:
     return first + (size - start) * (counts(start + 1) - first)
 
 
-def warm_up(
-    module: SequenceModule, data: Windows, mixed: bool, measured: bool = True
-) -> tuple[Engine, Record]:
-    """The engine that will train, and a pass's cost. What they refuse is refused before any step.
+def warm_up(module: SequenceModule, batch: Batch, mixed: bool) -> Engine:
+    """The engine that will train. What it or the optimiser refuses is refused before any step.
 
-    That pass also compiles and warms the engine, outside every timing.
+    Compiling and a GPU's first calls fall here, outside every timing: for the steps that are
+    teacher-forced first, and for those after them.
     """
     module.build_optimizer()
+    with training_precision(module, mixed):
+        for own_outputs in {False, module.own_outputs}:
+            module.network.engine(own_outputs).prepare(module.network.request(own_outputs))
+        for progress in (0.0, 1.0) if batch.x.is_cuda else ():
+            probe = copy.deepcopy(module).train()
+            probe.update(probe.build_optimizer(), batch, progress=progress)
+        return module.network.engine(module.own_outputs)
+
+
+def training_precision(module: SequenceModule, mixed: bool) -> torch.autocast:
     # A cached cast would carry no gradient if it was first made outside the graph.
-    with torch.autocast(module.device.type, torch.bfloat16, mixed, cache_enabled=False):
-        engine = module.network.engine(module.own_outputs)
-        engine.prepare(module.network.request(module.own_outputs))
-        if not measured:  # no record will have it
-            return engine, {"parallelism": {"work": 0, "span": 0}, "memory": {"saved_bytes": 0}}
-        return engine, measure_cost(module, data.batch(0).to(module.device))
+    return torch.autocast(module.device.type, torch.bfloat16, mixed, cache_enabled=False)

@@ -45,6 +45,7 @@ class Network(nn.Module, ABC):
     # The shapes of the dropout masks: `keep` for one step of one sequence, and `keep_W`.
     hidden_shape: tuple[int, ...] = ()
     recurrent_shape: tuple[int, ...] = ()
+    layer_sizes: tuple[int, ...] = ()  # the values that each layer computes for one step
 
     def __init__(self, options: ModuleOptions, feeds_back: bool) -> None:
         super().__init__()

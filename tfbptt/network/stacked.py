@@ -34,6 +34,7 @@ class StackNetwork(base.Network):
         width, depth = options.width, options.depth
         self.stack = Stack(kind, self.reads, width, self.head.outputs, depth, options.skip)
         self.hidden_shape, self.recurrent_shape = (depth, width), (depth, kind.gates * width, width)
+        self.layer_sizes = (kind.gates * width,) * depth
         self.engine_name = options.engine
         self._engines: dict[tuple[str, Request], Engine] = {}
 

@@ -15,8 +15,9 @@ from tfbptt.data.dataset import Dataset
 from tfbptt.data.lyapunov import doubling_steps
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows
+from tfbptt.network.base import Network
 from tfbptt.network.forcing import AUTO, Forcing
-from tfbptt.network.stacked import Network, build_network
+from tfbptt.network.stacked import build_network
 from tfbptt.network.transforms import changes_of
 from tfbptt.training.linear_start import conditioning_of
 from tfbptt.training.settings import Settings
@@ -74,9 +75,10 @@ def check_memory(network: Network, device: torch.device, settings: Settings, dat
     """Refuses a batch whose layers' values and their gradients alone would not fit in memory."""
     backprop = Backprop(**named(settings.backprop))
     rows = data.batch_size // settings.device.processes
-    values = rows * backprop.window_size(data.length) * sum(len(e.U) for e in network.stack.layers)
+    values = rows * backprop.window_size(data.length) * sum(network.layer_sizes)
     limit = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else memory_limit()
-    if (size := 2 * values * (2 if settings.device.mixed else 4)) > limit:
+    rounded = settings.device.mixed and device.type == "cpu"
+    if (size := 2 * values * (2 if rounded else network.like.itemsize)) > limit:
         raise UserError(
             f"One batch's values and gradients come to {size / 1e9:,.1f} GB, and the memory holds "
             f"{limit / 1e9:,.1f}. Lower data.batch_size, data.length or model.width, or use "
@@ -133,8 +135,7 @@ def _base_rates(dataset: Dataset) -> list[float]:
 
 
 def _check_size(network: Network, backprop: Backprop, data: Windows) -> None:
-    stack = network.stack
-    per_step = max(*stack.layers[0].U.shape, len(stack.V))
+    per_step = max(network.reads, *network.layer_sizes, network.head.outputs)
     steps = backprop.window_size(data.length)
     if (size := data.batch_size * steps * per_step) > MAX_ACTIVATIONS:
         raise UserError(

@@ -10,7 +10,7 @@ from tfbptt.baselines.regression import Arx
 from tfbptt.core.errors import UserError
 from tfbptt.core.options import ModuleOptions
 from tfbptt.data.dataset import Dataset, Part, Protocol
-from tfbptt.network.stacked import Network
+from tfbptt.network.base import Network
 from tfbptt.network.transforms import changes_of
 from tfbptt.optim.conditioning import Conditioning
 
@@ -26,7 +26,7 @@ FLOAT32_RESIDUAL = 1e-4
 
 
 def conditioning_of(dataset: Dataset, network: Network, options: ModuleOptions) -> Conditioning:
-    reads, outputs = network.stack.layers[0].U.shape[1], network.head.outputs
+    reads, outputs = network.reads, network.head.outputs
     if network.reads_context:  # most of what it reads is masked, so a linear fit would not hold
         identity = torch.eye(reads + 1, dtype=torch.float64)
         return Conditioning(

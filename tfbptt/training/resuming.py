@@ -69,6 +69,11 @@ class LastCheckpoint(TorchCheckpointIO):
                 "A callback's state holds more than tensors and plain values, so the run could "
                 "not resume. Let its state_dict give numbers, text, lists, dicts and tensors alone."
             )
+        # It is saved just before a step. Lightning has fetched that batch, and would count it done.
+        batches = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        batches["is_last_batch"] = False
+        for counts in (batches["total"], batches["current"]):
+            counts["ready"] = counts["completed"]
         save_checkpoint(Path(path), checkpoint)
 
     def load_checkpoint(self, *_: Any, **_options: Any) -> Record:

@@ -19,7 +19,7 @@ from tfbptt.data.module import SequenceData
 from tfbptt.engines.feedback import HARD_RULES
 from tfbptt.execution.ranks import rank_of
 from tfbptt.execution.signals import Interrupted, SignalReceived, noting_signals
-from tfbptt.measure.cost import warm_up
+from tfbptt.measure.cost import measure_cost, training_precision, warm_up
 from tfbptt.measure.gradient_by_lag import gradient_by_lag
 from tfbptt.models import SequenceModule
 from tfbptt.scoring.accuracy import accuracy_record, spoilt, unscored, validate
@@ -32,8 +32,16 @@ from tfbptt.training.tensorboard import RunEvents
 
 log = logging.getLogger(__name__)
 
+# For a process that writes no record.
+_UNMEASURED: Record = {"parallelism": {"work": 0, "span": 0}, "memory": {"saved_bytes": 0}}
+
 
 def _notes(module: SequenceModule, settings: Settings) -> Iterator[str]:
+    if settings.device.mixed and module.device.type == "cuda":
+        yield (
+            "It trained in float32. The GPU's kernels have no bfloat16, so on a GPU all built-in "
+            "models keep float32, and their comparison stays fair."
+        )
     if settings.match_parameters:
         yield f"match_parameters made the width {module.options.width}."
     if module.forcing.name not in ("always", "detached") and module.network.rule in HARD_RULES:
@@ -66,9 +74,12 @@ class Run:
         if saved:
             module.load_state_dict(saved["state_dict"])
             module.on_load_checkpoint(saved)
-        self._engine, cost = warm_up(module, data, settings.device.mixed, measured=self.writes)
-        wanted = settings.device
-        machine = hardware(self.device, wanted.precision, wanted.processes, wanted.nodes)
+        wanted, batch = settings.device, data.batch(0).to(self.device)
+        self._engine = warm_up(module, batch, wanted.mixed)
+        with training_precision(module, wanted.mixed):
+            cost = measure_cost(module, batch) if self.writes else _UNMEASURED
+            precision = str(module.network.request(module.own_outputs).dtype).removeprefix("torch.")
+        machine = hardware(self.device, precision, wanted.processes, wanted.nodes)
         if settings.trainer.get("profiler") or settings.trainer.get("detect_anomaly"):
             machine["profiled"] = True  # its steps are slower, so no report may pool their time
         self._counted_at = time.monotonic()

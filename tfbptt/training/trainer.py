@@ -88,7 +88,7 @@ def build_trainer(run: Run, on_step: Callable[[int], None]) -> pl.Trainer:
             num_nodes=device.nodes,
             precision="bf16-mixed" if device.mixed else "32-true",
             max_steps=settings.all_steps,
-            val_check_interval=settings.all_steps + 1,  # `ValidateEvenly` sets it as it goes
+            check_val_every_n_epoch=None,
             callbacks=_callbacks(run, own, on_step),
             logger=loggers,
             plugins=[LightningEnvironment(), LastCheckpoint(run)],
@@ -102,8 +102,7 @@ def build_trainer(run: Run, on_step: Callable[[int], None]) -> pl.Trainer:
     # it is on only where something may need them. The weights come out the same, bit for bit.
     needs_hooks = own or settings.trainer or device.mixed or device.processes > 1
     run.module.automatic_optimization = bool(needs_hooks)
-    # A fit is one epoch that never ends: Lightning would not resume one saved at its last batch.
-    run.data.epoch = (settings.all_steps + 1) * trainer.accumulate_grad_batches
+    run.data.epoch = settings.all_steps * trainer.accumulate_grad_batches
     run.module.schedule, run.module.follows_trainer = (0, settings.steps), False
     return trainer
 

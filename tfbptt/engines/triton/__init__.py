@@ -39,7 +39,8 @@ def _fault(request: Request, card: str) -> str | None:
         wrong = check.difference(Triton(), request)
     except Exception as error:  # no C compiler for Triton's launcher, too old a card, and the like
         cause = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
-        return f"could not run on {card} with Triton {version} ({cause})"
+        mend = "Triton needs a C compiler and Python.h, as in the packages gcc and python3-dev"
+        return f"could not run on {card} with Triton {version} ({cause}). {mend}"
     return (
         wrong and f"failed its check against engine=loop on {card} with Triton {version}: {wrong}"
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tfbptt.core.errors import UserError
-from tfbptt.core.machine import CARDS, SHARED, cores, visible_cards
+from tfbptt.core.machine import CARDS, SHARED, cores, least_card_bytes, visible_cards
 from tfbptt.core.records import Record
 from tfbptt.execution.launchers import Launcher, Say
 from tfbptt.execution.locks import locked
@@ -21,6 +21,7 @@ from tfbptt.execution.trials import OnStep, Trial
 
 _KILLED = "Its process was killed, perhaps for lack of memory. Lower data.batch_size or n_jobs."
 _MOST_SEATS = 1024
+_SEAT_BYTES = 2 * 2**30  # of a GPU, for a process and a small fit
 _held_for_life = ExitStack()
 
 
@@ -42,15 +43,15 @@ class Pool(Launcher):
     def at_once(self) -> int:
         return self.workers(threads=1)
 
-    def workers(self, threads: int, cards: int = 0) -> int:
+    def workers(self, threads: int, seats: int = 0) -> int:
         """The cores are shared out: threads that wait for a core slow all the others too.
 
-        So are the GPUs, unless `n_jobs` asks for more runs than there are cards.
+        `seats` is how many runs the GPUs' memory holds, which `n_jobs` may overrule.
         """
         room = max(cores() // threads, 1)
         if self.n_jobs > 0:
             return min(self.n_jobs, room)
-        return max(min(room, cards or room) + 1 + self.n_jobs, 1)
+        return max(min(room, seats or room) + 1 + self.n_jobs, 1)
 
     def run(
         self, trials: Sequence[Trial], on_step: OnStep, say: Say
@@ -58,13 +59,27 @@ class Pool(Launcher):
         for needs in sorted({each.needs for each in trials}):
             alike = [each for each in trials if each.needs == needs]
             threads, cards = needs.threads, visible_cards(needs.device)
-            workers = self.workers(threads, len(cards))
+            # One small fit cannot fill a card: it mostly waits for its own Python.
+            seats = len(cards) * max(least_card_bytes() // _SEAT_BYTES, 1) if cards else 0
+            workers = self.workers(threads, seats)
             if workers < self.n_jobs:
                 say(f"{workers} at a time, not {self.n_jobs}: {cores()} cores, threads={threads}.")
             if workers == 1:
                 yield from super().run(alike, on_step, say)
-            else:
-                yield from self._side_by_side(alike, workers, cards)
+                continue
+            crowded_out = []
+            for trial, record in self._side_by_side(alike, workers, cards):
+                if 0 < len(cards) < workers and "GPU" in (record.get("error") or ""):
+                    crowded_out.append(trial)
+                else:
+                    yield trial, record
+            # A card may lack the memory for several large fits, or admit one process alone.
+            if crowded_out:
+                from joblib.externals.loky import get_reusable_executor
+
+                get_reusable_executor(reuse=True).shutdown()  # which frees the cards
+                say(f"{len(crowded_out)} runs found no room on a shared GPU, and now run alone.")
+                yield from super().run(crowded_out, on_step, say)
 
     def _side_by_side(
         self, trials: list[Trial], workers: int, cards: list[str]
