@@ -35,7 +35,7 @@ def table(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
-def shown(score: Record, decimals: int) -> str:
+def with_interval(score: Record, decimals: int) -> str:
     half = score["high"] - score["mean"]
     return f"{score['mean']:.{decimals}f}" + (f" ± {half:.{decimals}f}" if half else "")
 
@@ -46,7 +46,7 @@ def picked(record: Record) -> Record:
     return min(networks, key=lambda arm: arm["validation"])
 
 
-def deciding(record: Record) -> str:
+def score_kind(record: Record) -> str:
     return "forced" if record["metric"] == "nll" else "free"
 
 
@@ -56,7 +56,7 @@ def summary() -> str:
         record = read(name)
         advised = next(a for a in record["arms"] if a["name"] == record["recommendation"]["arm"])
         ours, other = (
-            f"{shown(arm[deciding(record)], decimals)}, `{arm['name']}`"
+            f"{with_interval(arm[score_kind(record)], decimals)}, `{arm['name']}`"
             for arm in (picked(record), advised)
         )
         rows.append([title, published, best, ours, "the same" if other == ours else other])
@@ -70,7 +70,7 @@ def by_arm() -> str:
     rows = []
     for name, (_, decimals, *_) in EXPERIMENTS.items():
         record = read(name)
-        means = {arm["name"]: arm[deciding(record)]["mean"] for arm in record["arms"]}
+        means = {arm["name"]: arm[score_kind(record)]["mean"] for arm in record["arms"]}
         scores = [f"{means[arm]:.{decimals}f}" if arm in means else "" for arm in names]
         rows.append([f"`{name}`", *scores])
     return table(["`experiment=`", *(f"`{arm}`" for arm in names)], rows)
@@ -82,7 +82,7 @@ def headline() -> str:
     for name, (title, decimals, published, best) in EXPERIMENTS.items():
         if best and name != "jsb_tanh":
             record = read(name)
-            ours = shown(picked(record)[deciding(record)], decimals)
+            ours = with_interval(picked(record)[score_kind(record)], decimals)
             rows.append([title, f"**{ours}**", published, best])
     return table(["Set", "Best network here", "Published RNNs", "Best published"], rows)
 
@@ -98,7 +98,7 @@ def arms(name: str) -> str:
         scores = ["diverged"] * (1 + len(kinds))
         if not arm["diverged"]:
             scores = [f"{arm['validation']:.{decimals}f}"]
-            scores += [shown(arm[kind], decimals) for kind in kinds]
+            scores += [with_interval(arm[kind], decimals) for kind in kinds]
         lags = arm["settings"].get("output_lags", "") if network else ""
         cost = [f"{arm['step_ms']:.1f}", f"{arm['span']:,}"] if network else ["", ""]
         rows.append([f"`{arm['name']}`", str(lags), *scores, *cost])

@@ -11,8 +11,7 @@ from support import MODEL_NAMES, plant_table, strict_json, weekly_table
 
 from tfbptt import SequenceData, UserError
 from tfbptt.comparison.candidates import candidates
-from tfbptt.comparison.matching import match_parameters
-from tfbptt.comparison.plan import Plan, arm_settings
+from tfbptt.comparison.plan import Plan, arm_settings, matched
 from tfbptt.comparison.recommend import recommend
 from tfbptt.comparison.run import run_comparison
 from tfbptt.data import Plant, Table
@@ -105,8 +104,8 @@ def test_parameter_counts_match_within_five_percent(cell, width):
     data, base = SequenceData(Plant(length=48)), Settings(model={"width": width, "cell": cell})
     changes = candidates(base, data, Plan(trials=2, tune=["lags"]))
     trials = [arm_settings(base, name, each, data) for name in MODEL_NAMES for each in changes]
-    matched = match_parameters(trials, trials[-2], data)
-    sizes = [sum(p.numel() for p in build_module(each, data).parameters()) for each in matched]
+    sized = matched(dict(enumerate(trials)), base, data).values()
+    sizes = [sum(p.numel() for p in build_module(each, data).parameters()) for each in sized]
     assert max(sizes) <= 1.05 * min(sizes)
 
 

@@ -10,6 +10,7 @@ def made_arm(name, errors, score=np.sqrt):
     runs = {
         str(seed): {
             "status": "finished",
+            "converged": True,
             "validation": {
                 "score": float(score(each.mean())),
                 "blocks": {"total": each, "count": np.ones(len(each))},

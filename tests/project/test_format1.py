@@ -10,7 +10,8 @@ import torch
 from running import record_in, weights_in
 
 import tfbptt
-from tfbptt.core.records import COMPARISON, flatten
+from tfbptt.core.records import COMPARISON, RESULT, flatten
+from tfbptt.core.stored import read_comparison, read_run
 from tfbptt.report.compare import write_compare_page
 
 STORED = Path(__file__).parents[1] / "format1"
@@ -61,7 +62,8 @@ def test_the_records_are_reported(stored, cli):
 
 def test_a_stopped_run_resumes_and_its_record_keeps_every_key(stored, cli):
     whole = record_in(stored / "run")
-    done = cli("train", *overrides(whole["config"]), "hydra.run.dir=stopped")
+    keys = overrides(read_run(stored / "run" / RESULT)["config"])
+    done = cli("train", *keys, "hydra.run.dir=stopped")
     assert done.code == 0, done.err
     resumed = record_in(stored / "stopped")
     assert (resumed["status"], resumed["resumed_from_step"]) == ("finished", 40)
@@ -72,7 +74,7 @@ def test_a_stopped_run_resumes_and_its_record_keeps_every_key(stored, cli):
 def test_a_comparison_repeats_no_fit_and_keeps_every_key(stored, cli):
     path = stored / "comparison" / COMPARISON
     before = json.loads(path.read_text())
-    keys = [each for each in overrides(before["config"]) if not each.startswith("model=")]
+    keys = [k for k in overrides(read_comparison(path)["config"]) if not k.startswith("model=")]
     done = cli("compare", *keys, "hydra.run.dir=comparison")
     assert done.code == 0, done.err
     after = json.loads(path.read_text())

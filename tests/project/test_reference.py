@@ -8,6 +8,7 @@ import hydra
 import pytest
 
 from tfbptt.cli.schema import register_configs, resolved
+from tfbptt.core.migrations import migrated_config
 from tfbptt.core.records import flatten
 
 ROOT = Path(__file__).parents[2]
@@ -56,7 +57,7 @@ def test_an_experiments_record_is_of_its_present_config(name):
     register_configs()
     with hydra.initialize_config_module("tfbptt.conf", version_base="1.3"):
         present = flatten(resolved(hydra.compose("compare", [f"experiment={name}"])))
-    recorded = flatten(RESULTS["read"](name)["config"])
+    recorded = flatten(migrated_config(RESULTS["read"](name)["config"]))
     for key in recorded.keys() - {"model.name", "data._target_", "data.path", "tune"}:
         assert present[key] == recorded[key], f"{key} has changed: run the experiment again"
     assert set(recorded["tune"]) <= set(present["tune"])

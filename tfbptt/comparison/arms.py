@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tfbptt.core.records import Record, digest, flatten
+from tfbptt.core.records import Record, flatten
 from tfbptt.core.schemas import ArmRecord, Interval, RunRecord, Validation
 from tfbptt.core.stats import interval
-from tfbptt.core.timings import engine_text
+from tfbptt.core.timings import engine_text, on_like_hardware
 from tfbptt.scoring.scores import badness, from_mean
 from tfbptt.training.settings import validation_score
 
@@ -48,7 +48,7 @@ class Arm:
     @property
     def converged(self) -> bool:
         """Whether at most half of its seeds were still improving at their end."""
-        improving = sum(each.get("converged") is False for each in self.records)
+        improving = sum(each["converged"] is False for each in self.records)
         return 2 * improving <= len(self.records)
 
     @property
@@ -102,9 +102,7 @@ class Arm:
             "converged": self.converged,
             "step_ms": self.raced_ms or self.seconds("step_ms"),
             "train_s": self.fit_seconds,
-            "longest_fit_s": max(
-                each["time"].get("wall_s", each["time"]["train_s"]) for each in self.records
-            ),
+            "longest_fit_s": max(self._values("time.wall_s")),
             "span": first["parallelism"]["span"],
             "work": first["parallelism"]["work"],
             "saved_bytes": first["memory"]["saved_bytes"],
@@ -152,9 +150,3 @@ def timed_with(*arms: Arm) -> str:
     )
     devices = {run["hardware"]["device"].upper() for run in runs.values()}
     return f" ({', '.join([*names, *sorted(devices)])})" if runs else ""
-
-
-def on_like_hardware(records: Sequence[RunRecord]) -> bool:
-    return (
-        len({digest([each["hardware"], bool(each["time"].get("busy"))]) for each in records}) == 1
-    )

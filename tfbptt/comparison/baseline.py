@@ -4,10 +4,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 import torch
 
-from tfbptt.baselines import fit_baseline, recipes
+from tfbptt.baselines import Baseline, fit_baseline, recipes
 from tfbptt.comparison.arms import pooled_score
 from tfbptt.core.checkpoints import save_checkpoint
 from tfbptt.core.machine import hardware, software
@@ -44,16 +45,17 @@ class BaselineFit(Trial):
         folds = [len(self.folds)] if self.folds else []
         return digest([self._description["data"]["checksum"], self.name, self.trials, *folds])
 
-    def _on_folds(self, recipe: Record) -> list[Validation]:
-        return [
-            validation_record(
-                validate(
-                    fit_baseline(recipe, each, each.train).forecaster,
-                    Windows(self.source, dataset=each),
-                )
-            )
-            for each in self.folds
-        ]
+    def about(self) -> Record:
+        config = {"model": {"name": self.name}, "data": self._description["config"]["data"]}
+        return {**self._description, "identity": self.identity, "config": config}
+
+    def _validated(self, recipe: Record, dataset: Dataset) -> tuple[Baseline, float, Validation]:
+        """The recipe fitted to the training part, the seconds that took, and its score."""
+        began = time.perf_counter()
+        baseline = fit_baseline(recipe, dataset, dataset.train)
+        seconds = time.perf_counter() - began
+        scores = validate(baseline.forecaster, Windows(self.source, dataset=dataset))
+        return baseline, seconds, validation_record(scores)
 
     def work(self, on_step: OnStep) -> Record:
         torch.set_num_threads(self.threads)
@@ -62,13 +64,8 @@ class BaselineFit(Trial):
         # The fold with the fewest rows and the shortest context decides what can be fitted.
         least = [dataset, *self.folds][-1]
         for recipe in recipes(self.name, least, data.horizon, season_of(dataset))[: self.trials]:
-            began = time.perf_counter()
-            baseline = fit_baseline(recipe, dataset, dataset.train)
-            seconds = time.perf_counter() - began
-            parts = [
-                validation_record(validate(baseline.forecaster, data)),
-                *self._on_folds(recipe),
-            ]
+            baseline, seconds, validation = self._validated(recipe, dataset)
+            parts = [validation, *(self._validated(recipe, each)[2] for each in self.folds)]
             tried.append((baseline, seconds, parts, pooled_score(metric, parts)))
         baseline, seconds, (validation, *folds), _ = min(tried, key=lambda t: badness(metric, t[3]))
         intervals = calibrate(baseline.forecaster, data)
@@ -88,18 +85,24 @@ class BaselineFit(Trial):
             "parameters": baseline.form.parameters,
             "steps": 0,
             "resumed_from_step": 0,
+            "converged": None,
+            "stopped_at": None,
             "accuracy": accuracy,
             "validation": validation,
-            "time": {"train_s": seconds, "step_ms": None},
+            "time": {
+                "train_s": seconds,
+                "wall_s": seconds,
+                "step_ms": None,
+                "pass_ms": None,
+                "busy": None,
+            },
             "parallelism": {"work": None, "span": None},
-            "memory": {"saved_bytes": None},
+            "memory": {"saved_bytes": None, "peak_bytes": None},
             "recipe": baseline.recipe,
             "tuning": [{"settings": b.recipe, "validation": score} for b, *_, score in tried],
             "folds": folds,
             "hardware": hardware(torch.device("cpu"), "float64"),
             **software(),
-            "identity": self.identity,
-            "config": {"model": {"name": self.name}, "data": self._description["config"]["data"]},
-            "data": self._description["data"],
+            **cast(Description, self.about()),
         }
         return write_record(self.folder / RESULT, record)

@@ -45,8 +45,8 @@ def candidates(
             raise UserError(
                 f"{key} serves forecasts of numbers without inputs. Take it out of alternatives."
             )
-    if plan.search == "full":
-        likely, grid = _plain(base, data, plan)
+    if not plan.adapts:
+        likely, grid = _within_window(base, data, plan)
     elif numbers:
         context = context or data.length // 3
         if "window" not in plan.tune:  # a fixed window limits how far back a trial can read
@@ -55,14 +55,14 @@ def candidates(
     else:
         likely, grid = _for_symbols(base, data)
     grid = {key: values for key, values in grid.items() if key in plan.tune and values}
-    suited = _suited(base, data) if plan.search == "halving" else {}
+    defaults = _from_training_rows(base, data) if plan.adapts else {}
     distinct: dict[str, Record] = {}
     for change in itertools.chain([{}], plan.alternatives, likely, _shuffled(grid)):
         change = {key: value for key, value in change.items() if key in plan.tune}
-        if plan.search == "halving":
-            window = _window(changed(base, change, dataset.inputs), data) if numbers else {}
-            change = {k: v for k, v in (suited | window).items() if k in plan.tune} | change
-        distinct.setdefault(digest(changed(base, change, dataset.inputs).deciding()), change)
+        adapted = plan.adapts and numbers
+        window = _window(changed(base, change, dataset.inputs), data) if adapted else {}
+        change = {k: v for k, v in (defaults | window).items() if k in plan.tune} | change
+        distinct.setdefault(digest(changed(base, change, dataset.inputs).config()), change)
         if len(distinct) == plan.trials:
             break
     return list(distinct.values())
@@ -74,8 +74,8 @@ def _shuffled(grid: Grid) -> Iterator[Record]:
         yield dict(zip(grid, every[index], strict=True))
 
 
-def _plain(base: Settings, data: Windows, plan: Plan) -> tuple[list[Record], Grid]:
-    """Lags, transforms and the learning rate, within the data's own window."""
+def _within_window(base: Settings, data: Windows, plan: Plan) -> tuple[list[Record], Grid]:
+    """The likely trials and the grid of `search=full`: lags, transforms and the learning rate."""
     dataset = data.dataset
     forecasting = not dataset.inputs and dataset.protocol.head == "gaussian"
     # A lag beyond a window's warm-up would read zeros in place of the past.
@@ -182,8 +182,8 @@ def _dropout(settings: Settings, data: Windows) -> float:
     return round(min(max(share, 0), 1), 1)
 
 
-def _suited(settings: Settings, data: Windows) -> Record:
-    """What follows from the training rows, where the trial says nothing of it."""
+def _from_training_rows(settings: Settings, data: Windows) -> Record:
+    """The values that every trial takes, unless it names others."""
     dataset = data.dataset
     if dataset.protocol.head != "gaussian":
         return {"dropout": _dropout(settings, data)}
@@ -191,10 +191,10 @@ def _suited(settings: Settings, data: Windows) -> Record:
     # Long records reward many steps, and short ones only overfit. Wide ones get fewer, for time.
     factor = np.clip(math.sqrt(len(train.y) / _USUAL_ROWS), 0.4, 2.5)
     factor *= np.clip(_USUAL_READS / (4 * columns), 0.4, 1)
-    suited: Record = {"steps": max(round(settings.steps * float(factor)), 1), "forced_first": 0.5}
+    values: Record = {"steps": max(round(settings.steps * float(factor)), 1), "forced_first": 0.5}
     if _finely_sampled(dataset):
-        suited["precision"] = "float64"
-    return suited
+        values["precision"] = "float64"
+    return values
 
 
 def _finely_sampled(dataset: Dataset) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tfbptt.comparison.arms import Arm, duration, timed_with
-from tfbptt.comparison.ties import Contrast, Ratio, contrast
+from tfbptt.comparison.contrast import Contrast, Ratio, contrast
 from tfbptt.core.schemas import Finding
 from tfbptt.core.stats import CONFIDENCE
 from tfbptt.scoring.scores import badness

@@ -1,41 +1,59 @@
 """A comparison's folder. A rerun may change the plan, but not the data or a fit's keys."""
 
+from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
-from tfbptt.core.errors import UserError
-from tfbptt.core.records import RESULT, read_record, write_record
+from tfbptt.comparison.plan import Plan, subjects_set_by
+from tfbptt.core.records import RESULT, SETUP, write_record
+from tfbptt.core.schemas import Description
+from tfbptt.core.stored import OtherRun, read_run, read_setup
 from tfbptt.execution.trials import Trial
-
-_OWNER = ".comparison.json"
 
 Placed = TypeVar("Placed", bound=Trial)
 
 
 class Folder:
-    """`identity` is that of the data and of the keys that a comparison shares with a fit."""
+    """`asked` describes the data, and the keys that a comparison shares with a fit."""
 
-    def __init__(self, path: Path, identity: str) -> None:
-        self.path, self.identity = path, identity
-        owner = read_record(path / _OWNER) if (path / _OWNER).exists() else {}
-        self._own = owner.get("identity") == identity
-        self._used = any(path.glob(f"*/{RESULT}")) or any(path.glob(f"*/*/{RESULT}"))
-        # Without an owner's record, each run still refuses a subfolder with another identity.
-        if owner and self._used and not self._own:
-            raise UserError(
-                f"{path} holds a comparison with other settings or data. Choose another folder "
-                "with hydra.run.dir=DIR, or remove this one."
-            )
+    def __init__(self, path: Path, asked: Description) -> None:
+        self.path, self.asked = path, asked
+        used = any(path.glob(f"*/{RESULT}")) or any(path.glob(f"*/*/{RESULT}"))
+        self.stored = read_setup(path) if used else None
+        self._own = self.stored is None or self.stored["identity"] == asked["identity"]
 
-    def claim(self) -> None:
-        if not self._used:
-            write_record(self.path / _OWNER, {"identity": self.identity})
+    def claim(self, plan: Plan, trials: Iterable[Trial]) -> None:
+        """Notes what the comparison is begun with, or refuses the folder if it is another's."""
+        config, stored = self.asked["config"] | asdict(plan), self.stored
+        if stored is None or self._own:
+            write_record(self.path / SETUP, {**self.asked, "config": config})
+            return
+        try:
+            if data := stored["data"]:
+                same_files = data["files"] == self.asked["data"]["files"]
+                error = OtherRun(self.path, stored["config"], config, same_files)
+                # Without a stored identity, no run of another search can lie beside these.
+                differing = {*error.stored, *error.absent} - {"arms", "seeds", "tune"}
+                if differing or data["checksum"] != self.asked["data"]["checksum"]:
+                    raise error
+            for trial in trials:
+                trial.latest()  # refuses a subfolder with another run, and names the keys
+            if stored["identity"]:
+                raise OtherRun(self.path, {}, {})
+        except OtherRun as error:
+            if error.stored and not data:
+                error.stored |= stored["config"]
+            # A key that the user sets is not tuned, unless `tune` says to go on as stored.
+            if subjects_set_by(error.stored) & {*stored["config"].get("tune", ())}:
+                error.stored["tune"] = stored["config"]["tune"]
+            raise
 
     def placed(self, trial: Placed) -> Placed:
         """In the subfolder that it names, or beside it if an earlier plan's trial lies there."""
         trial.folder = self.path / trial.folder
         taken = self._own and (trial.folder / RESULT).exists()
-        if taken and read_record(trial.folder / RESULT).get("identity") != trial.identity:
+        if taken and read_run(trial.folder / RESULT).get("identity") != trial.identity:
             trial.folder = trial.folder.with_name(f"{trial.folder.name}-{trial.identity[:6]}")
         return trial
 

@@ -56,7 +56,7 @@ def notes_on(
             f"within {MATCHED_WITHIN - 1:.0%}. A larger model.width matches more closely."
         )
     dataset = data.dataset
-    if dataset.inputs or dataset.protocol.head != "gaussian" or plan.search == "halving":
+    if dataset.inputs or dataset.protocol.head != "gaussian" or plan.adapts:
         return
     season = season_of(dataset)
     if data.length // 2 < season <= min(dataset.context, dataset.train.lengths.max() // 2):

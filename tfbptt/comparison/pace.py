@@ -5,8 +5,9 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal
 
-from tfbptt.comparison.arms import Arm, on_like_hardware
+from tfbptt.comparison.arms import Arm
 from tfbptt.core.schemas import Pace, RunRecord
+from tfbptt.core.timings import on_like_hardware
 from tfbptt.scoring.scores import badness
 from tfbptt.training.settings import validation_score
 

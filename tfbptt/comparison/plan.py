@@ -1,17 +1,21 @@
 """What a comparison trains: its arms, and the settings of each at a trial's changes."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from tfbptt.cells import CELLS, Cell, Recurrent
 from tfbptt.core.errors import UserError, check_choice, check_range
 from tfbptt.core.fields import Options, option
-from tfbptt.core.options import MAX_LAGS, WIRINGS, model_options
-from tfbptt.core.records import Record
+from tfbptt.core.options import MAX_LAGS, WIRINGS, Shape, model_options
+from tfbptt.core.records import Record, digest
 from tfbptt.data.windows import Windows
 from tfbptt.network.forcing import RULES, Forcing
 from tfbptt.optim.choice import NAMED
 from tfbptt.training.settings import Settings
+from tfbptt.training.sizing import Count, common_size, counter, nearest_width
+
+Key = TypeVar("Key")
 
 # What a trial can change: the types of its values, and the keys that fix it if the user sets one.
 SUBJECTS: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
@@ -53,6 +57,7 @@ class Plan(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.fixed: set[str] = set()  # the subjects that the user has set
+        self._tune_as_given: list[str] | None = None
         for each in self.tune:
             check_choice("tune", each, SUBJECTS)
         for change in self.alternatives:
@@ -70,17 +75,51 @@ class Plan(Options):
         for arm in self.arms or ():
             check_choice("arms", arm, _arms_on_offer())
 
+    @property
+    def adapts(self) -> bool:
+        """Whether the trials follow from the data, and poor ones are dropped early."""
+        return self.search == "halving"
+
     def leave_alone(self, given: list[str]) -> None:
-        """Stops tuning what the `given` keys set. An optimiser's option fixes the optimiser too."""
-        if any(key.startswith("optimizer.") and key != "optimizer.weight_decay" for key in given):
-            given = [*given, "optimizer"]
-        self.fixed = {each for each, (_, keys) in SUBJECTS.items() if set(keys) & set(given)}
+        """Stops tuning what the `given` keys set."""
+        self.fixed = subjects_set_by(given)
+        self._tune_as_given = self.tune if "tune" in given else None
         self.tune = [each for each in self.tune if each not in self.fixed]
+
+    def go_on_with(self, stored_tune: list[str] | None) -> None:
+        """A command that repeats a folder's own `tune` goes on tuning all of that.
+
+        Such a command may set `lr`, say, only to restore the value that the trials began from.
+        """
+        if stored_tune is not None and self._tune_as_given == stored_tune:
+            self.tune, self.fixed = stored_tune, self.fixed - {*stored_tune}
 
     def arm_names(self, metric: str) -> list[str]:
         """Closed-loop training gives up the likelihood, so under NLL it is left out by default."""
         variants = [] if metric == "nll" else [*_VARIANTS, _DETACHED]
         return list(dict.fromkeys(self.arms or [*WIRINGS, *variants]))
+
+    def check_forcing_keys(self, base: Settings, arms: list[str]) -> None:
+        """Each `forcing.*` key reaches the arms whose rule has it, of which there must be one."""
+        for rule, keys in RULES.items():
+            for key in base.forcing.keys() & keys:
+                if not any(arm.endswith(f"+{rule}") for arm in arms):
+                    raise UserError(
+                        f"forcing.{key} is a key of forcing={rule}, which no arm has. Leave it "
+                        f"out, or add one, as in arms=[hybrid,hybrid+{rule}]."
+                    )
+        if base.forced_first and "forced_first" in self.fixed and "+" not in "".join(arms):
+            raise UserError(
+                "forced_first is for arms that train on their own outputs. Set it to 0, or add "
+                "one, as in arms=[hybrid,hybrid+never]."
+            )
+
+
+def subjects_set_by(keys: Collection[str]) -> set[str]:
+    """An optimiser's option fixes the optimiser too, unless it is the weight decay."""
+    if any(key.startswith("optimizer.") and key != "optimizer.weight_decay" for key in keys):
+        keys = [*keys, "optimizer"]
+    return {each for each, (_, fixing) in SUBJECTS.items() if {*fixing} & {*keys}}
 
 
 def _arms_on_offer() -> list[str]:
@@ -88,23 +127,8 @@ def _arms_on_offer() -> list[str]:
     return [*WIRINGS, *(f"{name}+{rule}" for name in with_feedback for rule in list(RULES)[1:])]
 
 
-def check_forcing_keys(base: Settings, plan: Plan, arms: list[str]) -> None:
-    """Each `forcing.*` key reaches the arms whose rule has it, of which there must be one."""
-    for rule, keys in RULES.items():
-        for key in base.forcing.keys() & keys:
-            if not any(arm.endswith(f"+{rule}") for arm in arms):
-                raise UserError(
-                    f"forcing.{key} is a key of forcing={rule}, which no arm has. Leave it out, "
-                    f"or add one, as in arms=[hybrid,hybrid+{rule}]."
-                )
-    if base.forced_first and "forced_first" in plan.fixed and not any("+" in arm for arm in arms):
-        raise UserError(
-            "forced_first is for arms that train on their own outputs. Set it to 0, or add one, "
-            "as in arms=[hybrid,hybrid+never]."
-        )
-
-
 def changed(base: Settings, change: Record, inputs: int) -> Settings:
+    """With a trial's values for some of the SUBJECTS, on data with that many inputs."""
     model, optimizer = dict(base.model), dict(base.optimizer)
     if "lags" in change:
         model |= {"output_lags": change["lags"], "input_lags": change["lags"]}
@@ -139,6 +163,29 @@ def arm_settings(base: Settings, arm: str, change: Record, data: Windows) -> Set
     return replace(settings, model={"name": name, **model}, forcing=rule, forced_first=first)
 
 
+def matched(
+    trials: Mapping[Key, Settings], base: Settings, data: Windows, together: bool = True
+) -> dict[Key, Settings]:
+    """Each at the width that gives about as many parameters as the configured hybrid has.
+
+    If they are to match `together`, that count moves to the nearest at which all of them do.
+    """
+    counters: dict[str, Count] = {}
+
+    def count_of(settings: Settings) -> Count:
+        options: Record = settings.model | {"difference": 0, "width": 0}  # like shapes share one
+        name = options.pop("name")
+        return counters.setdefault(digest([name, options]), counter(name, data.spec | options))
+
+    counts = {key: count_of(each) for key, each in trials.items()}
+    size = count_of(arm_settings(base, "hybrid", {}, data))(base.model.get("width", Shape.width))
+    target = common_size(list(counts.values()), size) if together else size
+    return {
+        key: replace(each, model=each.model | {"width": nearest_width(counts[key], target)})
+        for key, each in trials.items()
+    }
+
+
 def scaled(settings: Settings, factor: float) -> Settings:
     """With that many times the steps."""
     steps, refit = (
@@ -147,7 +194,7 @@ def scaled(settings: Settings, factor: float) -> Settings:
     return replace(settings, steps=steps, refit_steps=refit)
 
 
-def shown(settings: Settings) -> Record:
+def tuned_values(settings: Settings) -> Record:
     """What tuning may have chosen, for the record."""
     name = str(settings.optimizer["_target_"]).rpartition(".")[2]
     keys = {

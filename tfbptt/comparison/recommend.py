@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tfbptt.baselines import BASELINES
 from tfbptt.comparison.arms import Arm, duration, timed_with
-from tfbptt.comparison.ties import Ratio, contrast
+from tfbptt.comparison.contrast import Ratio, contrast
 from tfbptt.core.options import WIRINGS
 from tfbptt.core.schemas import Recommendation
 from tfbptt.core.stats import CONFIDENCE

@@ -21,7 +21,9 @@ from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings, validation_score
 
 
-def refit(record: ComparisonRecord, source: Source, folder: Path, run: Runner) -> ComparisonRecord:
+def refit(
+    record: ComparisonRecord, source: Source, folder: Path, runner: Runner
+) -> ComparisonRecord:
     """Writes the model beside the record, and adds it to the record. No score changes."""
     if (name := record["recommendation"]["arm"]) is None:
         return record
@@ -40,7 +42,7 @@ def refit(record: ComparisonRecord, source: Source, folder: Path, run: Runner) -
         if "baseline" in saved:
             saved["baseline"] = fit_baseline(scored["recipe"], dataset, dataset.train).saved()
         else:
-            saved |= _network(_Refit(work, source, _settings(scored)), scored, run)
+            saved |= _network(Fit(work, source, _settings(scored), dataset), scored, runner)
         saved["data"]["schema"]["ranges"] = _ranges(dataset)
         save_checkpoint(file, saved)
         shutil.rmtree(work, ignore_errors=True)  # its scores are on rows that it was trained on
@@ -53,11 +55,6 @@ def refit(record: ComparisonRecord, source: Source, folder: Path, run: Runner) -
     return write_record(folder / COMPARISON, {**record, **added})
 
 
-class _Refit(Fit):
-    def _dataset(self) -> Dataset:
-        return on_all_rows(super()._dataset())
-
-
 def _settings(scored: Record) -> Settings:
     """As many steps as validation chose, and then the last weights."""
     keys = {key: value for key, value in scored["config"].items() if key != "data"}
@@ -66,8 +63,8 @@ def _settings(scored: Record) -> Settings:
     return Settings(**keys)
 
 
-def _network(fit: Fit, scored: Record, run: Runner) -> Record:
-    [record] = run("Refitting", [fit])
+def _network(fit: Fit, scored: Record, runner: Runner) -> Record:
+    [record] = runner("Refitting", [fit])
     fault = None if record["status"] == "finished" else f"{record['status']}: {record['error']}"
     if not fault and spoilt(record["accuracy"]["metric"], *map(validation_score, (scored, record))):
         fault = "did far worse on the validation rows, though it trained on them."

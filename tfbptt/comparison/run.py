@@ -1,6 +1,9 @@
-"""A comparison: tune every arm alike on validation, repeat it over paired seeds, and judge."""
+"""A comparison: tune every arm alike on validation, repeat it over paired seeds, and judge.
 
-from collections.abc import Mapping, Sequence
+`run_comparison` has the stages in order, and `_Stages._fit` makes each fit that they train.
+"""
+
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +14,12 @@ from tfbptt.comparison.baseline import BaselineFit
 from tfbptt.comparison.candidates import candidates
 from tfbptt.comparison.findings import findings
 from tfbptt.comparison.folder import Folder
-from tfbptt.comparison.matching import match_parameters
 from tfbptt.comparison.notes import notes_on
 from tfbptt.comparison.pace import pace
-from tfbptt.comparison.plan import Plan, arm_settings, check_forcing_keys, scaled, shown
+from tfbptt.comparison.plan import Plan, arm_settings, matched, scaled, tuned_values
 from tfbptt.comparison.race import race_arms
 from tfbptt.comparison.recommend import recommend
-from tfbptt.comparison.search import Key, ValidationFit, halve, shares_of, steps_of
+from tfbptt.comparison.search import ArmTrial, ValidationFit, cost_of_rounds, halve, rounds_of
 from tfbptt.core.machine import pick_device, software
 from tfbptt.core.records import COMPARISON, Record, write_record
 from tfbptt.core.schemas import ComparisonRecord
@@ -25,110 +27,83 @@ from tfbptt.data.folds import folds_of
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows
 from tfbptt.execution.trials import Runner, Trial, run_serially
-from tfbptt.scoring.scores import badness
 from tfbptt.training.build import check_on, checked_network, windows_for
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings, describe, validation_score
 
-Tuning = dict[Key, Record]  # each trial's validation score
+Trials = dict[ArmTrial, Settings]
 
 
 def run_comparison(
-    source: Source, base: Settings, plan: Plan, folder: Path, run: Runner = run_serially
+    source: Source, settings: Settings, plan: Plan, folder: Path, runner: Runner = run_serially
 ) -> ComparisonRecord:
-    """`base.model` holds the options of all three models; its width is the hybrid's."""
-    return _Comparison(source, base, plan, folder, run).record()
+    """`settings.model` holds the options of all three models; its width is the hybrid's."""
+    stages = _Stages(source, settings, plan, folder, runner)
+    stages.check_and_claim()
+    baselines = stages.fit_baselines()
+    trials = stages.plan_trials(linear=baselines[-1].settings)
+    winners, tuning = stages.tune(trials)
+    networks, fits = stages.train(winners, tuning)
+    race = race_arms(fits, [each for arm in networks for each in arm.records])
+    for arm in networks:
+        arm.raced_ms = race["step_ms"][arm.name] if race else None
+
+    arms, data, metric = networks + baselines, stages.data, stages.metric
+    dataset, description = data.dataset, stages.folder.asked
+    columns = dataset.schema["inputs"], dataset.schema["targets"]
+    found = findings(arms, metric, dataset.inputs > 0, plan.effort)
+    record: ComparisonRecord = {
+        "metric": metric,
+        "unit": dataset.protocol.unit,
+        "horizon": data.horizon,
+        "ceiling": dataset.protocol.ceiling,
+        "seeds": list(stages.seeds),
+        "trials": len(trials) // len(networks),
+        "validation_blocks": len(stages.blocks),
+        "findings": found,
+        "arms": [arm.entry(metric) for arm in arms],
+        "recommendation": recommend(arms, metric, found[0]["verdict"] == "helps"),
+        "pace": pace(networks, metric),
+        "race": race,
+        "notes": list(notes_on(networks, data, settings, plan, len(stages.blocks) - 1)),
+        "data": {**description["data"], "inputs": columns[0], "targets": columns[1]},
+        "config": description["config"] | asdict(plan),
+        "hardware": networks[0].records[0]["hardware"],
+        **software(),
+    }
+    return write_record(folder / COMPARISON, record)
 
 
-class _Comparison:
+class _Stages:
     def __init__(
-        self, source: Source, base: Settings, plan: Plan, folder: Path, run: Runner
+        self, source: Source, base: Settings, plan: Plan, folder: Path, runner: Runner
     ) -> None:
-        self.source, self.base, self.plan, self.run = source, base, plan, run
+        self.source, self.base, self.plan, self.runner = source, base, plan, runner
         self.data = Windows(source)
         self.dataset, self.metric = self.data.dataset, self.data.dataset.protocol.metric
-        self.description = describe(source, base, self.dataset)
-        self.folder = Folder(folder, self.description["identity"])
         self.names = plan.arm_names(self.metric)
         self.seeds = range(base.seed, base.seed + plan.seeds)
-        self.folds = folds_of(self.dataset) if plan.search == "halving" else []
-        check_forcing_keys(base, plan, self.names)
+        # The data, and then its versions whose validation part is an earlier block of rows.
+        self.blocks = [self.dataset, *(folds_of(self.dataset) if plan.adapts else ())]
+        description = describe(source, base, self.dataset)
+        del description["config"]["forcing"]["name"]  # each arm has a rule of its own
+        if not description["config"]["forcing"]:
+            del description["config"]["forcing"]
+        self.folder = Folder(folder, description)
+        if self.folder.stored:
+            plan.go_on_with(self.folder.stored["config"].get("tune"))
 
-    def record(self) -> ComparisonRecord:
-        # Bad settings are refused before anything runs. Halving's trials build on the linear
-        # baseline's recipe, so they are planned again once that is known.
-        settings = self._trials(None)
-        self.folder.claim()
-        baselines = self._baselines()
-        if self.plan.search == "halving":
-            settings = self._trials(baselines[-1].settings)
-        chosen, tuning = (self._halved if self.plan.search == "halving" else self._full)(settings)
-        networks, fits = self._networks(settings, chosen, tuning)
-        arms, data, protocol = networks + baselines, self.data, self.dataset.protocol
-        race = race_arms(fits, [each for arm in networks for each in arm.records])
-        for arm in networks:
-            arm.raced_ms = race["step_ms"][arm.name] if race else None
-        config = self.description["config"]
-        del config["forcing"]["name"]  # each arm has a rule of its own
-        if not config["forcing"]:
-            del config["forcing"]
-        columns = {key: self.dataset.schema[key] for key in ("inputs", "targets")}
-        found = findings(arms, self.metric, self.dataset.inputs > 0, self.plan.effort)
-        record: ComparisonRecord = {
-            "metric": self.metric,
-            "unit": protocol.unit,
-            "horizon": data.horizon,
-            "ceiling": protocol.ceiling,
-            "seeds": list(self.seeds),
-            "trials": len(settings) // len(self.names),
-            "validation_blocks": 1 + len(self.folds),
-            "findings": found,
-            "arms": [arm.entry(self.metric) for arm in arms],
-            "recommendation": recommend(arms, self.metric, found[0]["verdict"] == "helps"),
-            "pace": pace(networks, self.metric),
-            "race": race,
-            "notes": list(notes_on(networks, data, self.base, self.plan, len(self.folds))),
-            "data": self.description["data"] | columns,
-            "config": config | asdict(self.plan),
-            "hardware": networks[0].records[0]["hardware"],
-            **software(),
-        }
-        return write_record(self.folder.path / COMPARISON, record)
+    def check_and_claim(self) -> None:
+        """Refuses bad settings, and another comparison's folder, before anything is written."""
+        self.plan.check_forcing_keys(self.base, self.names)
+        trials = self.plan_trials(linear=None)
+        first = self._winners(trials, dict.fromkeys(self.names, 0))
+        fits = (self._fit(key, each, self.base.seed) for key, each in first.items())
+        self.folder.claim(self.plan, [*fits, *self._baseline_fits().values()])
 
-    def _trials(self, linear: Record | None) -> dict[Key, Settings]:
-        """Every arm's settings for each trial, all checked before any of them trains."""
-        context = min(each.context for each in (self.dataset, *self.folds))
-        changes = candidates(self.base, self.data, self.plan, linear, context)
-        keys = [(name, trial) for trial in range(len(changes)) for name in self.names]
-        trials = [arm_settings(self.base, name, changes[n], self.data) for name, n in keys]
-        # Under halving each trial is sized alone, so that adding trials changes no earlier one.
-        # `_networks` then matches the winners to each other.
-        matched = self._matched(trials, together=self.plan.search == "full")
-        for settings in matched:
-            data, name = windows_for(self.source, settings, self.dataset), settings.device.name
-            # A GPU fit may run on another machine, so only a CPU's engine can be checked here.
-            if name != "gpu" and (here := pick_device(name)).type == "cpu":
-                check_on(here, settings, data)
-            else:
-                checked_network(settings, data)
-        return dict(zip(keys, matched, strict=True))
-
-    def _matched(self, trials: Sequence[Settings], together: bool = True) -> list[Settings]:
-        reference = arm_settings(self.base, "hybrid", {}, self.data)
-        return match_parameters(trials, reference, self.data, together)
-
-    def _done(self, title: str, trials: Mapping[Any, Trial], later: float = 0) -> dict[Any, Any]:
-        """Each trial's record, under its key. `later` is the steps of the stages to come."""
-        records = self.run(title, list(trials.values()), round(later))
-        return dict(zip(trials, records, strict=True))
-
-    def _baselines(self) -> list[Arm]:
+    def fit_baselines(self) -> list[Arm]:
         """The linear one is the last."""
-        given = self.source, self.plan.trials, self.base.threads, self.dataset, self.folds
-        fits = {
-            name: self.folder.placed(BaselineFit(Path(name), name, *given))
-            for name in baselines_for(self.dataset)
-        }
+        fits = self._baseline_fits()
         return [
             Arm(
                 name,
@@ -136,83 +111,118 @@ class _Comparison:
                 {self.folder.name_of(fits[name]): each},
                 each["recipe"],
                 each["tuning"],
-                [each.get("folds", [])],
+                [each["folds"]],
             )
-            for name, each in self._done("Baselines", fits).items()
+            for name, each in self._run("Baselines", fits).items()
         ]
 
-    def _fit(self, key: Key, settings: Settings, seed: int) -> Fit:
-        settings = replace(scaled(settings, self.plan.effort), seed=seed)
-        place = Path(key[0], f"trial{key[1]}-seed{seed}")
-        return self.folder.placed(Fit(place, self.source, settings, self.dataset))
-
-    def _on_fold(self, key: Key, settings: Settings, fold: int) -> ValidationFit:
-        place = Path(
-            "search", key[0], f"trial{key[1]}-steps{settings.steps}-seed{settings.seed}-block{fold}"
-        )
-        dataset = [self.dataset, *self.folds][fold]
-        return self.folder.placed(ValidationFit(place, self.source, settings, dataset, fold))
-
-    def _full(self, settings: dict[Key, Settings]) -> tuple[dict[str, int], Tuning]:
-        """The tuning fits serve as the first seed. Without tuning, all seeds go out at once."""
-        trials, scores = range(len(settings) // len(self.names)), {}
-        if len(trials) > 1:
-            fits = {key: self._fit(key, each, self.base.seed) for key, each in settings.items()}
-            later = sum(each.steps for each in fits.values()) / len(trials) * (self.plan.seeds - 1)
-            scores = {k: validation_score(v) for k, v in self._done("Tuning", fits, later).items()}
-        chosen = {
-            name: min(trials, key=lambda n: badness(self.metric, scores.get((name, n))))
+    def plan_trials(self, linear: Record | None) -> Trials:
+        """Every arm's settings for each trial, which may build on the `linear` baseline's."""
+        context = min(each.context for each in self.blocks)
+        changes = candidates(self.base, self.data, self.plan, linear, context)
+        trials = {
+            (name, number): arm_settings(self.base, name, change, self.data)
+            for number, change in enumerate(changes)
             for name in self.names
         }
-        return chosen, {key: {"validation": score} for key, score in scores.items()}
+        # Trials that are kept must match each other. Any others are sized alone, so that adding
+        # trials changes no earlier one, and only their winners are matched to each other.
+        trials = matched(trials, self.base, self.data, together=not self.plan.adapts)
+        for settings in trials.values():
+            data, name = windows_for(self.source, settings, self.dataset), settings.device.name
+            # A GPU fit may run on another machine, so only a CPU's engine can be checked here.
+            if name != "gpu" and (here := pick_device(name)).type == "cpu":
+                check_on(here, settings, data)
+            else:
+                checked_network(settings, data)
+        return trials
 
-    def _halved(self, settings: dict[Key, Settings]) -> tuple[dict[str, int], Tuning]:
-        shares, folds = shares_of(self.metric, self.plan.effort), range(1 + len(self.folds))
-        costs = steps_of(len(settings) // len(self.names), shares)
-        one_each = len(folds) * sum(settings[name, 0].steps for name in self.names)
+    def tune(self, trials: Trials) -> tuple[Trials, dict[ArmTrial, Record]]:
+        """Each arm's best trial, and every trial's entry in the record."""
+        plan, blocks = self.plan, range(len(self.blocks))
+        rounds = rounds_of(plan, self.metric)
+        costs = cost_of_rounds(len(trials) // len(self.names), rounds)
+        one_each = len(blocks) * sum(trials[name, 0].steps for name in self.names)
 
-        def validate(number: int, alive: dict[Key, Settings]) -> dict[Key, float | None]:
+        def validate(number: int, alive: Trials) -> dict[ArmTrial, float | None]:
+            share = rounds[number]
             fits = {
-                (key, fold): self._on_fold(key, scaled(each, shares[number]), fold)
+                (key, block): self._fit(key, each, self.base.seed, block, share)
                 for key, each in alive.items()
-                for fold in folds
+                for block in blocks
             }
-            later = one_each * (sum(costs[number + 1 :]) + self.plan.effort * self.plan.seeds)
-            done = self._done(f"Tuning, round {number + 1} of {len(shares)}", fits, later)
+            kept = share == plan.effort  # then the winner's fit serves as its first seed
+            to_come = one_each * (sum(costs[number + 1 :]) + plan.effort * (plan.seeds - kept))
+            title = f"Tuning, round {number + 1} of {len(rounds)}" if rounds[1:] else "Tuning"
+            done = self._run(title, fits, to_come)
             return {
-                key: pooled_score(self.metric, [done[key, fold]["validation"] for fold in folds])
+                key: validation_score(done[key, 0])
+                if kept
+                else pooled_score(self.metric, [done[key, n]["validation"] for n in blocks])
                 for key in alive
             }
 
-        return halve(settings, shares, self.metric, validate)
+        chosen, scores = halve(trials, rounds, self.metric, validate)
+        tuning = {key: {"settings": tuned_values(trials[key]), **scores[key]} for key in scores}
+        return self._winners(trials, chosen), tuning
 
-    def _networks(
-        self, settings: dict[Key, Settings], chosen: dict[str, int], tuning: Tuning
+    def train(
+        self, winners: Trials, tuning: dict[ArmTrial, Record]
     ) -> tuple[list[Arm], dict[str, Fit]]:
-        """The arms at their chosen settings, and a fit of each."""
-        final = {key: settings[key] for key in chosen.items()}
-        if self.plan.search == "halving":
-            final = dict(zip(final, self._matched(list(final.values())), strict=True))
-        fits: dict[tuple[str, int, int], Fit] = {}
+        """The networks' arms, and a fit of each."""
+        blocks = range(len(self.blocks))
         # Seed by seed, so that a machine that slows down meanwhile slows every arm alike.
-        for seed in self.seeds:
-            for key, each in final.items():
-                fit = fits[key[0], seed, 0] = self._fit(key, each, seed)
-                for fold in range(1, 1 + len(self.folds)):
-                    fits[key[0], seed, fold] = self._on_fold(key, fit.settings, fold)
-        done, first = self._done("Training", fits), {n: fits[n, self.base.seed, 0] for n in chosen}
+        fits = {
+            (key[0], seed, block): self._fit(key, each, seed, block)
+            for seed in self.seeds
+            for key, each in winners.items()
+            for block in blocks
+        }
+        done = self._run("Training", fits)
+        first = {name: fits[name, self.base.seed, 0] for name in self.names}
         arms = [
             Arm(
                 name,
                 "network",
                 {self.folder.name_of(fits[name, s, 0]): done[name, s, 0] for s in self.seeds},
-                shown(first[name].settings),
-                [{"settings": shown(settings[k]), **v} for k, v in tuning.items() if k[0] == name],
-                [
-                    [done[name, s, n + 1]["validation"] for n in range(len(self.folds))]
-                    for s in self.seeds
-                ],
+                tuned_values(first[name].settings),
+                [entry for (arm, _), entry in tuning.items() if arm == name],
+                [[done[name, s, n]["validation"] for n in blocks[1:]] for s in self.seeds],
             )
-            for name in chosen
+            for name in self.names
         ]
         return arms, first
+
+    def _winners(self, trials: Trials, chosen: dict[str, int]) -> Trials:
+        winners = {key: trials[key] for key in chosen.items()}
+        return matched(winners, self.base, self.data) if self.plan.adapts else winners
+
+    def _fit(
+        self, key: ArmTrial, settings: Settings, seed: int, block: int = 0, share: float = 0
+    ) -> Fit:
+        """For `share` times the configured steps, or else the plan's effort times them.
+
+        A whole fit on the data itself keeps its model. Any other keeps only its validation score.
+        """
+        (arm, trial), share = key, share or self.plan.effort
+        settings = replace(scaled(settings, share), seed=seed)
+        if share == self.plan.effort and block == 0:
+            place = Path(arm, f"trial{trial}-seed{seed}")
+            return self.folder.placed(Fit(place, self.source, settings, self.dataset))
+        place = Path("search", arm, f"trial{trial}-steps{settings.steps}-seed{seed}-block{block}")
+        fit = ValidationFit(place, self.source, settings, self.blocks[block], block)
+        return self.folder.placed(fit)
+
+    def _baseline_fits(self) -> dict[str, BaselineFit]:
+        given = self.source, self.plan.trials, self.base.threads, self.dataset, self.blocks[1:]
+        return {
+            name: self.folder.placed(BaselineFit(Path(name), name, *given))
+            for name in baselines_for(self.dataset)
+        }
+
+    def _run(
+        self, title: str, trials: Mapping[Any, Trial], steps_to_come: float = 0
+    ) -> dict[Any, Any]:
+        """Each trial's record, under its key."""
+        records = self.runner(title, list(trials.values()), round(steps_to_come))
+        return dict(zip(trials, records, strict=True))

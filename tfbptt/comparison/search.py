@@ -1,4 +1,7 @@
-"""Successive halving: many settings get a few steps, and the best third goes on with more."""
+"""Successive halving: many settings get a few steps, and the best third goes on with more.
+
+`search=full` is the case of one round, in which every trial gets all the steps.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -6,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from tfbptt.comparison.plan import Plan
 from tfbptt.core.machine import software
 from tfbptt.core.records import RESULT, Record, digest, write_record
 from tfbptt.core.schemas import Description
@@ -20,17 +24,17 @@ if TYPE_CHECKING:
 _KEPT = 1 / 3
 _TRIAL_VALIDATIONS = 3
 
-Key = tuple[str, int]  # an arm, and the number of its trial
+ArmTrial = tuple[str, int]  # an arm, and the number of its trial
 
 
 @dataclass
 class ValidationFit(Fit):
     """A fit for its validation score alone. It saves no model, and never reads the test part.
 
-    `fold` numbers its `dataset` among the data's folds; 0 is the data itself.
+    `block` says which rows its `dataset` validates on: 0 is the validation part itself.
     """
 
-    fold: int = 0
+    block: int = 0
     keeps_files = False
 
     def __post_init__(self) -> None:
@@ -41,7 +45,7 @@ class ValidationFit(Fit):
     @cached_property
     def description(self) -> Description:
         usual = describe(self.source, self.settings, self.dataset)
-        return {**usual, "identity": digest([usual["identity"], "validation", self.fold])}
+        return {**usual, "identity": digest([usual["identity"], "validation", self.block])}
 
     def about(self) -> Record:
         return {"identity": self.identity}
@@ -61,15 +65,17 @@ class ValidationFit(Fit):
         return dict(write_record(self.folder / RESULT, record))
 
 
-def shares_of(metric: str, effort: float) -> list[float]:
-    """Of a fit's steps, in each round. More effort leaves the first round as it is, to reuse it.
+def rounds_of(plan: Plan, metric: str) -> list[float]:
+    """Each round's share of a fit's steps. More effort leaves a first round as it is, to reuse it.
 
     Under NLL the trials differ most in their regularisation, which a short run cannot judge.
     """
-    return [2 / 3 * effort] if metric == "nll" else [min(effort, 1) / 8, effort / 3]
+    effort = plan.effort
+    halving = [2 / 3 * effort] if metric == "nll" else [min(effort, 1) / 8, effort / 3]
+    return halving if plan.adapts else [effort]
 
 
-def steps_of(trials: int, shares: Sequence[float]) -> list[float]:
+def cost_of_rounds(trials: int, shares: Sequence[float]) -> list[float]:
     """What each round costs an arm, in fits of the configured steps."""
     costs = []
     for share in shares:
@@ -79,18 +85,18 @@ def steps_of(trials: int, shares: Sequence[float]) -> list[float]:
 
 
 def halve(
-    settings: Mapping[Key, Settings],
+    settings: Mapping[ArmTrial, Settings],
     shares: Sequence[float],
     metric: str,
-    validate: Callable[[int, dict[Key, Settings]], dict[Key, float | None]],
-) -> tuple[dict[str, int], dict[Key, Any]]:
+    validate: Callable[[int, dict[ArmTrial, Settings]], dict[ArmTrial, float | None]],
+) -> tuple[dict[str, int], dict[ArmTrial, Any]]:
     """Each arm's best trial; and each trial's last score, with the round that gave it."""
     alive: dict[str, list[int]] = {}
     for arm, trial in settings:
         alive.setdefault(arm, []).append(trial)
-    last: dict[Key, Any] = {}
+    last: dict[ArmTrial, Any] = {}
     for number in range(len(shares)):
-        keys = [(arm, trial) for arm in alive for trial in alive[arm] if len(alive[arm]) > 1]
+        keys = [(arm, n) for arm, n in settings if n in alive[arm] and len(alive[arm]) > 1]
         if not keys:
             break
         scores = validate(number, {key: settings[key] for key in keys})

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from tfbptt.core.errors import UserError
-from tfbptt.core.records import BEST, FORMAT, write_atomically
+from tfbptt.core.migrations import migrated_checkpoint
+from tfbptt.core.records import BEST, FORMAT, LAST, write_atomically
 
 
 def to_bytes(content: Any) -> bytes:
@@ -48,4 +49,4 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         )
     if content["format"] > FORMAT:
         raise UserError(f"{path} has format {content['format']}. Upgrade tfbptt to load it.")
-    return content
+    return content if path.name == LAST else migrated_checkpoint(content)

@@ -1,20 +1,35 @@
 """What earlier releases stored, in today's form. No other module knows of an older form.
 
-To add an option, list it here with the value that gives the old behaviour, whatever its default.
-To move a class that configs name, list its old path.
+To add an option, list it in `_ADDED` with the value that gives the old behaviour, whatever its
+default. To move a class that configs name, list its old path in `_MOVED`. To add a key to a record,
+give its value for older records below. `read_record` and `load_checkpoint` apply all of this.
 """
 
-from typing import Any
+from collections.abc import Collection
+from dataclasses import fields
+from typing import Any, NamedTuple
 
-from tfbptt.core.records import Record
+from tfbptt.core.options import ModuleOptions
+from tfbptt.core.schemas import is_of_fit
+
+Keys = dict[str, Any]
+
+
+class Added(NamedTuple):
+    before: Any  # the value that every run had before the option existed
+    choices: Collection[str] = ()  # the models, rules or data classes that have it, if not all do
+
 
 _MOVED = {"tfbptt.soap.SOAP": "tfbptt.optim.soap.SOAP"}
-# The keys that a fit has gained, each with the value that the runs from before it had.
-_ADDED: Record = {"condition": False, "forced_first": 0.0, "window": 0}
-# The same for data sets, by their class.
-_ADDED_TO_DATA: dict[str, Record] = {
-    "tfbptt.data.table.Table": {"test_continues": None, "scale": None, "logarithm": None},
+_ADDED = {
+    "condition": Added(False),
+    "forced_first": Added(0.0),
+    "window": Added(0),
+    **{f"data.{key}": Added(None, ["Table"]) for key in ("test_continues", "scale", "logarithm")},
+    **{f"data.{key}": Added(None, ["Lorenz"]) for key in ("noise_std", "dt", "observed")},
 }
+# The plan of every comparison that 886e7c7 began, unless its config says otherwise.
+_FIRST_PLAN = {"search": "full", "effort": 1.0, "tune": ["lr", "lags", "difference", "per_target"]}
 
 
 def _renamed(value: Any, paths: dict[str, str]) -> Any:
@@ -26,24 +41,100 @@ def _renamed(value: Any, paths: dict[str, str]) -> Any:
     }
 
 
-def moved(keys: Record) -> Record:
-    """With each class at its present path."""
+def moved(keys: Keys) -> Keys:
+    """A copy, with each class at its present path."""
     return dict(_renamed(keys, _MOVED))
 
 
-def migrated_config(config: Record) -> Record:
-    """A fit's stored config, as this version writes it for the same run."""
+def _added_to(config: Keys, data_classes: Collection[str] = ()) -> list[tuple[Keys, str, Any]]:
+    """The added options that apply to the config: each one's group, its name and its old value."""
+    found = []
+    for key, added in _ADDED.items():
+        name, _, option = key.rpartition(".")
+        group = config.get(name) if name else config
+        # A baseline's config has its data and its name alone.
+        if isinstance(group, dict) and (name == "data" or "steps" in config):
+            # The `model` of a comparison has no name, and all the hybrid's options.
+            choice = str(group.get("_target_") or group.get("name", "hybrid")).rpartition(".")[2]
+            if not added.choices or {choice, *data_classes} & {*added.choices}:
+                found.append((group, option, added.before))
+    return found
+
+
+def migrated_config(config: Keys) -> Keys:
+    """The stored config of a fit or a comparison, as this version writes it for the same run."""
     config = moved(config)
-    if isinstance(data := config.get("data"), dict):
-        config["data"] = _ADDED_TO_DATA.get(str(data.get("_target_")), {}) | data
-    return _ADDED | config if "steps" in config else config  # a baseline has no such keys
+    for group, option, before in _added_to(config):
+        group.setdefault(option, before)
+    return config
 
 
-def as_first_released(keys: Record) -> Record:
-    """A fit's keys, or its data's, in the oldest form that means the same run.
+def as_first_released(config: Keys, data_classes: Collection[str] = ()) -> Keys:
+    """The config in the oldest form that means the same run. An identity is this form's hash.
 
-    An identity is the hash of this form, so that it stays the same from release to release.
+    `data_classes` names the source's base classes, whose added options it has too.
     """
-    added = _ADDED_TO_DATA.get(keys["_target_"], {}) if "_target_" in keys else _ADDED
-    kept = {key: each for key, each in keys.items() if key not in added or each != added[key]}
-    return dict(_renamed(kept, {new: old for old, new in _MOVED.items()}))
+    config = dict(_renamed(config, {new: old for old, new in _MOVED.items()}))
+    for group, option, before in _added_to(config, data_classes):
+        if option in group and group[option] == before:
+            del group[option]
+    # The first release hashed no key that was off, and no data key that was None.
+    model = {k: v for k, v in config["model"].items() if v or f"model.{k}" in _ADDED}
+    data = {k: v for k, v in config["data"].items() if v is not None or _has_value(k, data_classes)}
+    return {k: v for k, v in config.items() if v or k in _ADDED} | {"model": model, "data": data}
+
+
+def _has_value(option: str, data_classes: Collection[str]) -> bool:
+    """Whether the option was added to one of these data classes, so that None is a new value."""
+    added = _ADDED.get(f"data.{option}")
+    return added is not None and (not added.choices or bool({*data_classes} & {*added.choices}))
+
+
+def migrated_run(record: Keys) -> Keys:
+    """A result.json, or the part of one that a sweep's plan has for each run."""
+    if isinstance(record.get("config"), dict):
+        record["config"] = migrated_config(record["config"])
+    if is_of_fit(record):
+        record = {"converged": None, "stopped_at": None} | record
+        times = record["time"]
+        record["time"] = {"pass_ms": None, "wall_s": times["train_s"], "busy": None} | times
+        record["memory"].setdefault("peak_bytes", None)
+        if record.get("kind") == "baseline":
+            record.setdefault("folds", [])
+    return record
+
+
+def migrated_sweep(record: Keys) -> Keys:
+    return record | {"runs": {name: migrated_run(each) for name, each in record["runs"].items()}}
+
+
+def migrated_comparison(record: Keys) -> Keys:
+    config = _FIRST_PLAN | migrated_config(record["config"])
+    if "findings" not in record and config["arms"] is None:  # the default arms were fewer then
+        config["arms"] = [arm["name"] for arm in record["arms"] if arm["kind"] == "network"]
+    arms = [{"converged": True, "coverage": None} | arm for arm in record["arms"]]
+    record["recommendation"].setdefault("undecided", [])
+    added: Keys = {"findings": [], "race": None, "validation_blocks": 1}
+    return added | record | {"config": config, "arms": arms}
+
+
+def migrated_setup(setup: Keys, result: Keys) -> Keys:
+    """What a comparison was begun with, from its .comparison.json and its compare.json.
+
+    Either may be missing, and so empty. d835dd5 noted only the identity at the start, and 886e7c7
+    nothing. Where they left no result either, `data` is None and `config` is incomplete.
+    """
+    if "config" in setup:
+        return setup | {"config": migrated_config(setup["config"])}
+    config = result.get("config") or ({} if setup else _FIRST_PLAN)
+    return {"identity": setup.get("identity"), "config": config, "data": result.get("data")}
+
+
+def migrated_checkpoint(content: Keys) -> Keys:
+    """A saved model. A module's arguments are its fit's keys and its `model` keys, side by side."""
+    if isinstance(arguments := content.get("hyper_parameters"), dict):
+        config = migrated_config({"steps": 0, "model": {"name": content.get("model")}, **arguments})
+        known = {each.name for each in fields(ModuleOptions)} | arguments.keys()
+        merged = config["model"] | config
+        content["hyper_parameters"] = {key: each for key, each in merged.items() if key in known}
+    return {"intervals": None} | content

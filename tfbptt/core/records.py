@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from tfbptt.core.errors import UserError
+from tfbptt.core.migrations import migrated_comparison, migrated_run, migrated_sweep
 
 FORMAT = 1
 RESULT = "result.json"
 COMPARISON = "compare.json"
+SETUP = ".comparison.json"  # what a comparison was begun with
+SWEEP = "sweep.json"
 CLAIMS = "claims.json"
 BEST = "best.ckpt"  # the model that validation chose, and that the record scores
 REFIT = "refit.ckpt"  # a comparison's recommended arm, trained on all rows
 LAST = "last.ckpt"  # where an unfinished run resumes
+
+_MIGRATIONS = {RESULT: migrated_run, COMPARISON: migrated_comparison, SWEEP: migrated_sweep}
 
 # Free-form JSON, such as a config or a claim's evidence. `schemas` has the records with fixed keys.
 Record = dict[str, Any]
@@ -93,6 +98,7 @@ def write_record(path: Path, record: Mapping[str, Any]) -> Any:
 
 
 def read_record(path: Path) -> Any:
+    """In today's form, whichever release wrote it. The readers in `stored` also check its type."""
     try:
         record = json.loads(path.read_bytes())
     except OSError as error:
@@ -103,4 +109,9 @@ def read_record(path: Path) -> Any:
         raise UserError(f"{path} is damaged, or no record of tfbptt. Restore or remove it.")
     if record["format"] > FORMAT:
         raise UserError(f"{path} has format {record['format']}. Upgrade tfbptt to read it.")
-    return record
+    try:
+        return _MIGRATIONS[path.name](record) if path.name in _MIGRATIONS else record
+    except (KeyError, TypeError, AttributeError, RecursionError):
+        raise UserError(
+            f"{path} is damaged: a key is missing or of the wrong kind. Restore or remove it."
+        ) from None

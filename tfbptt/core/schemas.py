@@ -1,5 +1,10 @@
-"""The keys of result.json and compare.json. docs/records.md says what each of them holds."""
+"""The keys of result.json and compare.json. docs/records.md says what each of them holds.
 
+`stored` checks a record against these types when it reads one. A number that may overflow may be
+None, since strict JSON has no infinity.
+"""
+
+from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, TypedDict
 
 
@@ -25,9 +30,20 @@ class Hardware(TypedDict):
 class Times(TypedDict):
     train_s: float
     step_ms: float | None
-    pass_ms: NotRequired[float | None]
-    wall_s: NotRequired[float]
-    busy: NotRequired[str | None]
+    pass_ms: float | None
+    wall_s: float
+    busy: str | None
+
+
+class Parallelism(TypedDict):
+    work: int | None
+    span: int | None
+    measured_on: NotRequired[str | None]
+
+
+class Memory(TypedDict):
+    saved_bytes: int | None
+    peak_bytes: int | None
 
 
 class CurvePoint(TypedDict):
@@ -39,11 +55,16 @@ class CurvePoint(TypedDict):
     free: float | None
 
 
+class Blocks(TypedDict):
+    total: list[float]
+    count: list[float]
+
+
 class Validation(TypedDict):
     score: float | None
     forced: float | None
     free: float | None
-    blocks: dict[str, list[float]] | None
+    blocks: Blocks | None
 
 
 class Accuracy(TypedDict):
@@ -54,16 +75,25 @@ class Accuracy(TypedDict):
     horizon: NotRequired[int | None]
     ceiling: NotRequired[dict[str, float | None] | None]
     precision: NotRequired[str]
-    coverage: NotRequired[dict[str, float]]
+    coverage: NotRequired[Mapping[str, float | None]]
     by_horizon: NotRequired[dict[str, Any]]
     free_run: NotRequired[dict[str, Any]]
     sample: NotRequired[dict[str, Any]]
     other_samples: NotRequired[list[dict[str, Any]]]
-    free_by_group: NotRequired[dict[str, float]]
-    free_by_target: NotRequired[dict[str, float]]
+    free_by_group: NotRequired[Mapping[str, float | None]]
+    free_by_target: NotRequired[Mapping[str, float | None]]
     valid_time: NotRequired[dict[str, float]]
     long_run: NotRequired[dict[str, Any]]
     other_tests: NotRequired[dict[str, dict[str, float | None]]]
+
+
+class DataRecord(TypedDict):
+    name: str
+    checksum: str
+    files: list[str]  # their checksums
+    # In a comparison's record alone:
+    inputs: NotRequired[list[str]]
+    targets: NotRequired[list[str]]
 
 
 class Description(TypedDict):
@@ -71,7 +101,15 @@ class Description(TypedDict):
 
     identity: str
     config: dict[str, Any]
-    data: dict[str, Any]
+    data: DataRecord
+
+
+class Setup(TypedDict):
+    """What a comparison was begun with. `migrated_setup` says when a part is unknown."""
+
+    identity: str | None  # of the data, and of the keys that a comparison shares with a fit
+    config: dict[str, Any]  # those keys, and the plan's
+    data: DataRecord | None
 
 
 class Software(TypedDict):
@@ -86,6 +124,7 @@ class Outcome(TypedDict):
     identity: NotRequired[str]
     error: NotRequired[str | None]
     config: NotRequired[dict[str, Any]]
+    data: NotRequired[DataRecord]
 
 
 class RunRecord(Description, Software):
@@ -99,28 +138,34 @@ class RunRecord(Description, Software):
     parameters: int
     steps: int
     resumed_from_step: int
+    converged: bool | None  # None for a baseline, and where it was not judged
+    stopped_at: int | None
     accuracy: Accuracy
     validation: Validation | None
     time: Times
-    parallelism: dict[str, Any]
-    memory: dict[str, int | None]
+    parallelism: Parallelism
+    memory: Memory
     hardware: Hardware
     # A network's alone:
     best_step: NotRequired[int]
-    converged: NotRequired[bool]
-    stopped_at: NotRequired[int | None]
     attempts: NotRequired[int]
     forcing: NotRequired[dict[str, Any]]
     curve: NotRequired[list[CurvePoint]]
-    gradient_by_lag: NotRequired[dict[str, list[float]]]
+    gradient_by_lag: NotRequired[dict[str, Any]]
     free_engine: NotRequired[str]
-    engine_facts: NotRequired[dict[str, float]]
+    engine_facts: NotRequired[Mapping[str, float | None]]
     notes: NotRequired[list[str]]
     # A baseline's alone:
     kind: NotRequired[str]
     folds: NotRequired[list[Validation]]
     recipe: NotRequired[dict[str, Any]]
     tuning: NotRequired[list[dict[str, Any]]]
+
+
+def is_of_fit(record: Mapping[str, Any]) -> bool:
+    """Whether a trial's record is that of a network's or a baseline's fit that has started."""
+    ended = record.get("status") in ("finished", "diverged")
+    return {"accuracy", "parallelism"} <= record.keys() or (ended and "config" in record)
 
 
 class ArmRecord(TypedDict):
@@ -139,7 +184,7 @@ class ArmRecord(TypedDict):
     validation: float | None
     forced: Interval
     free: Interval
-    coverage: NotRequired[dict[str, float] | None]
+    coverage: Mapping[str, float | None] | None
     other_tests: dict[str, dict[str, Interval]]
     settings: dict[str, Any]
     tuning: list[dict[str, Any]]
@@ -176,8 +221,8 @@ class Race(TypedDict):
 
 class Pace(TypedDict):
     seconds: float
-    target: float
-    arms: dict[str, dict[str, float]]
+    target: float | None
+    arms: Mapping[str, Mapping[str, float | None]]
 
 
 class ComparisonRecord(Software):
@@ -195,6 +240,6 @@ class ComparisonRecord(Software):
     pace: Pace | None
     refit: NotRequired[dict[str, Any]]
     notes: list[str]
-    data: dict[str, Any]
+    data: DataRecord
     config: dict[str, Any]
     hardware: Hardware

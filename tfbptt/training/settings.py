@@ -87,13 +87,15 @@ class Settings(Training):
         reach = lags + self.model.get("difference", 0) if self.condition or self.window else 0
         return {"window": self.window, "reach": reach}
 
-    def deciding(self) -> Record:
+    def config(self) -> Record:
         """The keys that can change the weights. A user's own callback can, unless it says not."""
         keys = {key: value for key, value in asdict(self).items() if key not in LIGHTNING}
-        callbacks = {name: each for name, each in self.callbacks.items() if _changes_weights(each)}
-        trainer = {key: value for key, value in self.trainer.items() if key not in _WATCHING}
-        later = {"match_parameters": keys.pop("match_parameters")}
-        return keys | _in_use({"callbacks": callbacks, "trainer": trainer, **later})
+        optional = {
+            "callbacks": {k: each for k, each in self.callbacks.items() if _changes_weights(each)},
+            "trainer": {key: each for key, each in self.trainer.items() if key not in _WATCHING},
+            "match_parameters": keys.pop("match_parameters"),
+        }
+        return keys | {key: value for key, value in optional.items() if value}
 
 
 def _changes_weights(callback: Record | None) -> bool:
@@ -121,27 +123,20 @@ def data_config(source: Source) -> Record:
     return {"_target_": path_of(type(source)), **keys}
 
 
-def _in_use(keys: Record) -> Record:
-    """Less those that are off. A later version can then add one, and stored runs still resume."""
-    return {key: value for key, value in keys.items() if value}
-
-
 def describe(source: Source, settings: Settings, dataset: Dataset | None = None) -> Description:
     """A fit's resolved config, its data's checksum, and the identity that follows from both.
 
     Once the `dataset` is read, what counts is the files as they were then.
     """
-    data = data_config(source)
+    config = settings.config() | {"data": data_config(source)}
     files = (dataset and dataset.checksums) or source.checksums()
+    keys = as_first_released(config, [each.__name__ for each in type(source).__mro__])
     # Where a file lies is no part of the data: its checksum is.
-    content = {key: value for key, value in data.items() if not (files and key.endswith("path"))}
-    given = {key: value for key, value in content.items() if value is not None}
-    checksum = digest([as_first_released(given), files])
-    keys = settings.deciding()
-    oldest = as_first_released(keys)
+    data = {k: v for k, v in keys.pop("data").items() if not (files and k.endswith("path"))}
+    checksum = digest([data, files])
     return {
-        "identity": digest([checksum, _in_use(oldest | {"model": _in_use(settings.model)})]),
-        "config": plain({**keys, "data": data}),
+        "identity": digest([checksum, keys]),
+        "config": plain(config),
         "data": {"name": type(source).__name__.lower(), "checksum": checksum, "files": files},
     }
 
@@ -149,6 +144,6 @@ def describe(source: Source, settings: Settings, dataset: Dataset | None = None)
 def validation_score(record: Mapping[str, Any]) -> float | None:
     """The score that picks among runs. A run that overflowed on the test part alone keeps it."""
     config = record["config"]
-    planned = (record.get("stopped_at") or config.get("steps", 0)) + config.get("refit_steps", 0)
+    planned = (record["stopped_at"] or config.get("steps", 0)) + config.get("refit_steps", 0)
     complete = record["status"] == "finished" or record["steps"] == planned
     return record["validation"]["score"] if complete and record["validation"] else None

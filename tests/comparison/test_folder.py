@@ -1,0 +1,83 @@
+"""A folder with another comparison is refused, with the keys that go on with it, and left as it is."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from support import plant_table
+
+from tfbptt.comparison.plan import Plan
+from tfbptt.comparison.run import run_comparison
+from tfbptt.core.records import COMPARISON, RESULT, SETUP
+from tfbptt.core.stored import OtherRun
+from tfbptt.data import Plant, Table
+from tfbptt.execution.trials import run_serially
+from tfbptt.training.settings import Settings
+
+RELEASED = Path(__file__).parents[1] / "released"
+SMALL = {"model": {"width": 4}, "steps": 2, "validations": 1, "engine": "loop"}
+
+
+def files_in(folder):
+    return {each: each.read_bytes() for each in folder.rglob("*") if each.is_file()}
+
+
+def refusal(source, settings, plan, folder):
+    before = files_in(folder)
+    with pytest.raises(OtherRun) as caught:
+        run_comparison(source, settings, plan, folder)
+    assert files_in(folder) == before
+    return caught.value
+
+
+def stop_after_tuning(title, trials, steps_to_come=0):
+    if title == "Training":
+        raise KeyboardInterrupt
+    return run_serially(title, trials)
+
+
+@pytest.fixture
+def unfinished(tmp_path):
+    plant_table().to_csv(tmp_path / "a.csv", index=False)
+    source = Table(path=str(tmp_path / "a.csv"), inputs=["valve"], targets=["level"], length=16)
+    with pytest.raises(KeyboardInterrupt):
+        plan = Plan(["hybrid"], 1, 2, ["lr"])
+        run_comparison(source, Settings(**SMALL), plan, tmp_path / "run", stop_after_tuning)
+    return source, tmp_path / "run"
+
+
+def test_the_named_keys_go_on_with_an_unfinished_comparison(unfinished):
+    source, folder = unfinished
+    error = refusal(source, Settings(**SMALL, lr=0.5), Plan(["hybrid"], 1, 3), folder)
+    assert error.stored == {"lr": 0.01, "trials": 2, "tune": ["lr"]}
+    runs = {*folder.rglob(RESULT)}
+    plan = Plan(["hybrid"], 1, 2, ["lr"])
+    plan.leave_alone(list(error.stored))
+    assert run_comparison(source, Settings(**SMALL), plan, folder)["trials"] == 2
+    assert {*folder.rglob(RESULT)} == runs
+
+
+def test_a_changed_file_is_named(unfinished):
+    source, folder = unfinished
+    plant_table(seed=1).to_csv(source.path, index=False)
+    error = refusal(source, Settings(**SMALL, lr=0.5), Plan(["hybrid"], 1, 2, ["lr"]), folder)
+    assert "a.csv has changed" in str(error) and not error.stored
+
+
+@pytest.mark.parametrize("finished", [True, False])
+@pytest.mark.parametrize("release", ["886e7c7", "d835dd5"])
+def test_an_earlier_releases_comparison_is_refused_with_its_keys(release, finished, tmp_path):
+    if release == "886e7c7":
+        stored, arm = "comparisons/lr-0.03_115a2d38", "hybrid+blend"
+        source, expected = Plant(length=8, batch_size=4), {"lr": 0.03, "steps": 4}
+    else:
+        stored, arm, expected = "full", "hybrid", {"condition": True, "steps": 8}
+        path = str(RELEASED / release / "plant.csv")
+        source = Table(path=path, inputs=["valve"], targets=["level"], length=16, batch_size=4)
+    folder = shutil.copytree(RELEASED / release / stored, tmp_path / "run")
+    assert (folder / SETUP).exists() == (release == "d835dd5")
+    if not finished:
+        (folder / COMPARISON).unlink()
+    error = refusal(source, Settings(**SMALL), Plan([arm], 1), folder)
+    assert expected.items() <= error.stored.items()
+    assert not {"model", "forcing"} & error.stored.keys(), "compare has no such keys"
