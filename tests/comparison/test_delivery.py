@@ -1,5 +1,7 @@
 """`refit=true` delivers a model of all rows, and changes no score."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +10,11 @@ from support import plant_table, run_fit
 import tfbptt
 from tfbptt.comparison.baseline import BaselineFit
 from tfbptt.comparison.refit import on_all_rows, refit
+from tfbptt.core.stored import read_comparison
 from tfbptt.data import Plant, Table
 from tfbptt.execution.trials import run_serially
 
+STORED = Path(__file__).parents[1] / "released/d835dd5/halving/compare.json"
 PLANT = {"inputs": "valve", "targets": "level", "length": 16}
 
 
@@ -38,8 +42,9 @@ def test_the_delivered_model_knows_the_newest_rows(tmp_path, arm):
         scored = BaselineFit(tmp_path / arm, arm, source, 1)()
     else:
         scored = run_fit(tmp_path / arm, source, arm, steps=80, validations=1, lr=0.03)
-    arms = [{"name": arm, "best_run": arm}]
-    record = {"recommendation": {"arm": arm}, "arms": arms, "data": scored["data"], "notes": []}
+    record = read_comparison(STORED)
+    record["recommendation"]["arm"] = arm
+    record |= {"arms": [record["arms"][0] | {"name": arm, "best_run": arm}], "data": scored["data"]}
     assert refit(record, source, tmp_path, run_serially)["refit"] == {"arm": arm, "rows": 600}
     after = tfbptt.load(tmp_path).simulate(table, 500, level=90).level
     with pytest.warns(UserWarning, match="outside the training range"):

@@ -1,4 +1,4 @@
-"""A folder with another comparison is refused, with the keys that go on with it, and left as it is."""
+"""Another comparison's folder is left as it is, and refused with the keys that go on with it."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ from tfbptt.execution.trials import run_serially
 from tfbptt.training.settings import Settings
 
 RELEASED = Path(__file__).parents[1] / "released"
-SMALL = {"model": {"width": 4}, "steps": 2, "validations": 1, "engine": "loop"}
+SMALL = {"model": {"name": "hybrid", "width": 4}, "steps": 2, "validations": 1, "engine": "loop"}
 
 
 def files_in(folder):
