@@ -28,8 +28,8 @@ _ADDED = {
     **{f"data.{key}": Added(None, ["Table"]) for key in ("test_continues", "scale", "logarithm")},
     **{f"data.{key}": Added(None, ["Lorenz"]) for key in ("noise_std", "dt", "observed")},
 }
-# The plan of every comparison that 886e7c7 began, unless its config says otherwise.
-_FIRST_PLAN = {"search": "full", "effort": 1.0, "tune": ["lr", "lags", "difference", "per_target"]}
+_ADDED_TO_PLAN = {"search": "full", "effort": 1.0}  # the same for a comparison's own keys
+_FIRST_TUNE = ["lr", "lags", "difference", "per_target"]  # what 886e7c7 tuned by default
 
 
 def _renamed(value: Any, paths: dict[str, str]) -> Any:
@@ -66,7 +66,7 @@ def migrated_config(config: Keys) -> Keys:
     config = moved(config)
     for group, option, before in _added_to(config):
         group.setdefault(option, before)
-    return config
+    return _ADDED_TO_PLAN | config if "arms" in config else config
 
 
 def as_first_released(config: Keys, data_classes: Collection[str] = ()) -> Keys:
@@ -109,7 +109,7 @@ def migrated_sweep(record: Keys) -> Keys:
 
 
 def migrated_comparison(record: Keys) -> Keys:
-    config = _FIRST_PLAN | migrated_config(record["config"])
+    config = migrated_config(record["config"])
     if "findings" not in record and config["arms"] is None:  # the default arms were fewer then
         config["arms"] = [arm["name"] for arm in record["arms"] if arm["kind"] == "network"]
     arms = [{"converged": True, "coverage": None} | arm for arm in record["arms"]]
@@ -126,7 +126,7 @@ def migrated_setup(setup: Keys, result: Keys) -> Keys:
     """
     if "config" in setup:
         return setup | {"config": migrated_config(setup["config"])}
-    config = result.get("config") or ({} if setup else _FIRST_PLAN)
+    config = result.get("config") or ({} if setup else _ADDED_TO_PLAN | {"tune": _FIRST_TUNE})
     return {"identity": setup.get("identity"), "config": config, "data": result.get("data")}
 
 
