@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from tfbptt import SequenceData
 from tfbptt.baselines import fit_baseline
+from tfbptt.baselines.forms import Direct
 from tfbptt.data import Delay, Lorenz, Plant, Table
 from tfbptt.data.season import season_of
 from tfbptt.data.windows import whole_series
@@ -74,3 +75,26 @@ def test_a_season_is_found_without_a_calendar(size, season):
     walk = np.random.default_rng(0).normal(size=2000).cumsum()
     table = pd.DataFrame({"y": walk + size * np.sin(2 * np.pi * steps / 14)})
     assert season_of(Table(path=table).build()) == season
+
+
+@pytest.mark.parametrize(("lags", "horizon"), [(5, 3), (2, 4), (3, 1)])
+def test_a_direct_forecast_goes_on_wherever_a_call_ends(lags, horizon):
+    random = torch.Generator().manual_seed(0)
+    weight, bias, y = (
+        torch.randn(size, generator=random).double()
+        for size in ((lags, horizon), (horizon,), (2, 6, 3))
+    )
+    model, x, expected = Direct(3, weight, bias, 0), torch.zeros(2, 11, 0), y
+    while expected.shape[1] < 18:
+        forecast = weight.T @ expected[:, -lags:].flip(1) + bias[:, None]
+        expected = torch.cat([expected, forecast], 1)
+    carry, found = model.forced(x[:, :6], y, model.start(2))[1], []
+    for piece in x.split([1, 5, 2, 3], 1):
+        o, carry = model.free(piece, carry)
+        found.append(o)
+    torch.testing.assert_close(torch.cat(found, 1), expected[:, 6:17])
+    # A forced step drops what is left of the forecast, and reads the last outputs as its lags.
+    torch.testing.assert_close(
+        model.forced(x[:, :1], y[:, :1], carry)[0][:, 0],
+        weight[:, 0] @ expected[:, 17 - lags : 17].flip(1) + bias[0],
+    )

@@ -6,13 +6,7 @@ A recipe says in plain values which model to fit; `linear` has several, and vali
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfbptt.baselines.counts import (
-    fit_mean,
-    fit_ngram,
-    fit_note_counts,
-    fit_persistence,
-    seasonal_naive,
-)
+from tfbptt.baselines import counts
 from tfbptt.baselines.forms import FORMS, Form
 from tfbptt.baselines.regression import Arx, fit_direct
 from tfbptt.core.batch import Forecaster
@@ -27,7 +21,6 @@ _MOST_LAGS = 32
 _MOST_REGRESSORS = 512
 _MOST_DIRECT_LAGS = 336
 _MOST_TABLE_CELLS = 2**22
-_WITHOUT_LAGS = {"mean": fit_mean, "persistence": fit_persistence, "note_counts": fit_note_counts}
 
 
 @dataclass
@@ -122,9 +115,13 @@ def fit_baseline(recipe: Record, dataset: Dataset, part: Part) -> Baseline:
         case "direct":
             form = fit_direct(part, recipe["output_lags"], recipe["horizon"])
         case "seasonal_naive":
-            form = seasonal_naive(dataset.outputs, recipe["output_lags"])
+            form = counts.seasonal_naive(dataset, recipe["output_lags"])
         case "ngram":
-            form = fit_ngram(dataset, part, recipe["output_lags"])
-        case name:
-            form = _WITHOUT_LAGS[name](dataset, part)
+            form = counts.fit_ngram(dataset, part, recipe["output_lags"])
+        case "mean":
+            form = counts.fit_mean(dataset, part)
+        case "persistence":
+            form = counts.fit_persistence(dataset, part)
+        case "note_counts":
+            form = counts.fit_note_counts(dataset, part)
     return Baseline(form, recipe, size)

@@ -8,12 +8,11 @@ from tfbptt.baselines.forms import Linear, NGram
 from tfbptt.data.dataset import Dataset, Part
 
 
-def _on_last_output(dataset: Dataset, weight: Tensor | None, bias: Tensor, size: int) -> Linear:
-    """o(t) = bias + y(t-1) weight, or without a weight [O, O] a constant."""
+def _autoregression(dataset: Dataset, weight: Tensor, bias: Tensor, parameters: int) -> Linear:
+    """o(t) = bias + [y(t-1), ..., y(t-L)] weight, with a weight [L O, O]. No input is read."""
     unread = torch.zeros(dataset.inputs, dataset.outputs, dtype=torch.float64)
-    weights = unread if weight is None else torch.cat([unread, weight.double()])
-    lags = int(weight is not None)
-    return Linear(dataset.protocol.head, dataset.inputs, 0, lags, weights, bias.double(), size)
+    lags, weight = len(weight) // dataset.outputs, torch.cat([unread, weight.double()])
+    return Linear(dataset.protocol.head, dataset.inputs, 0, lags, weight, bias.double(), parameters)
 
 
 def _add_one(hits: np.ndarray, trials: np.ndarray | int) -> Tensor:
@@ -34,7 +33,7 @@ def fit_mean(dataset: Dataset, part: Part) -> Linear | NGram:
     total = y.sum(0, dtype=np.float64)
     numbers = dataset.protocol.head == "gaussian"
     bias = torch.from_numpy(total / len(y)) if numbers else _add_one(total, len(y)).logit()
-    return _on_last_output(dataset, None, bias, dataset.outputs)
+    return _autoregression(dataset, torch.zeros(0, dataset.outputs), bias, dataset.outputs)
 
 
 def fit_persistence(dataset: Dataset, part: Part) -> Linear:
@@ -42,7 +41,7 @@ def fit_persistence(dataset: Dataset, part: Part) -> Linear:
     outputs, protocol = dataset.outputs, dataset.protocol
     identity, zero = torch.eye(outputs, dtype=torch.float64), torch.zeros(outputs)
     if protocol.head == "gaussian":
-        return _on_last_output(dataset, identity, zero, 0)
+        return seasonal_naive(dataset, 1)
     before, after = _pairs(part)
     odds = _add_one((before == after).sum(), after.size).logit()
     if protocol.head == "categorical":
@@ -50,15 +49,15 @@ def fit_persistence(dataset: Dataset, part: Part) -> Linear:
     if protocol.metric != "nll":
         odds = torch.tensor(1.0)
     if protocol.head == "categorical":
-        return _on_last_output(dataset, odds * identity, zero, 1)
-    return _on_last_output(dataset, 2 * odds * identity, zero - odds, 1)
+        return _autoregression(dataset, odds * identity, zero, 1)
+    return _autoregression(dataset, 2 * odds * identity, zero - odds, 1)
 
 
-def seasonal_naive(outputs: int, season: int) -> Linear:
+def seasonal_naive(dataset: Dataset, season: int) -> Linear:
     """o(t) = y(t - season)."""
-    weight = torch.zeros(season * outputs, outputs, dtype=torch.float64)
-    weight[-outputs:].fill_diagonal_(1)
-    return Linear("gaussian", 0, 0, season, weight, weight.new_zeros(outputs), 0)
+    weight = torch.zeros(season * dataset.outputs, dataset.outputs)
+    weight[-dataset.outputs :].fill_diagonal_(1)
+    return _autoregression(dataset, weight, torch.zeros(dataset.outputs), 0)
 
 
 def fit_note_counts(dataset: Dataset, part: Part) -> Linear:
@@ -68,7 +67,7 @@ def fit_note_counts(dataset: Dataset, part: Part) -> Linear:
         _add_one((after * was).sum(0, dtype=np.float64), was.sum(0, dtype=np.float64)).logit()
         for was in (1 - before, before)
     )
-    return _on_last_output(dataset, (sounding - silent).diag(), silent, 2 * dataset.outputs)
+    return _autoregression(dataset, (sounding - silent).diag(), silent, 2 * dataset.outputs)
 
 
 def fit_ngram(dataset: Dataset, part: Part, context: int) -> NGram:
@@ -76,7 +75,7 @@ def fit_ngram(dataset: Dataset, part: Part, context: int) -> NGram:
     counts = torch.ones(symbols**context, symbols, dtype=torch.float64)
     model = NGram(context, counts, counts.numel())
     y = torch.from_numpy(part.y)
-    rows, _ = model.rows(y[None], model.start(1).y)
+    rows, _ = model.rows(y[None], model.start(1))
     counted = torch.from_numpy(part.known & (part.steps >= context))
     cells = (rows[0] * symbols + y[:, 0])[counted]
     counts += torch.bincount(cells, minlength=counts.numel()).view_as(counts)

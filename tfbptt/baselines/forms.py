@@ -18,15 +18,10 @@ def _zeros(*shape: int) -> Tensor:
 
 
 class Past(NamedTuple):
-    """A baseline's carry."""
+    """The carry of `Linear`."""
 
     y: Tensor  # [B, L, O], the newest first
     x: Tensor  # [B, input lags, I], the same
-    planned: Tensor  # [B, up to H, O]: what remains of a direct forecast
-
-    @classmethod
-    def at_rest(cls, batch: int, y: tuple[int, int], x: tuple[int, int] = (0, 0)) -> "Past":
-        return cls(_zeros(batch, *y), _zeros(batch, *x), _zeros(batch, 0, y[1]))
 
 
 @dataclass
@@ -42,8 +37,8 @@ class Linear:
     parameters: int
 
     def start(self, batch: int) -> Past:
-        y, x = (self.output_lags, len(self.bias)), (self.input_lags, self.inputs)
-        return Past.at_rest(batch, y, x)
+        y = _zeros(batch, self.output_lags, len(self.bias))
+        return Past(y, _zeros(batch, self.input_lags, self.inputs))
 
     def _driven(self, x: Tensor, past: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The inputs' part of o [B, T, O], the weights that remain for y, and the next past."""
@@ -55,7 +50,7 @@ class Linear:
     def forced(self, x: Tensor, y: Tensor, carry: Past) -> tuple[Tensor, Past]:
         o, feedback, past_x = self._driven(x, carry.x)
         earlier, past_y = lagged(HEADS[self.head](len(self.bias)).encode(y, o.dtype), carry.y)
-        return o + earlier @ feedback, carry._replace(x=past_x, y=past_y)
+        return o + earlier @ feedback, Past(past_y, past_x)
 
     def free(self, x: Tensor, carry: Past) -> tuple[Tensor, Past]:
         o, feedback, past_x = self._driven(x, carry.x)
@@ -66,7 +61,14 @@ class Linear:
         for now in o.unbind(1):
             outputs.append(now.addmm(past, feedback))
             past = torch.cat([rule(outputs[-1]), past[:, : -len(self.bias)]], 1)
-        return torch.stack(outputs, 1), carry._replace(x=past_x, y=past.view_as(carry.y))
+        return torch.stack(outputs, 1), Past(past.view_as(carry.y), past_x)
+
+
+class Origin(NamedTuple):
+    """The carry of `Direct`. Its shapes never change, so that one step can be exported."""
+
+    y: Tensor  # [B, L, O], the newest first: the values from which the present forecast starts
+    used: Tensor  # [B, 1, 1]: how many of that forecast's H steps have passed
 
 
 @dataclass
@@ -81,47 +83,61 @@ class Direct:
     bias: Tensor  # [H]
     parameters: int
 
-    def start(self, batch: int) -> Past:
-        return Past.at_rest(batch, (len(self.weight), self.outputs))
+    def start(self, batch: int) -> Origin:
+        return Origin(_zeros(batch, len(self.weight), self.outputs), _zeros(batch, 1, 1))
 
-    def forced(self, x: Tensor, y: Tensor, carry: Past) -> tuple[Tensor, Past]:
-        earlier, past = lagged(y.double(), carry.y)
+    def _trajectory(self, carry: Origin, steps: int) -> Tensor:
+        """[B, L + n H, O], the oldest first: the origin, and forecasts to `steps` past the used."""
+        past, parts, horizon = carry.y, [carry.y.flip(1)], len(self.bias)
+        for _ in range(0, horizon - 1 + steps, horizon):
+            parts.append(self.weight.T @ past + self.bias[:, None])
+            past = torch.cat([parts[-1].flip(1), past], 1)[:, : len(self.weight)]
+        return torch.cat(parts, 1)
+
+    def forced(self, x: Tensor, y: Tensor, carry: Origin) -> tuple[Tensor, Origin]:
+        past = _steps_from(self._trajectory(carry, 0), carry.used, len(self.weight)).flip(1)
+        earlier, past = lagged(y.double(), past)
         o = self.weight[:, 0] @ earlier.unflatten(2, (-1, self.outputs)) + self.bias[0]
-        return o, carry._replace(y=past, planned=carry.planned[:, :0])
+        return o, Origin(past, torch.zeros_like(carry.used))
 
-    def free(self, x: Tensor, carry: Past) -> tuple[Tensor, Past]:
-        past, planned, parts, wanted = carry.y, carry.planned, [], x.shape[1]
-        while wanted:
-            if not planned.shape[1]:
-                planned = self.weight.T @ past + self.bias[:, None]
-            part, planned = planned[:, :wanted], planned[:, wanted:]
-            past = torch.cat([part.flip(1), past], 1)[:, : len(self.weight)]
-            parts.append(part)
-            wanted -= part.shape[1]
-        return torch.cat(parts, 1), carry._replace(y=past, planned=planned)
+    def free(self, x: Tensor, carry: Origin) -> tuple[Tensor, Origin]:
+        (lags, horizon), steps = self.weight.shape, x.shape[1]
+        trajectory, end = self._trajectory(carry, steps), carry.used.long() + steps
+        origin = _steps_from(trajectory, end - end % horizon, lags).flip(1)
+        o = _steps_from(trajectory, lags + carry.used, steps)
+        return o, Origin(origin, (end % horizon).double())
+
+
+def _steps_from(values: Tensor, start: Tensor, steps: int) -> Tensor:
+    """[B, steps, O] of values [B, T, O], from each row's own `start` [B, 1, 1]."""
+    places = start.long() + torch.arange(steps)[:, None]
+    return values.gather(1, places.expand(-1, -1, values.shape[2]))
 
 
 @dataclass
 class NGram:
-    """The next symbol's log-probabilities, looked up by the last `context` symbols."""
+    """The next symbol's log-probabilities, looked up by the last `context` symbols.
+
+    Its carry is those symbols: [B, context, 1], the newest first.
+    """
 
     context: int
     table: Tensor  # [O ** context, O]
     parameters: int
 
-    def start(self, batch: int) -> Past:
-        return Past.at_rest(batch, (self.context, 1))
+    def start(self, batch: int) -> Tensor:
+        return _zeros(batch, self.context, 1)
 
-    def rows(self, y: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
-        """Each step's row of the table [B, T], and the next past."""
-        earlier, past = lagged(y.long(), past.long())
-        return (earlier * self.table.shape[1] ** torch.arange(self.context)).sum(-1), past
+    def rows(self, y: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """Each step's row of the table [B, T], and the next carry."""
+        earlier, carry = lagged(y.long(), carry.long())
+        return (earlier * self.table.shape[1] ** torch.arange(self.context)).sum(-1), carry
 
-    def forced(self, x: Tensor, y: Tensor, carry: Past) -> tuple[Tensor, Past]:
-        rows, past = self.rows(y, carry.y)
-        return self.table[rows], carry._replace(y=past)
+    def forced(self, x: Tensor, y: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        rows, carry = self.rows(y, carry)
+        return self.table[rows], carry
 
-    def free(self, x: Tensor, carry: Past) -> tuple[Tensor, Past]:
+    def free(self, x: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
         outputs, unread = [], torch.zeros(len(x), 1, 1)
         for _ in range(x.shape[1]):
             outputs.append(self.forced(x, unread, carry)[0])

@@ -185,14 +185,14 @@ def assemble(
             before = [
                 pasts.get(n, s.y[: split.warmup]) for n, s in zip(labels, series, strict=True)
             ]
-            scalers = list(map(scales.of, labels, before))
+            scalers = list(map(scales.scaler_for, labels, before))
             naive = np.array([naive_error(each, scales.season) for each in before])
             if split is validation:  # the test part's naive errors are of all rows before it
                 for label, past, each in zip(labels, before, series, strict=True):
                     pasts[label] = np.vstack([past, each.y[split.warmup :]])
-        y = np.concatenate([scaler.scale(s.y) for scaler, s in zip(scalers, series, strict=True)])
+        y = np.concatenate(list(map(Scaler.scale_series, scalers, (each.y for each in series))))
         return Part(
-            x=np.concatenate([x_scaler.scale(each.x) for each in series]),
+            x=np.concatenate([x_scaler.scale_series(each.x) for each in series]),
             y=y.astype(np.int64) if protocol.head == "categorical" else y,
             known=np.concatenate(known),
             lengths=np.array([len(each) for each in known]),

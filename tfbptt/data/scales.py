@@ -3,9 +3,11 @@
 Every choice and every figure here comes from training rows. Shapes: T steps, O targets.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from importlib import import_module
+from types import ModuleType
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +20,8 @@ _GROWTH = 1.5  # of a lone series' last third over its first, from which a logar
 _CLEAR_GAIN = 0.01  # nats for each step
 _LARGEST_LOGARITHM = 100.0
 
+Array = TypeVar("Array", bound=Any)  # of NumPy or of torch
+
 
 @dataclass(frozen=True)
 class Scaler:
@@ -25,6 +29,7 @@ class Scaler:
 
     A column with a `knee` above 0 is first taken as asinh(value / knee), which is a logarithm
     for values well above the knee, and serves zero and below too.
+    After `map(torch.tensor)` it scales tensors, for derivatives and for the export.
     """
 
     mean: np.ndarray
@@ -35,7 +40,7 @@ class Scaler:
     def fit(cls, blocks: Sequence[np.ndarray], knee: np.ndarray | None = None) -> "Scaler":
         """From blocks [T, C], leaving out missing values. A constant column keeps its scale."""
         mean, std = np.zeros(blocks[0].shape[1]), np.ones(blocks[0].shape[1])
-        blocks = [_bent(each, knee) for each in blocks]
+        blocks = [_asinh(each, knee) for each in blocks]
         for index in range(len(mean)):  # by column, to hold no second copy of a large table
             values = np.concatenate([block[:, index] for block in blocks]).astype(np.float64)
             values = values[~np.isnan(values)]
@@ -50,9 +55,7 @@ class Scaler:
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Scaler":
-        return cls(
-            **{key: np.array(each, float) for key, each in saved.items() if each is not None}
-        )
+        return cls(**saved).map(lambda each: np.array(each, float))
 
     @classmethod
     def stacked(cls, scalers: Sequence["Scaler"]) -> "Scaler":
@@ -60,43 +63,51 @@ class Scaler:
         mean, std, knee = zip(*((each.mean, each.std, each.knee) for each in scalers), strict=True)
         return cls(np.array(mean), np.array(std), None if knee[0] is None else np.array(knee))
 
+    def map(self, function: Callable[[Any], Any]) -> "Scaler":
+        return Scaler(*(None if each is None else function(each) for each in vars(self).values()))
+
     def pick(self, index: np.ndarray | int) -> "Scaler":
-        return Scaler(
-            self.mean[index], self.std[index], None if self.knee is None else self.knee[index]
-        )
+        return self.map(lambda each: each[index])
 
-    @property
-    def centre(self) -> np.ndarray:
-        """What is scaled to zero."""
-        return self.unscale(np.zeros_like(self.mean))
+    def scale(self, values: Array) -> Array:
+        """[..., C] from the data's units."""
+        return (_asinh(values, self.knee) - self.mean) / self.std
 
-    def scale(self, values: np.ndarray) -> np.ndarray:
-        """[T, C] in the data's units to float32, with missing values filled from the past alone.
+    def unscale(self, values: Array) -> Array:
+        """[..., C] to the data's units, in float64."""
+        values = values * self.std + self.mean
+        if self.knee is None:
+            return values
+        xp, bounded = _library_of(values), values.clip(-_LARGEST_LOGARITHM, _LARGEST_LOGARITHM)
+        return xp.where(self.knee > 0, self.knee * xp.sinh(bounded), values)
 
-        A missing value repeats the last known one; before the first, it is the training mean.
+    def scale_series(self, values: np.ndarray, before: np.ndarray | None = None) -> np.ndarray:
+        """[T, C] as a model reads it: scaled, in float32, and with gaps filled from the past alone.
+
+        A missing value repeats the last known one. Ahead of the first stands the scaled step
+        `before` [C], which by default is the training mean.
         """
-        scaled, values = np.empty(values.shape, np.float32), _bent(values, self.knee)
+        scaled = np.empty(values.shape, np.float32)
         for index in range(values.shape[1]):
-            column = (values[:, index] - self.mean[index]) / self.std[index]
+            column = self.pick(index).scale(values[:, index])
             known = ~np.isnan(column)
             if not known.all():
                 last_known = np.maximum.accumulate(np.where(known, np.arange(len(known)), 0))
-                column = np.where(known, column, 0.0)[last_known]
+                column = np.where(known, column, 0 if before is None else before[index])[last_known]
             scaled[:, index] = column
         return scaled
 
-    def unscale(self, values: np.ndarray) -> np.ndarray:
-        bent = values.astype(np.float64) * self.std + self.mean
-        if self.knee is None:
-            return bent
-        straight = self.knee * np.sinh(bent.clip(-_LARGEST_LOGARITHM, _LARGEST_LOGARITHM))
-        return np.where(self.knee > 0, straight, bent)
+
+def _library_of(values: Any) -> ModuleType:
+    """NumPy or torch. This module cannot import torch, since `inspect` starts without it."""
+    return import_module(type(values).__module__.partition(".")[0])
 
 
-def _bent(values: np.ndarray, knee: np.ndarray | None) -> np.ndarray:
+def _asinh(values: Array, knee: np.ndarray | None) -> Array:
     if knee is None:
         return values
-    return np.where(knee > 0, np.arcsinh(values / np.where(knee > 0, knee, 1)), values)
+    xp = _library_of(values)
+    return xp.where(knee > 0, xp.asinh(values / xp.where(knee > 0, knee, 1)), values)
 
 
 def _mean(values: np.ndarray) -> np.ndarray:
@@ -127,7 +138,7 @@ class Scales:
     @classmethod
     def fit(cls, training: dict[str, np.ndarray], season: int, logarithm: list[bool]) -> "Scales":
         unit = cls(season, logarithm, [1.0] * len(logarithm))
-        spread = Scaler.fit([unit._new(y).scale(y) for y in training.values()]).std
+        spread = Scaler.fit([unit._new(y).scale_series(y) for y in training.values()]).std
         scales = cls(season, logarithm, spread.tolist())
         scales.by_label = {label: scales._new(y) for label, y in training.items()}
         return scales
@@ -140,7 +151,7 @@ class Scales:
     def saved(self) -> dict[str, Any]:
         return vars(self) | {"by_label": {k: vars(each) for k, each in self.by_label.items()}}
 
-    def of(self, label: str | None, past: np.ndarray) -> Scaler:
+    def scaler_for(self, label: str | None, past: np.ndarray) -> Scaler:
         """A series that was not trained on takes its scale from its known `past` [T, O]."""
         if label in self.by_label:
             return self.by_label[label]
@@ -153,8 +164,8 @@ class Scales:
 
     def _new(self, y: np.ndarray) -> Scaler:
         knee = knee_of([y], self.logarithm)
-        bent = _bent(y, knee)
-        return Scaler(_mean(bent), naive_error(bent, self.season) * self.spread, knee)
+        y = _asinh(y, knee)
+        return Scaler(_mean(y), naive_error(y, self.season) * self.spread, knee)
 
 
 def knee_of(ys: Sequence[np.ndarray], logarithm: Sequence[bool]) -> np.ndarray | None:
@@ -180,9 +191,9 @@ def logarithm_suits(ys: Sequence[np.ndarray], season: int, own_scales: bool) -> 
     for y in (each for each in ys if len(each) > 2 * season + 2):
         knee, third = knee_of([y], [True] * y.shape[1]), len(y) // 3
         # The likelihood of Laplace changes, with the Jacobian that makes the two comparable.
-        stretch = _mean(np.log(np.hypot(y[season:], knee)))  # type: ignore[arg-type]
-        ratio = naive_error(y, season) / naive_error(_bent(y, knee), season)
-        gains, steps = gains + len(y) * (np.log(ratio) - stretch), steps + len(y)
+        jacobian = _mean(np.log(np.hypot(y[season:], knee)))  # type: ignore[arg-type]
+        ratio = naive_error(y, season) / naive_error(_asinh(y, knee), season)
+        gains, steps = gains + len(y) * (np.log(ratio) - jacobian), steps + len(y)
         growing |= _mean(y[-third:]) > _GROWTH * _mean(y[:third])
     positive = ~np.any([(each < 0).any(0) for each in ys], 0)
     return list(map(bool, positive & (gains > _CLEAR_GAIN * steps) & (growing | own_scales)))

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from tfbptt.network.stacked import build_network
 from tfbptt.network.transforms import transformed
 from tfbptt.predictor.predictor import PredictionWarning, Predictor
 
-_DAMAGE = (KeyError, IndexError, TypeError, AttributeError, RuntimeError)
+_DAMAGE = (KeyError, IndexError, TypeError, AttributeError, RuntimeError, ValueError)
 
 
 def load(
@@ -57,14 +58,12 @@ def load(
         saved = load_checkpoint(refit or folder / name)
         if "fit" in saved:
             raise UserError(f"{folder / name} is where a run resumes. Give the run's folder.")
-        facts = saved["data"] or _unscaled(saved["hyper_parameters"])
-        predictor = Predictor(
-            saved["model"], _forecaster(saved, cell), facts, _reach(saved), saved.get("intervals")
-        )
+        saved["data"] = saved["data"] or _unscaled(saved["hyper_parameters"])
+        predictor = Predictor(saved, partial(_forecaster, saved, cell))
         predictor.record = record
     except UserError:
         raise
-    except (*_DAMAGE, ValueError) as error:
+    except _DAMAGE as error:
         raise UserError(
             f"The model in {folder} is damaged ({type(error).__name__}). Restore the folder, or "
             "remove it and repeat the command that made it."
@@ -98,18 +97,12 @@ def _unscaled(options: dict[str, Any]) -> dict[str, Any]:
     return options | {"schema": plain_schema(*columns), "scalers": scalers}
 
 
-def _reach(saved: dict[str, Any]) -> int:
-    """How many steps back the model's lags read."""
-    options = saved["baseline"]["recipe"] if "baseline" in saved else saved["hyper_parameters"]
-    lags = max(options.get("output_lags", 1), options.get("input_lags", 0))
-    return int(lags + options.get("difference", 0))
-
-
-def _forecaster(saved: dict[str, Any], cell: type[Recurrent] | None) -> Forecaster:
+def _forecaster(saved: dict[str, Any], cell: type[Recurrent] | None, **changes: Any) -> Forecaster:
+    """`changes` replace options of a network. A baseline is always plain torch in float64."""
     if "baseline" in saved:
         return Baseline.restore(saved["baseline"]).forecaster
     # Engines agree, so the one that trained the model need not be the one that runs it.
-    options = saved["hyper_parameters"] | {"engine": "auto"}
+    options = saved["hyper_parameters"] | {"engine": "auto"} | changes
     if options.get("cell", "tanh") not in CELLS:
         if cell is None:
             raise UserError(
@@ -120,4 +113,4 @@ def _forecaster(saved: dict[str, Any], cell: type[Recurrent] | None) -> Forecast
     # The network alone, since Lightning takes longer to load than most predictions take.
     network = build_network(saved["model"], typed := ModuleOptions(**options))
     network.load_state_dict({k.removeprefix("network."): v for k, v in saved["state_dict"].items()})
-    return transformed(network.eval(), typed)
+    return transformed(network.eval().requires_grad_(False), typed)

@@ -4,7 +4,7 @@ Shapes: T steps, I inputs, O outputs. A table is a file's path or a DataFrame.
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -23,7 +23,6 @@ from tfbptt.data.tables.grid import Cells, counted, listing
 from tfbptt.data.tables.options import check_size
 from tfbptt.data.tables.timeline import at_steps
 from tfbptt.network.heads import HEADS, RULES
-from tfbptt.network.stacked import Network
 from tfbptt.predictor import linearising
 from tfbptt.predictor.checks import warnings_about
 from tfbptt.predictor.frames import frame_of, rounded_frame
@@ -49,24 +48,21 @@ class Predictor:
     `warmup` is the number of rows that settle its state and fill its lags.
     """
 
-    def __init__(
-        self,
-        name: str,
-        model: Forecaster,
-        facts: Record,
-        reach: int,
-        intervals: Record | None = None,
-    ) -> None:
-        self.name, self._lags = name, reach
-        self._intervals = Intervals(**intervals) if intervals else None
-        self._model, self._schema = model, facts["schema"]
+    def __init__(self, saved: Record, build: Callable[..., Forecaster]) -> None:
+        """`build` makes the `saved` checkpoint's model, with any options that it is given."""
+        self.name, facts, self._linear = saved["model"], saved["data"], "baseline" in saved
+        self._model, self._build, self._schema = build(), build, facts["schema"]
+        self._intervals = Intervals(**saved["intervals"]) if saved.get("intervals") else None
+        options = saved["baseline"]["recipe"] if self._linear else saved["hyper_parameters"]
+        lags = max(options.get("output_lags", 1), options.get("input_lags", 0))
+        self._lags = int(lags + options.get("difference", 0))  # how far back the model reads
         self.kind: str = self._schema["kind"]  # table, text or pianoroll
         self.inputs: list[str] = list(self._schema["inputs"])
         self.targets: list[str] = list(self._schema["targets"])
         # The inputs as numbers, with a 0 or 1 for each category of a text.
         self.features = feature_names(self.inputs, self._schema.get("categories", {}))
         # Data with no warm-up starts at rest, where zeros are the true past.
-        self._reach = reach if facts["warmup"] else 0
+        self._reach = self._lags if facts["warmup"] else 0
         self.warmup = max(int(facts["warmup"]), self._reach)
         self._head_name = facts["head"]
         self._head = HEADS[facts["head"]](facts["outputs"])
@@ -273,32 +269,37 @@ class Predictor:
         x = self._encoded(inputs, self.inputs, [])[0]
         if np.isnan(x).any():
             raise UserError("The Jacobians hold at given inputs. Give a value for each.")
-        return linearising.jacobians(self._run, x)
+        return linearising.jacobians(self.traceable, self._run, x)
 
     def coefficients(self, series: str | None = None) -> pd.DataFrame:
         """A linear model's weights in the user's units: a row for each term, such as y(t-1)."""
-        run, names = self.at_rest(series), self.targets
-        if isinstance(linearising.unwrapped(self._model), Network):
+        (x_scaler, y_scaler), names = self.scalers(series), self.targets
+        if not self._linear:
             raise UserError(f"{self.name} is not linear. `jacobians` linearises one of its steps.")
-        if (knees := run.y_scaler.knee) is not None:  # it is linear in the logarithms
+        if (knees := y_scaler.knee) is not None:  # it is linear in the logarithms
             names = [f"asinh({n}/{k:.6g})" if k else n for n, k in zip(names, knees, strict=True)]
-        units = run.x_scaler, Scaler(run.y_scaler.mean, run.y_scaler.std)
-        return linearising.coefficients(self._model, self._lags, units, (self.features, names))
+        scalers = [x_scaler, Scaler(y_scaler.mean, y_scaler.std)]
+        return linearising.coefficients(self._model, self._lags, scalers, self.features, names)
 
-    def at_rest(self, series: str | None = None) -> Rollout:
-        """A model of numbers before its first step, on the scale of that training series."""
+    @cached_property
+    def traceable(self) -> Forecaster:
+        """The model in float64 and in plain torch, to be differentiated or exported."""
+        return self._build(engine="loop", float64=True)
+
+    def scalers(self, series: str | None = None) -> tuple[Scaler, Scaler]:
+        """Those of the inputs and of the targets, for that training series."""
         self._require_numbers()
         if not self._scales:
             if series is not None:
                 raise UserError("All series share one scale in this model. Leave series out.")
-            return self._new_run()
+            return self._x_scaler, self._y_scaler
         if series is None:
             raise UserError(
                 "Each series has a scale of its own. Name one with series=NAME: "
                 f"{listing(list(self._scales.by_label), 8)}."
             )
         check_choice("series", str(series), self._scales.by_label)
-        return self._new_run(self._scales.by_label[str(series)])
+        return self._x_scaler, self._scales.by_label[str(series)]
 
     def _require_numbers(self) -> None:
         if self._head_name != "gaussian":
@@ -357,7 +358,7 @@ class Predictor:
         return Rollout(self._model, self._x_scaler, y_scaler or self._y_scaler)
 
     def _warmed(self, rows: ModelRows, count: int) -> Rollout:
-        own = self._scales.of(rows.track.label, rows.y[:count]) if self._scales else None
+        own = self._scales.scaler_for(rows.track.label, rows.y[:count]) if self._scales else None
         run, places = self._new_run(own), rows.track.places[:count]
         run.advance(at_steps(rows.x[:count], places), at_steps(rows.y[:count], places))
         return run

@@ -14,15 +14,14 @@ class Rollout:
     def __init__(self, model: Forecaster, x_scaler: Scaler, y_scaler: Scaler) -> None:
         self.model, self.carry = model, model.start(1)
         self.x_scaler, self.y_scaler = x_scaler, y_scaler
-        self._scalers = {"x": x_scaler, "y": y_scaler}
-        self._last = {name: scaler.centre for name, scaler in self._scalers.items()}
+        self._last = {"x": np.zeros_like(x_scaler.mean), "y": np.zeros_like(y_scaler.mean)}
         self._chunk = min(rows_at_once(self.carry), 4096)
 
     def _scaled(self, name: str, values: np.ndarray) -> Tensor:
-        scaler = self._scalers[name]
-        scaled = scaler.scale(np.concatenate([self._last[name][None], values]))
-        self._last[name] = scaler.unscale(scaled[-1])
-        return torch.from_numpy(scaled[1:])[None]
+        scaler = self.x_scaler if name == "x" else self.y_scaler
+        scaled = scaler.scale_series(values, self._last[name])
+        self._last[name] = scaled[-1]
+        return torch.from_numpy(scaled)[None]
 
     @torch.no_grad()
     def advance(self, x: np.ndarray, y: np.ndarray | None = None) -> Tensor:

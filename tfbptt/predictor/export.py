@@ -1,0 +1,87 @@
+"""One step of a trained model as an ONNX graph, which runs without Python or torch.
+
+Shapes: I inputs, O outputs, S the state's size.
+"""
+
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from tfbptt.core.batch import Forecaster, flattened, unflattened
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import write_atomically
+from tfbptt.data.scales import Scaler
+from tfbptt.predictor import Predictor
+
+# ONNX runtimes have no hyperbolic functions in float64, so these formulas stand in for them.
+_HYPERBOLIC = {
+    torch.ops.aten.asinh.default: lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
+    torch.ops.aten.sinh.default: lambda x: (x.exp() - (-x).exp()) / 2,
+}
+
+
+class Step(nn.Module):
+    """All is float64, in the user's units. The state is the last known x and y, and the carry."""
+
+    def __init__(self, model: Forecaster, x_scaler: Scaler, y_scaler: Scaler) -> None:
+        super().__init__()
+        self.model, self.rest = model, model.start(1)
+        self.x_scaler, self.y_scaler = x_scaler.map(torch.tensor), y_scaler.map(torch.tensor)
+        self.sizes = [len(x_scaler.mean), len(y_scaler.mean), len(flattened(self.rest))]
+
+    def example(self) -> dict[str, Tensor]:
+        sizes = {"state": sum(self.sizes), "observed": self.sizes[1], "inputs": self.sizes[0]}
+        return {name: torch.zeros(size).double() for name, size in sizes.items() if size}
+
+    def forward(
+        self, state: Tensor, observed: Tensor, inputs: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """state [S], observed [O] and inputs [I] give the targets [O] and the next state.
+
+        NaN is missing. With no target observed, the model goes on from its own outputs.
+        """
+        x, y, flat = state.split(self.sizes)
+        if inputs is not None:
+            x = torch.where(inputs.isnan(), x, self.x_scaler.scale(inputs))
+        y = torch.where(observed.isnan(), y, self.y_scaler.scale(observed))
+        carry, unobserved = unflattened(flat, self.rest), observed.isnan().all()
+        o_free, free = self.model.free(x[None, None], carry)
+        o_forced, forced = self.model.forced(x[None, None], y[None, None], carry)
+        o = torch.where(unobserved, o_free, o_forced)
+        flat = torch.where(unobserved, flattened(free), flattened(forced))
+        return self.y_scaler.unscale(o[0, 0]), torch.cat([x, y, flat])
+
+
+def write_onnx(model: Predictor, out: Path, series: str | None = None) -> None:
+    if out.suffix != ".onnx" or out.is_dir():
+        raise UserError(f"out={out} is no ONNX file. Name one, such as out=model.onnx.")
+    write_atomically(out, to_onnx(model, series))
+
+
+def to_onnx(model: Predictor, series: str | None = None) -> bytes:
+    """`series` names the one whose scale applies, where each has its own."""
+    if not find_spec("onnxscript"):
+        raise UserError("Exporting needs ONNX. Run: pip install onnx onnxscript onnxruntime")
+    scalers = model.scalers(series)
+    step = Step(model.traceable, *scalers).eval()
+    given = step.example()
+    # The exporter reports on operators and libraries that no model here uses.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            torch.export.export(step, (), given, strict=False).run_decompositions(_HYPERBOLIC),
+            input_names=list(given),
+            output_names=["targets", "next_state"],
+            dynamo=True,
+            optimize=True,
+            verbose=False,
+        )
+    assert program
+    about = {"inputs": model.features, "targets": model.targets, "warmup": model.warmup}
+    program.model.metadata_props.update({key: json.dumps(each) for key, each in about.items()})
+    return bytes(program.model_proto.SerializeToString())
