@@ -92,9 +92,9 @@ def test_a_direct_forecast_goes_on_wherever_a_call_ends(lags, horizon):
     for piece in x.split([1, 5, 2, 3], 1):
         o, carry = model.free(piece, carry)
         found.append(o)
-    torch.testing.assert_close(torch.cat(found, 1), expected[:, 6:17])
+    assert_close(torch.cat(found, 1), expected[:, 6:17])
     # A forced step drops what is left of the forecast, and reads the last outputs as its lags.
-    torch.testing.assert_close(
+    assert_close(
         model.forced(x[:, :1], y[:, :1], carry)[0][:, 0],
         weight[:, 0] @ expected[:, 17 - lags : 17].flip(1) + bias[0],
     )

@@ -64,7 +64,8 @@ class Scaler:
         return cls(np.array(mean), np.array(std), None if knee[0] is None else np.array(knee))
 
     def map(self, function: Callable[[Any], Any]) -> "Scaler":
-        return Scaler(*(None if each is None else function(each) for each in vars(self).values()))
+        knee = None if self.knee is None else function(self.knee)
+        return Scaler(function(self.mean), function(self.std), knee)
 
     def pick(self, index: np.ndarray | int) -> "Scaler":
         return self.map(lambda each: each[index])
