@@ -124,6 +124,22 @@ def test_a_call_into_its_folder_repeats_nothing_and_another_is_refused():
         tfbptt.train("plant", seed=1, **keys)
 
 
+def test_a_refusal_gives_the_keywords_that_go_on():
+    keys = {"length": 8, "steps": 3, "folder": "run"}
+    first = tfbptt.train("plant", **keys, width=4, forcing="sparse", optimizer="sgd")
+    with pytest.raises(UserError) as refusal:
+        tfbptt.train("plant", **keys)
+    keywords = str(refusal.value).splitlines()[-1]
+    assert "forcing='sparse', width=4" in keywords
+    assert tfbptt.train("plant", **keys, **eval(f"dict({keywords})")).record == first.record
+
+
+def test_awkward_values_reach_the_run_as_they_are():
+    names = ["it's \\", "${x}", "null", "a,b\n[1]", "1e3", "ü"]
+    keys = request_for("train", plant_table(), None, {"inputs": names, "targets": "y"}).keys
+    assert keys["data"].inputs == names
+
+
 def test_classes_and_groups_are_taken_and_the_caller_is_left_as_it_was(monkeypatch):
     monkeypatch.setattr(Own, "__module__", "support")
     monkeypatch.setattr("support.Own", Own, raising=False)

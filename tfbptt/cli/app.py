@@ -18,14 +18,15 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tfbptt.cli.arguments import for_hydra, from_first_folder, split_folders
-from tfbptt.cli.jobs import Jobs, chosen_launcher, own_log, register_grid
-from tfbptt.cli.refusals import explain
+from tfbptt.cli.jobs import Jobs, chosen_launcher, config_dirs, own_log, register_grid
+from tfbptt.cli.refusals import explain, with_way_on
 from tfbptt.commands import command_named
 from tfbptt.commands.config import CONFIGS, choices_of, register_configs, resolved
 from tfbptt.commands.display import show
 from tfbptt.commands.request import Request, resumable
 from tfbptt.core.errors import UserError
 from tfbptt.core.memory import within_memory
+from tfbptt.core.stored import OtherRun
 from tfbptt.execution.launchers import InProcess
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,10 @@ class Command:
             sys.argv = ["tfbptt", *for_hydra(self.name, self.arguments)]
             with own_log():
                 hydra.main(f"pkg://{CONFIGS}", self.name, version_base="1.3")(self)()
+            if isinstance(self.outcome, UserError):
+                raise self.outcome
+        except OtherRun as error:
+            raise UserError(with_way_on(error, self.name, self.arguments)) from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(explain(error, self.name, self.arguments)) from None
         except OSError as error:
@@ -62,8 +67,6 @@ class Command:
                 f"Cannot use {error.filename}: {error.strerror}. Check the path, its permissions "
                 "and the free space."
             ) from None
-        if isinstance(self.outcome, UserError):
-            raise self.outcome
         return self.outcome
 
     def __call__(self, config: DictConfig) -> int | UserError:
@@ -87,7 +90,7 @@ class Command:
             Path(hydra.runtime.output_dir),
             chosen_launcher() or (InProcess() if asked_for_basic else None),
             list(hydra.overrides.task),
-            [each.path for each in hydra.runtime.config_sources if each.provider == "command-line"],
+            config_dirs(hydra),
         )
         with within_memory():
             reply = command_named(self.name)(request)

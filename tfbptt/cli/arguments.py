@@ -66,7 +66,13 @@ def _fixed_in(folder: Path) -> list[str]:
     """The keys that the comparison of this .hydra/ folder did not tune, since they were set."""
     if "fixed" in (config := OmegaConf.load(folder / "config.yaml")):
         return list(config.fixed)
-    return list(map(key_of, OmegaConf.load(folder / "overrides.yaml")))  # before that key existed
+    return list(map(key_of, overrides_in(folder)))  # it was written before that key existed
+
+
+def overrides_in(folder: Path) -> list[str]:
+    """Those of the run whose .hydra/ folder this is, if there is one."""
+    file = folder / "overrides.yaml"
+    return list(map(str, OmegaConf.load(file))) if file.is_file() else []
 
 
 def from_first_folder(keys: Record, prefix: str = "") -> Record:
@@ -100,6 +106,8 @@ def _quote_override(override: str, sweeping: bool) -> str:
 
 def _quote_names(value: str) -> str:
     """[CO(GT), "a, b"] as a list of two strings. One name needs no brackets."""
+    if re.search(r"\\('|\$\{)", value):  # it is escaped for Hydra already
+        return value
     inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
     quote = "'" if re.search(r"(^|,)\s*'", inner) else '"'
     names = next(csv.reader([inner.replace("\n", " ")], quotechar=quote, skipinitialspace=True), [])

@@ -41,6 +41,11 @@ def register_grid() -> None:
     ConfigStore.instance().store("basic", node, "hydra/sweeper")
 
 
+def config_dirs(hydra: Any) -> list[str]:
+    """The folders that --config-dir names, from the `hydra` part of a config."""
+    return [each.path for each in hydra.runtime.config_sources if each.provider == "command-line"]
+
+
 def chosen_launcher() -> Launcher | None:
     options = resolved(HydraConfig.get().launcher)
     if "submitit_folder" in options:
@@ -101,9 +106,15 @@ def _update(config: DictConfig, values: dict[str, Any]) -> None:
 class Point(NamedTuple):
     varied: dict[str, str]  # its value in each override that is a sweep, as typed
     swept: dict[str, str]  # those that name its folder
+    overrides: list[str]  # all that give its keys, as `in_standard_form` lists them
     keys: Record
     subfolder: str | None  # where the user has set hydra.sweep.subdir
     job: Job
+
+
+def in_standard_form(overrides: list[str]) -> list[str]:
+    """Equal for two commands that ask for the same, in any order and with any launcher."""
+    return sorted(each for each in overrides if not each.startswith(("hydra", "++fixed=")))
 
 
 class Jobs:
@@ -163,7 +174,7 @@ class Jobs:
         finally:
             HydraConfig.instance().cfg = before
         job = Job(config, values | {"hydra.overrides.task": escaped(lines)}, self.context.callbacks)
-        return Point(varied, swept, keys, subfolder, job)
+        return Point(varied, swept, in_standard_form(lines), keys, subfolder, job)
 
     def value(self, key: str, typed: str) -> Any:
         return self.parser.parse_override(f"{key}={typed}").value()

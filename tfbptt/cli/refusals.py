@@ -1,6 +1,7 @@
-"""When a command is refused: Hydra's errors in the user's words, and the folder as it was."""
+"""When a command is refused: why in the user's words, what to run, and the folder as it was."""
 
 import re
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from tfbptt.commands.config import choosable, composing, is_an_options_key, resolved
+from tfbptt.commands.overrides import key_of, written
 from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.records import flatten
+from tfbptt.core.stored import OtherRun
 
 
 class LeaveFolderAsItWas(Callback):
@@ -22,19 +25,23 @@ class LeaveFolderAsItWas(Callback):
 
     def on_run_start(self, config: DictConfig, **_: Any) -> None:
         HydraConfig.instance().set_config(config)
-        self.folder = Path(config.hydra.run.dir).absolute()
-        names, subfolder = ("config", "hydra", "overrides"), config.hydra.output_subdir
+        self.remember(Path(config.hydra.run.dir).absolute(), config.hydra.output_subdir)
+
+    def on_run_end(self, config: DictConfig, **given: Any) -> None:
+        ended: JobReturn = given["job_return"]
+        if ended.status == JobStatus.COMPLETED and isinstance(ended.return_value, UserError):
+            self.restore()
+
+    def remember(self, folder: Path, subfolder: str | None) -> None:
+        self.folder, names = folder, ("config", "hydra", "overrides")
         self.files = [self.folder / subfolder / f"{name}.yaml" for name in names if subfolder]
         self.before = {file: file.read_bytes() for file in self.files if file.is_file()}
         self.was_unused = not any(self.folder.glob("*"))
 
-    def on_run_end(self, config: DictConfig, **given: Any) -> None:
-        ended: JobReturn = given["job_return"]
-        if ended.status != JobStatus.COMPLETED or not isinstance(ended.return_value, UserError):
-            return
+    def restore(self) -> None:
         lock = self.folder / ".lock"
-        written = {each for each in self.folder.rglob("*") if each.is_file()}
-        if self.was_unused and written - {lock, *self.files}:
+        present = {each for each in self.folder.rglob("*") if each.is_file()}
+        if self.was_unused and present - {lock, *self.files}:
             return  # it failed at its work, of which the config is a part
         with suppress(OSError):
             for file in self.files:
@@ -44,6 +51,29 @@ class LeaveFolderAsItWas(Callback):
             if self.was_unused and not self.folder.samefile(Path.cwd()):
                 lock.unlink(missing_ok=True)
                 self.folder.rmdir()
+
+
+def with_way_on(error: OtherRun, command: str, arguments: list[str]) -> str:
+    """The refusal, and the typed command with its keys at the values of the folder's run."""
+    changed = {*error.stored, *error.absent}
+    if not changed:
+        return str(error)
+    kept = [each for each in arguments if key_of(each).removesuffix(".name") not in changed]
+    # A choice from a group, such as optimizer=sgd, brings keys that can only be deleted. A
+    # callback is deleted whole.
+    deleted = {
+        f"~{key.removesuffix('._target_')}"
+        for key in error.absent
+        if key.partition(".")[0] in map(key_of, kept)
+        if key.endswith("._target_") or f"{key.rpartition('.')[0]}._target_" not in error.absent
+    }
+    stored = [
+        # The config may lack these keys, since it lists only some of a class's arguments.
+        f"{'++' * key.startswith(('optimizer.', 'data.'))}{key}={written(value)}"
+        for key, value in error.stored.items()
+    ]
+    words = ["tfbptt", command, *kept, *sorted(deleted), *stored]
+    return f"{error} To go on with its settings, run:\n{shlex.join(words)}"
 
 
 def explain(error: Exception, command: str, overrides: list[str]) -> str:

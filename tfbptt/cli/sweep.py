@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from tfbptt.cli.arguments import from_first_folder
-from tfbptt.cli.jobs import Job, Jobs, Point, chosen_launcher
+from tfbptt.cli.earlier import overrides_of, refuse_other_defaults
+from tfbptt.cli.jobs import Job, Jobs, Point, chosen_launcher, config_dirs
 from tfbptt.commands.display import figure, show
 from tfbptt.commands.request import DIVERGED, FAILED
 from tfbptt.commands.train import fit_of
@@ -55,8 +56,13 @@ class FitSweep:
             raise UserError(trials[0].error)
         self.launcher.check(valid)
         with extending_plan(folder) as plan:
+            for old in [name for name, entry in plan.items() if "overrides" not in entry]:
+                plan[old] = plan[old] | {"overrides": overrides_of(folder / old)}
+            entries = list(map(self._entry, points, trials))
+            asked = [each for each in zip(points, entries, strict=True) if "data" in each[1]]
+            refuse_other_defaults(folder, plan, asked)
             names = {entry.get("identity"): name for name, entry in plan.items()}
-            for point, trial in zip(points, trials, strict=True):
+            for point, trial, entry in zip(points, trials, entries, strict=True):
                 # A point that was refused last time is known by its keys.
                 name = names.get(trial.identity) or names.get(digest(point.keys))
                 if not name:
@@ -66,13 +72,21 @@ class FitSweep:
                             f"hydra.sweep.subdir gives {name}, which is another run's folder or "
                             f"lies outside {folder}. Leave it out, and each run gets its own name."
                         )
-                names[trial.identity], plan[name] = name, plain(trial.about())
+                if trial.identity not in names:
+                    names[trial.identity], plan[name] = name, entry
                 trial.folder = folder / name
                 trial.wrapper = partial(_as_job, point.job, trial.folder)
         self.jobs.save()
         ended = {each.folder for each in valid if self.launcher.ended(each)}
         self.ended_before |= ended - self.records.keys()
         return trials
+
+    def _entry(self, point: Point, trial: Trial) -> Record:
+        """What the plan keeps of a run, with the command that first asked for it."""
+        hydra = self.jobs.config.hydra
+        own = [hydra.job.config_name, *config_dirs(hydra)]
+        configs = [] if own == ["train"] else own
+        return dict(plain(trial.about()), overrides=[*configs, *point.overrides])
 
     def _trial(self, point: Point) -> Trial:
         try:

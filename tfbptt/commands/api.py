@@ -7,11 +7,13 @@ import torch
 
 from tfbptt.cells import Recurrent
 from tfbptt.commands import command_named
-from tfbptt.commands.keywords import Folder, request_for
+from tfbptt.commands.keywords import Folder, request_for, with_way_on
 from tfbptt.commands.request import Reply, Request, resumable
 from tfbptt.commands.results import Result, Trained
 from tfbptt.core.classes import locate
+from tfbptt.core.errors import UserError
 from tfbptt.core.memory import within_memory
+from tfbptt.core.stored import OtherRun
 
 
 def train(data: Any, *, folder: Folder = None, **keys: Any) -> Trained:
@@ -46,5 +48,7 @@ def _run(command: str, request: Request) -> Reply:
     try:
         with resumable(f"repeat the call with folder={str(request.folder)!r}"), within_memory():
             return command_named(command)(request)
+    except OtherRun as error:
+        raise UserError(with_way_on(error, request)) from None
     finally:
         torch.set_num_threads(threads)

@@ -1,16 +1,19 @@
 """`tfbptt compare`: the models and the baselines on one data set."""
 
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 
 from tfbptt.commands.config import settings_from, source_from, typed
 from tfbptt.commands.display import figure
 from tfbptt.commands.request import Reply, Request
-from tfbptt.core.records import COMPARISON
+from tfbptt.core.records import COMPARISON, Record
 from tfbptt.core.schemas import ComparisonRecord, Finding, Interval
 from tfbptt.core.stats import bounded, limits_of
+from tfbptt.core.stored import OtherRun, read_setup
 from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.launchers.choice import run_on_all_cores
 from tfbptt.report.summary import Prose, Summary, TextTable
+from tfbptt.training.settings import Settings, describe
 
 
 @dataclass
@@ -41,6 +44,19 @@ def run(request: Request) -> Reply:
     finally:
         page = write_compare_page(folder)
     return Reply(summary(record), record, [("Record", folder / COMPARISON), ("Report", page)])
+
+
+def differences(keys: Record, folder: Path) -> OtherRun | None:
+    """Between the folder's comparison and these keys. None if it is on another kind of data."""
+    stored, own = read_setup(folder)["config"], {each.name for each in fields(Settings)}
+    settings = settings_from({key: keys[key] for key in own & keys.keys()}, folder)
+    asked = describe(source_from(keys["data"]), settings)["config"]
+    if "data" not in stored:  # it was stopped before it noted its config
+        return OtherRun(folder, {}, {})
+    # A stored `tune` lacks what was fixed, so it cannot be compared.
+    plan = {key: keys.get(key) for key in stored.keys() - asked.keys()} | {"tune": stored["tune"]}
+    same_kind = stored["data"]["_target_"] == asked["data"]["_target_"]
+    return OtherRun(folder, stored, asked | plan) if same_kind else None
 
 
 def summary(record: ComparisonRecord) -> Summary:

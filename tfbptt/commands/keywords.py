@@ -6,6 +6,7 @@ A keyword is a command's key, with or without its group: `steps=200`, `model="hy
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields, replace
 from datetime import datetime
 from pathlib import Path
@@ -16,11 +17,12 @@ import pandas as pd
 from hydra.errors import HydraException
 
 from tfbptt.commands.config import choices_of, composing, fitted, resolved, source_from
-from tfbptt.commands.overrides import NAME_LISTS, completed, written
+from tfbptt.commands.overrides import NAME_LISTS, completed, key_of, written
 from tfbptt.commands.request import Request
 from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError, check_choice, suggestion
 from tfbptt.core.records import Record, flatten
+from tfbptt.core.stored import OtherRun
 from tfbptt.data import Arrays
 from tfbptt.data.source import Source
 from tfbptt.network.forcing import RULES
@@ -60,6 +62,29 @@ def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Re
     elif "data" in keys:
         keys["data"] = replace(source_from(keys["data"]), **frames)
     return Request(keys, Path(folder).expanduser().absolute(), overrides=overrides)
+
+
+def with_way_on(error: OtherRun, request: Request) -> str:
+    """The refusal, and the keywords that make the call mean the folder's run."""
+    known = [*_known_keys("", request.keys, request.keys.get("data")), "data._target_"]
+    keywords = {_shortest(key, known): value for key, value in error.stored.items()}
+    if "data=table" in request.overrides and "data.path" in map(key_of, request.overrides):
+        keywords = {"data" if key == "path" else key: value for key, value in keywords.items()}
+    words = [f"{key}={value!r}" for key, value in keywords.items() if key.isidentifier()]
+    if dotted := {key: value for key, value in keywords.items() if not key.isidentifier()}:
+        words.append(f"**{dotted!r}")
+    changes = [f"without {', '.join(error.absent)}"] * bool(error.absent)
+    changes += [f"with these keywords:\n{', '.join(words)}"] * bool(words)
+    way_on = f" To go on with its settings, repeat the call {' and '.join(changes)}"
+    return str(error) + way_on * bool(changes)
+
+
+def _shortest(key: str, known: list[str]) -> str:
+    """model.width as `width`, unless that would be another key."""
+    with suppress(UserError):
+        if _in_full(short := key.rpartition(".")[2], known) == key:
+            return short
+    return key
 
 
 def _composed(command: str, overrides: list[str]) -> Record:

@@ -10,6 +10,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from tfbptt.commands.config import CONFIGS
 from tfbptt.core.errors import UserError
+from tfbptt.training.settings import LIGHTNING
 
 # The keys that hold a list of names, of which one may stand alone.
 NAME_LISTS = {"data.targets", "data.inputs", "data.categories", "data.missing", "data.observed"}
@@ -19,6 +20,13 @@ _PLAIN_WORD = re.compile(r"(?!(null|true|false|inf|nan)$)[a-z_][\w./+-]*", re.AS
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def sets(overrides: Iterable[str], key: str) -> bool:
+    """Whether an override gives the key its value, or picks the class or callback that has it."""
+    given, group = set(map(key_of, overrides)), key.partition(".")[0]
+    picked = key == f"{group}._target_" or group in LIGHTNING
+    return key in given or f"{key}.name" in given or (picked and group in given)
 
 
 def quoted(text: str) -> str:

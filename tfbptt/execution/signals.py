@@ -31,7 +31,7 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number, self.folder, self.advice = signal_number, folder, advice
 
     def __str__(self) -> str:
-        saved = self.folder and f"The work so far is in {self.folder}."
+        saved = f"The work so far is in {self.folder}." if self.folder else ""
         return " ".join(filter(None, ["Interrupted.", saved, self.advice]))
 
 

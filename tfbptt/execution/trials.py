@@ -74,7 +74,10 @@ class Trial(ABC):
             return record
         if record.get("status") == "failed" and not record.get("steps"):
             return None  # another trial's, with nothing in it to lose
-        raise OtherRun(self.folder, record.get("config", {}), self.about().get("config", {}))
+        asked = self.about()
+        files = [each.get("data", {}).get("files") for each in (record, asked)]
+        configs = record.get("config", {}), asked.get("config", {})
+        raise OtherRun(self.folder, *configs, same_files=files[0] == files[1])
 
     def result(self) -> Record | None:
         """The record, if the trial has ended."""
