@@ -93,8 +93,8 @@ def test_two_values_of_seed_share_no_fit():
 @pytest.mark.parametrize(
     ("fixed_s", "given", "shortest", "verdict"),
     [
-        (1e-4, None, 1024, "supported"),
-        (3e-3, None, 16_384, "supported"),
+        (1e-4, None, 256, "supported"),
+        (3e-3, None, 8192, "supported"),
         (1.0, None, 16_384, "inconclusive"),  # the limit ends the growth, and the margin stays
         (3e-3, [1024, 2048, 4096, 8192], 1024, "inconclusive"),
     ],
@@ -118,3 +118,13 @@ def test_timed_lengths_outgrow_a_steps_fixed_cost(monkeypatch, fixed_s, given, s
     work = {"lengths": [16, 32], "work": [16, 32]}
     assert claim.judge(work | timed["evidence"]).verdict == verdict
     assert claim.judge(work | timed["control"]).verdict == "inconclusive"
+
+
+def test_the_released_counts_of_linear_time_keep_their_folder():
+    setup = Setup(seed=0, seeds=1, steps=1, lengths=[16, 32])
+    default, released = (
+        linear_time.LinearTime(width=32, timed_lengths=each).trials(setup)
+        for each in (None, [1024, 2048, 4096, 8192])
+    )
+    assert default["work"].folder == released["work"].folder
+    assert default["time"].folder != released["time"].folder

@@ -68,13 +68,13 @@ class Setup(Options):
         `options` are the model's, such as `cell`, and the fit's, such as `lr`. The task's own
         `seed` is replaced by the run's.
         """
-        of_model, of_fit = _sorted_options(model, options)
+        for_model, for_fit = _split_options(model, options)
         task = replace(task, seed=self.seed)
-        shared = {"steps": self.steps, "validations": 1, "device": self.device, **of_fit}
+        shared = {"steps": self.steps, "validations": 1, "device": self.device, **for_fit}
         trials: list[Trial] = []
         for seed in self.each_seed:
             settings = Settings(
-                model={"name": model, "width": width, **of_model}, seed=seed, **shared
+                model={"name": model, "width": width, **for_model}, seed=seed, **shared
             )
             fit = Fit(Path(), task, settings, dataset_of(task))
             name = f"{type(task).__name__.lower()}-{model}-{seed}-{fit.identity[:8]}"
@@ -87,7 +87,7 @@ class Setup(Options):
         return replace(trial, folder=_TRIALS / f"{method.__qualname__}-{trial.identity[:8]}")
 
 
-def _sorted_options(model: str, options: Record) -> tuple[Record, Record]:
+def _split_options(model: str, options: Record) -> tuple[Record, Record]:
     """Those of the model, and those of the fit."""
     model_keys = model_options(model) - {"forcing", "width"}
     fit_keys = {each.name for each in fields(Settings)} - {"model", "seed"}
@@ -100,10 +100,10 @@ def _sorted_options(model: str, options: Record) -> tuple[Record, Record]:
             )
         if key in ("forcing", "backprop") and not (isinstance(value, dict) and "name" in value):
             raise UserError(f'setup.fits takes {key} as a dict: {key}={{"name": NAME, ...}}.')
-    of_model = {key: value for key, value in options.items() if key in model_keys}
-    if isinstance(cell := of_model.get("cell"), type):
-        of_model["cell"] = path_of(cell)  # a record holds plain values
-    return of_model, {key: value for key, value in options.items() if key in fit_keys}
+    for_model = {key: value for key, value in options.items() if key in model_keys}
+    if isinstance(cell := for_model.get("cell"), type):
+        for_model["cell"] = path_of(cell)  # a record holds plain values
+    return for_model, {key: value for key, value in options.items() if key in fit_keys}
 
 
 def dataset_of(task: Task | Chaotic) -> Dataset:

@@ -18,27 +18,22 @@ def run_claims(
     setup: Setup,
     folder: Path,
     runner: Runner = run_serially,
-    commands: Mapping[str, str] | None = None,
+    commands: Mapping[str, str] = {},
 ) -> Record:
     """`commands` are those that repeat each claim, by its id."""
     plans = {name: claim.trials(setup) for name, claim in claims.items()}
-    records = _run([each for plan in plans.values() for each in _all(plan)], folder, runner)
+    records = _run([each for plan in plans.values() for each in _flattened(plan)], folder, runner)
+
+    def recorded(trials: Trial | list[Trial]) -> Record | list[Record]:
+        if isinstance(trials, list):
+            return [records[each.folder] for each in trials]
+        return records[trials.folder]
+
     entries = []
     for name, plan in plans.items():
-        named = {
-            key: [records[t.folder] for t in each]
-            if isinstance(each, list)
-            else records[each.folder]
-            for key, each in plan.items()
-        }
-        entries.append(
-            {
-                "id": name,
-                **judged(claims[name], setup, named),
-                "command": (commands or {}).get(name),
-                "trials": [each.folder.as_posix() for each in _all(plan)],
-            }
-        )
+        entry = judged(claims[name], setup, {key: recorded(each) for key, each in plan.items()})
+        trials = [each.folder.as_posix() for each in _flattened(plan)]
+        entries.append({"id": name, **entry, "command": commands.get(name), "trials": trials})
     # Trials may have run on several machines, under a launcher or before an interruption.
     shared: Record = {"hardware": [], "versions": [], "commit": []}
     for record in records.values():
@@ -52,7 +47,7 @@ def run_claims(
 def judged(claim: Claim, setup: Setup, records: Record) -> Record:
     """A claim's entry in claims.json, from its trials' records alone."""
     evidence, control = claim.cases(records)
-    own, of_control = claim.judge(evidence), claim.judge(control)
+    own, on_control = claim.judge(evidence), claim.judge(control)
     account = claim.account(setup, evidence, control)
     if own.verdict != QUALIFIED:
         account.counter_example = None
@@ -62,15 +57,15 @@ def judged(claim: Claim, setup: Setup, records: Record) -> Record:
         "cites": claim.cites,
         "from_book": source_of(path_of(type(claim))) == BOOK,
         "since_book": source_of(path_of(type(claim))) == SINCE,
-        **with_control(own, of_control).as_record(),
+        **with_control(own, on_control).as_record(),
         "evidence": evidence,
-        "control": {**of_control.as_record(), "evidence": control},
+        "control": {**on_control.as_record(), "evidence": control},
         "account": asdict(account),
         "config": asdict(claim),
     }
 
 
-def _all(plan: Trials) -> list[Trial]:
+def _flattened(plan: Trials) -> list[Trial]:
     return [t for each in plan.values() for t in (each if isinstance(each, list) else [each])]
 
 

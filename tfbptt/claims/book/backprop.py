@@ -7,17 +7,8 @@ from functools import partial
 from tfbptt.claims.account import Account, Panel, Series, counted, error
 from tfbptt.claims.base import Measured
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import (
-    HIDDEN,
-    ONE_STEP,
-    Rig,
-)
-from tfbptt.claims.verdicts import (
-    ROUNDING,
-    Check,
-    exact,
-    worst,
-)
+from tfbptt.claims.untrained import HIDDEN, ONE_STEP, Rig
+from tfbptt.claims.verdicts import ROUNDING, Check, exact, worst
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.measure.gradient import finite_differences, relative_error

@@ -10,19 +10,8 @@ from tfbptt.claims.account import Account, Panel, Series, Tabular, counted, erro
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import MAX_COUNTED_LENGTH, Setup
 from tfbptt.claims.sharding import TwoProcesses, pieces
-from tfbptt.claims.untrained import (
-    FORCED,
-    HIDDEN,
-    Rig,
-    matched_width,
-)
-from tfbptt.claims.verdicts import (
-    FLAT,
-    ROUNDING,
-    Check,
-    exact,
-    ratios,
-)
+from tfbptt.claims.untrained import FORCED, HIDDEN, Rig, matched_width
+from tfbptt.claims.verdicts import FLAT, ROUNDING, Check, exact, ratios
 from tfbptt.core.fields import option
 from tfbptt.core.machine import cores
 from tfbptt.core.records import Record

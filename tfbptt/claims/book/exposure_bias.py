@@ -9,15 +9,8 @@ import numpy as np
 from tfbptt.claims.account import Account, Panel, Series, Tabular, mean, over, spread
 from tfbptt.claims.base import Claim, Trials, by_rule, scores
 from tfbptt.claims.plan import Setup, dataset_of
-from tfbptt.claims.untrained import (
-    FORCED,
-    MAX_WIDTH,
-)
-from tfbptt.claims.verdicts import (
-    Check,
-    learnt,
-    worse,
-)
+from tfbptt.claims.untrained import FORCED, MAX_WIDTH
+from tfbptt.claims.verdicts import Check, learnt, worse
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import NON_NEGATIVE

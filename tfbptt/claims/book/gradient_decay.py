@@ -10,18 +10,8 @@ from torch import Tensor
 from tfbptt.claims.account import Account, Panel, Series, counted, mean
 from tfbptt.claims.base import Measured
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import (
-    HIDDEN,
-    MAX_WIDTH,
-    Rig,
-)
-from tfbptt.claims.verdicts import (
-    ROUNDING,
-    Check,
-    estimated,
-    exact,
-    worst,
-)
+from tfbptt.claims.untrained import HIDDEN, MAX_WIDTH, Rig
+from tfbptt.claims.verdicts import ROUNDING, Check, estimated, exact, worst
 from tfbptt.core.batch import Batch
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record

@@ -5,18 +5,8 @@ from dataclasses import MISSING, dataclass
 from tfbptt.claims.account import Account, Panel, Series, error, mean, over
 from tfbptt.claims.base import Claim, Trials, scores
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import (
-    FORCED,
-    MAX_WIDTH,
-    ONE_STEP,
-    Rig,
-)
-from tfbptt.claims.verdicts import (
-    Check,
-    exact,
-    leads,
-    solved,
-)
+from tfbptt.claims.untrained import FORCED, MAX_WIDTH, ONE_STEP, Rig
+from tfbptt.claims.verdicts import Check, exact, leads, solved
 from tfbptt.core.errors import check_range
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record

@@ -5,17 +5,8 @@ from dataclasses import MISSING, dataclass
 from tfbptt.claims.account import Account, Panel, Series, counted, error, times
 from tfbptt.claims.base import Measured
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import (
-    HIDDEN,
-    MAX_WIDTH,
-    Rig,
-)
-from tfbptt.claims.verdicts import (
-    ROUNDING_32,
-    Check,
-    exact,
-    linear,
-)
+from tfbptt.claims.untrained import HIDDEN, MAX_WIDTH, Rig
+from tfbptt.claims.verdicts import ROUNDING_32, Check, exact, linear
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import log_slope
@@ -43,15 +34,8 @@ class LinearMemory(Measured):
         full, recomputed, truncated = ({"bytes": each["saved_bytes"]} for each in counts)
         recomputed["work_ratio"] = counts[1]["work"][-1] / counts[0]["work"][-1]
         recomputed["error"], truncated["error"] = (each.error(nets[0]) for each in nets[1:])
-        return {
-            "evidence": {
-                "lengths": lengths,
-                **full,
-                "engine": nets[0].engine,
-                "counter": recomputed,
-            },
-            "control": {"lengths": lengths, **truncated, "counter": None},
-        }
+        evidence = {"lengths": lengths, **full, "engine": nets[0].engine, "counter": recomputed}
+        return {"evidence": evidence, "control": {"lengths": lengths, **truncated, "counter": None}}
 
     @staticmethod
     def checks(case: Record) -> list[Check]:

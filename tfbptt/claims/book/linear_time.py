@@ -1,23 +1,13 @@
 """BPTT takes time in proportion to the sequence's length."""
 
 from dataclasses import MISSING, dataclass, replace
+from functools import partial
 
 from tfbptt.claims.account import Account, Panel, Series, counted, mean
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import MIN_LENGTH, Setup, check_lengths
-from tfbptt.claims.untrained import (
-    FORCED,
-    HIDDEN,
-    MAX_WIDTH,
-    Rig,
-    Untrained,
-)
-from tfbptt.claims.verdicts import (
-    LEAST_LINEAR,
-    Check,
-    estimated,
-    linear,
-)
+from tfbptt.claims.untrained import FORCED, HIDDEN, MAX_WIDTH, Rig, Untrained
+from tfbptt.claims.verdicts import LEAST_LINEAR, Check, estimated, linear
 from tfbptt.core.fields import option
 from tfbptt.core.machine import pick_device
 from tfbptt.core.records import Record
@@ -31,8 +21,10 @@ LEAST_TIME_SLOPE, MOST_TIME_SLOPE = 0.7, 1.3
 _ROWS, _ROUNDS = 16, 9
 _MOST_VALUES = 2**22  # of length × width
 # Unless the user gives lengths, these are doubled until the shortest takes _CLEAR times as long as
-# a step's fixed cost. That cost then takes no more than 0.12 off the slope.
-_FIRST_LENGTHS, _CLEAR = [1024, 2048, 4096, 8192], 4
+# a step's fixed cost. That cost then takes at most 0.17 off the slope.
+_FIRST_LENGTHS, _CLEAR = [128, 256, 512, 1024], 3
+# No count depends on the timed lengths, but its trial's name does. These keep that name.
+_IN_NAME = [1024, 2048, 4096, 8192]
 
 
 def _time_slopes(case: Record) -> list[float]:
@@ -62,8 +54,7 @@ class LinearTime(Claim):
         return _MOST_VALUES // self.width
 
     def trials(self, setup: Setup) -> Trials:
-        # No count depends on the timed lengths, so stored counts at the first ones still serve.
-        counting = replace(self, timed_lengths=self.timed_lengths or _FIRST_LENGTHS)
+        counting = replace(self, timed_lengths=self.timed_lengths or _IN_NAME)
         return {
             "work": setup.measurement(counting.count),
             "time": setup.measurement(self.time, timed=True),
@@ -95,11 +86,8 @@ class LinearTime(Claim):
             for key, read in (("evidence", length), ("control", lengths[0]))
         }
         ms, disturbed = time_in_turns(calls, device, _ROUNDS)
-        shared = {
-            "timed_lengths": lengths,
-            "engine": net(lengths[0]).engine,
-            "disturbed": disturbed,
-        }
+        shared: Record = {"timed_lengths": lengths, "disturbed": disturbed}
+        shared["engine"] = net(lengths[0]).engine
         return {"disturbed": disturbed} | {
             key: shared | {"ms": [ms[key, length] for length in lengths]}
             for key in ("evidence", "control")
@@ -112,12 +100,10 @@ class LinearTime(Claim):
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
-        margin: Record = {"at_least": LEAST_TIME_SLOPE, "at_most": MOST_TIME_SLOPE}
+        near_one = partial(estimated, at_least=LEAST_TIME_SLOPE, at_most=MOST_TIME_SLOPE)
         return [
             linear("slope of counted work", case["lengths"], case["work"]),
-            estimated(
-                "slope of time", _time_slopes(case), case["disturbed"], role="witness", **margin
-            ),
+            near_one("slope of time", _time_slopes(case), case["disturbed"], role="witness"),
         ]
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:

@@ -6,15 +6,8 @@ from tfbptt.claims.account import Account, Panel, Series, mean, over
 from tfbptt.claims.base import Claim, Trials, by_rule, scores
 from tfbptt.claims.book.exposure_bias import NOISES, oracle, plants
 from tfbptt.claims.plan import Setup
-from tfbptt.claims.untrained import (
-    FORCED,
-    MAX_WIDTH,
-)
-from tfbptt.claims.verdicts import (
-    Check,
-    learnt,
-    worse,
-)
+from tfbptt.claims.untrained import FORCED, MAX_WIDTH
+from tfbptt.claims.verdicts import Check, learnt, worse
 from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import NON_NEGATIVE
