@@ -1,6 +1,7 @@
 """The measurements that have exact answers, and the lengths that are timed."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -14,12 +15,12 @@ from tfbptt.claims.book.expressiveness import ceiling, parity_by_hand
 from tfbptt.claims.book.shared_weights import worked_example
 from tfbptt.claims.plan import Setup
 from tfbptt.claims.sharding import TwoProcesses
-from tfbptt.claims.untrained import Rig, matched_width
+from tfbptt.claims.untrained import SCALAR, Rig, matched_width
 from tfbptt.core.options import Device
 from tfbptt.data import Delay, Parity, Plant
 from tfbptt.measure import timing
 from tfbptt.measure.gradient import finite_differences, relative_error
-from tfbptt.measure.step import parameter_count
+from tfbptt.training.sizing import counter
 
 
 def test_finite_differences_match_a_closed_form_and_restore_the_weights():
@@ -51,8 +52,8 @@ def test_a_linear_fit_finds_the_pole_that_theory_gives():
 
 @pytest.mark.parametrize("width", [4, 32, 64])
 def test_parameters_are_matched(width):
-    own = parameter_count("output_recurrent", matched_width(width))
-    assert own == pytest.approx(parameter_count("hidden_recurrent", width), rel=0.05)
+    own = counter("output_recurrent", SCALAR)(matched_width(width))
+    assert own == pytest.approx(counter("hidden_recurrent", SCALAR)(width), rel=0.05)
 
 
 @pytest.mark.slow
@@ -128,3 +129,14 @@ def test_the_released_counts_of_linear_time_keep_their_folder():
     )
     assert default["work"].folder == released["work"].folder
     assert default["time"].folder != released["time"].folder
+
+
+def test_a_measurement_may_use_a_key_that_a_fits_record_has(tmp_path):
+    class Mine(Backprop):
+        def measure(self, _setup):
+            return {"error": 0.5, "data": [2]}
+
+    setup = Setup(seed=0, seeds=1, steps=1, lengths=[16, 32])
+    trial = replace(Mine(width=2, length=2).trials(setup)["measured"], folder=tmp_path)
+    assert trial() == trial.result()
+    assert trial.result()["error"] == 0.5

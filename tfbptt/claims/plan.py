@@ -12,7 +12,7 @@ from tfbptt.core.errors import UserError, check_range, suggestion
 from tfbptt.core.fields import Options, option
 from tfbptt.core.machine import hardware, pick_device, software
 from tfbptt.core.options import Device, model_options
-from tfbptt.core.records import RESULT, Record, digest, write_record
+from tfbptt.core.records import RESULT, Record, digest, read_record, write_record
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.tasks import Chaotic, Task
 from tfbptt.execution.trials import Needs, OnStep, Trial
@@ -131,6 +131,11 @@ class Measurement(Trial):
     @property
     def needs(self) -> Needs:
         return Needs(self.setup.device.name, threads=2 if self.timed else 1)
+
+    def latest(self) -> Record | None:
+        """A claim names its own keys, such as `error`, so they are not checked as a fit's are."""
+        record = read_record(file) if (file := self.folder / RESULT).exists() else {}
+        return record if record.get("identity") == self.identity else super().latest()
 
     def work(self, on_step: OnStep) -> Record:
         torch.set_num_threads(1)

@@ -1,7 +1,6 @@
 """Untrained models, each with a batch to measure it on, built as `tfbptt train` builds them."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -14,13 +13,14 @@ from tfbptt.data.tasks import Plant
 from tfbptt.data.windows import Windows
 from tfbptt.measure.cost import measure_cost
 from tfbptt.measure.gradient import gradient, relative_error
-from tfbptt.measure.step import parameter_count, training_step
+from tfbptt.measure.step import training_step
 from tfbptt.models import MODELS, SequenceModule
-from tfbptt.training.sizing import nearest_width
+from tfbptt.training.sizing import counter, nearest_width
 
 FORCED, HIDDEN = "output_recurrent", "hidden_recurrent"
 # Truncation after every step: the state crosses from one step to the next, and no gradient does.
 ONE_STEP = {"name": "truncated", "window": 1}
+SCALAR = {"inputs": 1, "outputs": 1}  # the columns of `plant`, `delay` and `parity`
 MAX_WIDTH = 512
 
 
@@ -72,7 +72,7 @@ class Rig:
         self._options = {"width": width, "seed": setup.seed if seed is None else seed}
 
     def model(self, name: str, **options: Any) -> Untrained:
-        module = MODELS[name](inputs=1, outputs=1, **self._options | options)
+        module = MODELS[name](**SCALAR | self._options | options)
         return Untrained(module.to(self.batch.x.device), self.batch)
 
     def exact(self, name: str, engine: str = "loop", **options: Any) -> Untrained:
@@ -82,4 +82,4 @@ class Rig:
 
 def matched_width(width: int) -> int:
     """At which the output-recurrent net has as many parameters as a hidden-recurrent one."""
-    return nearest_width(partial(parameter_count, FORCED), parameter_count(HIDDEN, width))
+    return nearest_width(counter(FORCED, SCALAR), counter(HIDDEN, SCALAR)(width))

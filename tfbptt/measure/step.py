@@ -1,15 +1,13 @@
-"""What the experiments time: the step that a fit takes, on a model of a known size."""
+"""What the experiments time: the step that a fit takes, and random data to take it on."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 
 from tfbptt.core.batch import Batch
-from tfbptt.core.options import ModuleOptions
 from tfbptt.models import SequenceModule
-from tfbptt.network.stacked import build_network
 
 # An update costs the same at any rate. At this one, no number of steps lets the weights run away.
 _RATE = 1e-9
@@ -29,10 +27,3 @@ def random_batch(rows: int, steps: int, inputs: int, outputs: int) -> Batch:
     x, y = (torch.randn(rows, steps, each, generator=generator) for each in (inputs, outputs))
     # Errors around zero would cancel in the output bias's gradient, and leave only its rounding.
     return Batch(x, y + 1, torch.ones(rows, steps, dtype=torch.bool))
-
-
-@cache
-def parameter_count(model: str, width: int, inputs: int = 1, outputs: int = 1, **more: Any) -> int:
-    options = ModuleOptions(inputs=inputs, outputs=outputs, width=width, **more)
-    with torch.device("meta"):
-        return sum(each.numel() for each in build_network(model, options).parameters())

@@ -6,15 +6,15 @@ from functools import partial
 from tfbptt.claims.account import Account, Panel, Series, counted, mean
 from tfbptt.claims.base import Claim, Trials
 from tfbptt.claims.plan import MIN_LENGTH, Setup, check_lengths
-from tfbptt.claims.untrained import FORCED, HIDDEN, MAX_WIDTH, Rig, Untrained
+from tfbptt.claims.untrained import FORCED, HIDDEN, MAX_WIDTH, SCALAR, Rig, Untrained
 from tfbptt.claims.verdicts import LEAST_LINEAR, Check, estimated, linear
 from tfbptt.core.fields import option
 from tfbptt.core.machine import pick_device
 from tfbptt.core.records import Record
 from tfbptt.core.stats import geometric, log_slope
 from tfbptt.core.timings import engine_text, machine
-from tfbptt.measure.step import parameter_count
 from tfbptt.measure.timing import time_in_turns
+from tfbptt.training.sizing import counter
 
 # Wider than for a count: a fixed cost per call bends the line down, and full caches bend it up.
 LEAST_TIME_SLOPE, MOST_TIME_SLOPE = 0.7, 1.3
@@ -145,7 +145,7 @@ class LinearTime(Claim):
     def _of_teacher_forcing(self, evidence: Record) -> str:
         slope = log_slope(evidence["lengths"], evidence["forced_work"])
         share = evidence["forced_work"][-1] / evidence["work"][-1]
-        forced, bptt = (parameter_count(each, self.width) for each in (FORCED, HIDDEN))
+        forced, bptt = (counter(each, SCALAR)(self.width) for each in (FORCED, HIDDEN))
         note = f"Does teacher forcing escape this? Its work has the slope {slope:.2f}"
         note += ", since it too visits every step." if slope >= LEAST_LINEAR else "."
         return note + (

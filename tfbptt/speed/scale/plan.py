@@ -1,7 +1,7 @@
 """The config keys of `tfbptt scale`, and the sizes and networks that follow from them."""
 
 from dataclasses import MISSING, dataclass, field
-from functools import partial
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -13,8 +13,7 @@ from tfbptt.core.machine import cores
 from tfbptt.core.options import MAX_WIDTH, Device, model_options
 from tfbptt.core.records import Record
 from tfbptt.engines import ENGINES
-from tfbptt.measure.step import parameter_count
-from tfbptt.training.sizing import nearest_width
+from tfbptt.training.sizing import Count, counter, nearest_width
 
 FORCED, REFERENCE = "output_recurrent", "hidden_recurrent"
 RIVALS = (f"{FORCED}+never", REFERENCE, "hybrid")  # all of them need BPTT
@@ -120,12 +119,19 @@ class Scale(Options):
     def arguments(self, arm: str, width: int) -> Record:
         """Of the arm's module, which has about the parameters of the reference at that width."""
         model, _, forcing = arm.partition("+")
-        count = partial(parameter_count, inputs=self.inputs, outputs=self.outputs, cell=self.cell)
+        shared = self.inputs, self.outputs, self.cell
+        with torch.device("meta"):  # counting needs no weights
+            units = nearest_width(_counter(model, *shared), _counter(REFERENCE, *shared)(width))
         given = {"cell": self.cell, "forcing": forcing or "always"}
         return {
             "inputs": self.inputs,
             "outputs": self.outputs,
-            "width": nearest_width(partial(count, model), count(REFERENCE, width)),
+            "width": units,
             "engine": self.engine,
             **{key: each for key, each in given.items() if key in model_options(model)},
         }
+
+
+@cache
+def _counter(model: str, inputs: int, outputs: int, cell: str) -> Count:
+    return counter(model, {"inputs": inputs, "outputs": outputs, "cell": cell})
