@@ -99,7 +99,7 @@ class SequenceModule(pl.LightningModule):
         # Quicker, where no callback needs Lightning's hooks. The weights come out the same.
         loss = self.differentiate(batch, *when)
         self.optimizers().step()  # type: ignore[union-attr]
-        self.trainer.lr_scheduler_configs[0].scheduler.step()
+        self.set_learning_rate()
         return loss
 
     def update(
@@ -138,10 +138,8 @@ class SequenceModule(pl.LightningModule):
         if self.follows_trainer:
             total = self.trainer.estimated_stepping_batches
             self.schedule = 0, total if total > 0 else math.inf
-        # A resumed run's schedule may have changed. Ours counts no steps, so one more does no harm.
-        for config in self.trainer.lr_scheduler_configs if self.global_step else ():
-            if isinstance(config.scheduler, _Schedule):
-                config.scheduler.step()
+        if self.global_step:  # a resumed run's schedule may have changed
+            self.set_learning_rate()
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # A schedule that starts later is a refit's, in which forcing stays where it ended.
@@ -178,7 +176,8 @@ class SequenceModule(pl.LightningModule):
         draws = sampler.draws(self.forcing, progress)
 
         def steps_of(steps: slice) -> tuple[Batch, Draws]:
-            return sampler.unpadded(batch, steps), sampler.during(steps, draws)
+            whole = self._fusing and steps == slice(None) and sampler.mask.numpy()[:, -1].all()
+            return batch if whole else sampler.unpadded(batch, steps), sampler.during(steps, draws)
 
         count = self._valid_steps(batch.mask, sampler.shard)
         return self.network.loss(steps_of, batch.mask, self.backprop, count, self._fusing)
@@ -198,7 +197,9 @@ class SequenceModule(pl.LightningModule):
             mine = batch.mask.new_ones(shard.total).sum()
             total = self.trainer.strategy.reduce(mine, None, "sum")
             shard = Shard(int(total), self.global_rank, self._processes)
-        sampler = Sampler(self.network, self.options, step, batch.mask, shard, self.training)
+        # Waiting for the mask is quicker than launching the small kernels that would read it.
+        mask = batch.mask.cpu() if self._fusing else batch.mask
+        sampler = Sampler(self.network, self.options, step, mask, shard, self.training)
         if self.options.difference and isinstance(forecaster := self.forecaster, Differenced):
             batch = forecaster.for_training(batch)
         if self.options.per_target:
@@ -258,6 +259,12 @@ class SequenceModule(pl.LightningModule):
         weights = [each for group in optimizer.param_groups for each in group["params"]]
         self.gradient_norm = clip_gradients(weights, self.options.clip)
         self.learning_rate = optimizer.param_groups[0]["lr"]
+
+    def set_learning_rate(self) -> None:
+        """For the coming step. The module's scheduler counts no steps, so this can be repeated."""
+        for config in self.trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, _Schedule):
+                config.scheduler.step()
 
     def _share_of_schedule(self) -> float:
         """It follows from the Trainer's step alone, so a resumed run goes on exactly."""

@@ -5,14 +5,16 @@ import subprocess
 import sys
 
 import pytest
+import pytorch_lightning as pl
 import torch
-from hypothesis import Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from running import assert_same_run, small_fit
 from support import WIRINGS, loss_and_gradient, random_batch
 
-from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent
+from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData
 from tfbptt.core.batch import Batch
+from tfbptt.data import Plant
 from tfbptt.engines.fused.plan import VECTOR_BYTES
 from tfbptt.optim.choice import build_optimizer, clip_gradients
 
@@ -62,6 +64,47 @@ def test_the_kernel_gives_the_value_and_gradient_of_the_loss(case, dtype):
     torch.testing.assert_close(found, expected, rtol=0, atol=tolerance * expected.abs().max())
 
 
+@settings(max_examples=25, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+@given(case=modules_and_batches())
+def test_a_cuda_graph_gives_the_value_and_gradient_of_the_loss(gpu, case):
+    module, batch = case
+    reference = copy.deepcopy(module)
+    reference.network.engine_name = "loop"
+    module.to(gpu)
+    for step in range(3):  # a replay must read each step's batch, draws and weights
+        batch = Batch(*(each.roll(1, 0) for each in batch))
+        expected_loss, expected = loss_and_gradient(reference, batch, step=step, progress=step / 4)
+        loss = module.differentiate(batch.to(gpu), step, step / 4)
+        assert "KnownGradient" in loss.grad_fn.name(), "the graph must have run"
+        found = torch.cat([each.grad.flatten() for each in module.parameters()])
+        torch.testing.assert_close(loss.cpu(), expected_loss, rtol=1e-9, atol=0)
+        torch.testing.assert_close(found.cpu(), expected, rtol=0, atol=1e-9 * expected.abs().max())
+        for each in (*module.parameters(), *reference.parameters()):
+            each.data *= 0.9
+
+
+def test_batches_of_ever_new_shapes_keep_few_graphs(gpu):
+    module = Hybrid(inputs=2, outputs=2).double().to(gpu)
+    for steps in range(4, 12):
+        batch = random_batch(steps=steps).to(gpu)
+        torch.testing.assert_close(module.differentiate(batch), module.loss(batch))
+    assert len(module.network._graphs._graphs) == 4
+    assert not module.cpu().network._graphs._graphs
+
+
+@pytest.mark.parametrize("keys", [{}, {"strategy": "ddp"}, {"precision": "16-mixed"}])
+def test_a_users_trainer_gives_the_cpus_weights_on_a_gpu(keys, gpu):
+    found = []
+    for more in ({"accelerator": "cpu"}, {"accelerator": "gpu", **keys}):
+        data = SequenceData(Plant(length=16))
+        module = Hybrid(**data.spec, width=8, cell="gru", forcing="scheduled", lr=0.001)
+        pl.Trainer(max_steps=8, devices=1, barebones=True, **more).fit(module, data)
+        found.append(module.cpu().state_dict())
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+    torch.testing.assert_close(*found, rtol=0, atol=1e-5)
+
+
 def test_two_threads_give_the_gradient_of_one():
     module, batch = Hybrid(inputs=2, outputs=2, width=64, cell="gru").double(), random_batch(40, 64)
     expected_loss, expected = loss_and_gradient(module, batch)
@@ -101,10 +144,13 @@ def test_with_and_without_a_callback_the_weights_are_the_same(engine, tmp_path):
     assert_same_run(tmp_path / "plain", tmp_path / "watched")
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", ["Adam", "AdamW"])
-def test_the_direct_update_and_the_clipping_are_torchs(name):
+def test_the_direct_update_and_the_clipping_are_torchs(name, device, request):
+    if device == "cuda":
+        request.getfixturevalue("gpu")
     torch.manual_seed(0)
-    ours = [torch.randn(5, 3, requires_grad=True), torch.randn(7, requires_grad=True)]
+    ours = [torch.randn(shape, device=device, requires_grad=True) for shape in ((5, 3), (7,))]
     theirs = copy.deepcopy(ours)
     direct = build_optimizer({"_target_": f"torch.optim.{name}", "weight_decay": 0.1}, ours, 0.1)
     plain = getattr(torch.optim, name)(theirs, 0.1, weight_decay=0.1)

@@ -99,13 +99,16 @@ def warm_up(module: SequenceModule, batch: Batch, mixed: bool) -> Engine:
     Compiling and a GPU's first calls fall here, outside every timing: for the steps that are
     teacher-forced first, and for those after them.
     """
-    module.build_optimizer()
+    probe = copy.deepcopy(module)
+    optimizer = probe.build_optimizer()
     with training_precision(module, mixed):
         for own_outputs in {False, module.own_outputs}:
             module.network.engine(own_outputs).prepare(module.network.request(own_outputs))
-        for progress in (0.0, 1.0) if batch.x.is_cuda else ():
-            probe = copy.deepcopy(module).train()
-            probe.update(probe.build_optimizer(), batch, progress=progress)
+        if batch.x.is_cuda:
+            probe.update(optimizer, batch)
+            for progress in (0.0, 1.0):
+                module.differentiate(batch, progress=progress)  # it records a CUDA graph
+            module.zero_grad()
         return module.network.engine(module.own_outputs)
 
 

@@ -29,6 +29,13 @@ class Draws(NamedTuple):
     keep: Tensor | None = None  # [B, T, depth, H], dropout of each layer's output
     detached: bool = False  # whether the model's own outputs are read as constants
 
+    def during(self, steps: slice) -> "Draws":
+        """Their part for those steps."""
+        by_step = {
+            key: getattr(self, key) for key in ("weight", "noise", "jitter", "keep_read", "keep")
+        }
+        return self._replace(**{k: v[:, steps] for k, v in by_step.items() if v is not None})
+
 
 NO_DRAWS = Draws()
 # Gives some steps of a training batch, with their draws.

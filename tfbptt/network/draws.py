@@ -48,7 +48,7 @@ class Sampler:
     network: Network
     options: ModuleOptions
     step: int
-    mask: Tensor  # [B, T], the steps that carry a loss
+    mask: Tensor  # [B, T], the steps that carry a loss; it may lie on the CPU
     shard: Shard
     training: bool = True  # if not, there is neither dropout nor noise
 
@@ -59,16 +59,14 @@ class Sampler:
 
     def unpadded(self, batch: Batch, steps: slice) -> Batch:
         """Those steps, with zeros for padding, which may hold anything: 0 × NaN is NaN."""
-        # Where no sequence is padded, a CPU can tell at once. A GPU would have to be waited for.
-        if steps == slice(None) and self.mask.is_cpu and self.mask.numpy()[:, -1].all():
-            return batch
-        x, y = (torch.where(self.alive[:, steps, None], each[:, steps], 0) for each in batch[:2])
+        alive = self.alive[:, steps, None].to(batch.mask.device)
+        x, y = (torch.where(alive, each[:, steps], 0) for each in batch[:2])
         return Batch(x, y, batch.mask[:, steps])
 
     def targets(self) -> Tensor:
         """The one target that each window trains a per-target network on: [B]."""
         drawn = self._at(Stream.TARGETS).integers(self.options.outputs, size=self.shard.total)
-        return self._mine(drawn).to(self.mask.device)
+        return self._mine(drawn).to(self.network.like.device)
 
     def draws(self, forcing: Forcing, progress: float) -> Draws:
         """The whole sequence's draws, but for the steps' dropout masks, which `during` adds."""
@@ -99,12 +97,11 @@ class Sampler:
 
         A step's mask is the same whatever the window, and however often it is asked for.
         """
-        by_step = draws.weight, draws.noise, draws.jitter
-        weight, noise, jitter = (each if each is None else each[:, steps] for each in by_step)
         options = self.options
         keep_read = self._mask(options.input_dropout, Stream.INPUT_DROPOUT, steps, self._columns)
         keep = self._mask(options.dropout, Stream.DROPOUT, steps, *self.network.hidden_shape)
-        return Draws(weight, noise, jitter, draws.keep_W, keep_read, keep, draws.detached)
+        part = draws if steps == slice(None) else draws.during(steps)
+        return part._replace(keep_read=keep_read, keep=keep)
 
     @property
     def _columns(self) -> int:

@@ -4,6 +4,7 @@ Shapes: B batch, T steps, O outputs, R values that a step reads, H width, S stat
 """
 
 import math
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -13,17 +14,19 @@ from torch.func import functional_call
 
 from tfbptt import engines
 from tfbptt.cells import CELLS, Cell, Layer, Recurrent, Stack, Stateless
-from tfbptt.core.batch import Carry
+from tfbptt.core.batch import Batch, Carry
 from tfbptt.core.errors import UserError, check_choice
 from tfbptt.core.options import WIRINGS, Backprop, HiddenState, ModuleOptions, OutputFeedback
 from tfbptt.core.streams import Stream
 from tfbptt.engines import Engine, Feedback, Request, WholeBatch
 from tfbptt.network import base
 from tfbptt.network.base import NO_DRAWS, Draws, StepsOf
+from tfbptt.network.cuda_graphs import Graphs
 from tfbptt.network.heads import HEADS
 
 MAX_PARAMETERS = 200_000_000
 _MOST_HELD = 2**24  # values of a truncated pass that may be held at once, to fuse its loss
+_MOST_IN_A_GRAPH = 2**26  # a graph keeps its memory, and a larger pass gains little from one
 
 
 class StackNetwork(base.Network):
@@ -37,6 +40,7 @@ class StackNetwork(base.Network):
         self.layer_sizes = (kind.gates * width,) * depth
         self.engine_name = options.engine
         self._engines: dict[tuple[str, Request], Engine] = {}
+        self._graphs = Graphs()
 
     @property
     def like(self) -> Tensor:
@@ -45,9 +49,10 @@ class StackNetwork(base.Network):
     def request(self, own_outputs: bool) -> Request:
         stack, like = self.stack, self.like
         mixed = like.is_cpu and torch.is_autocast_enabled("cpu")
-        place = like.device.type, torch.get_autocast_dtype("cpu") if mixed else like.dtype
+        dtype = torch.get_autocast_dtype("cpu") if mixed else like.dtype
+        layers = stack.kind, stack.width, self.hidden_shape[0]
         fed = self.head.outputs, self.past_y[0], self.rule, stack.S is not None
-        return Request(stack.kind, stack.width, self.hidden_shape[0], own_outputs, *place, *fed)
+        return Request(*layers, own_outputs, like.device.type, dtype, *fed)
 
     def engine(self, own_outputs: bool, training: bool = True) -> Engine:
         """Training gets the named engine or a refusal; a free run falls back on `auto`."""
@@ -68,19 +73,40 @@ class StackNetwork(base.Network):
     def loss(
         self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
     ) -> Tensor:
-        """From one call of the engine, if it offers that. Around a small network, the lags, the
-        head and autograd cost several times the pass, which would hide how the models differ."""
-        engine, size = self.engine(False), self.head.outputs + math.prod(self.hidden_shape)
-        # The engine holds all steps' outputs and dropout masks, which truncation is meant to avoid.
-        fits = how.name == "full" or (how.name == "truncated" and mask.numel() * size <= _MOST_HELD)
-        offered = fused and self.head.loss_name in engine.fused_losses
-        if not (offered and fits and torch.is_grad_enabled()):
-            return super().loss(steps_of, mask, how, count, fused)
-        (x, y, mask), draws = steps_of(slice(None))
+        """From one call, if the engine offers that. Around a small network, the lags, the head
+        and autograd cost several times the pass, which would hide how the models differ."""
+        values = mask.numel() * (self.head.outputs + math.prod(self.hidden_shape))
+        # One call holds all steps' outputs and dropout masks, which the other ways are to avoid.
+        fits = how.name == "full" or (how.name == "truncated" and values <= _MOST_HELD)
+        if not (fused and fits and torch.is_grad_enabled()):
+            return super().loss(steps_of, mask, how, count, False)
+        batch, draws = steps_of(slice(None))
+        engine = self.engine(own_outputs=self.feeds_back and draws.weight is not None)
+        if self.head.loss_name in engine.fused_losses:
+            return engine.loss(self.stack, self._whole_batch(batch, draws, how, count))
+
+        def summed(network: StackNetwork, given: Sequence[Any]) -> Tensor:
+            whole, drawn = Batch(*given[:3]), Draws._make([*given[3:], draws.detached])
+
+            def part(steps: slice) -> tuple[Batch, Draws]:
+                return Batch(*(each[:, steps] for each in whole)), drawn.during(steps)
+
+            return network.loss(part, whole.mask, how, 1, False)
+
+        given = [*batch, *draws[:-1]]
+        if mask.is_cuda and engine.opaque and values <= _MOST_IN_A_GRAPH:
+            settings = engine.name, how.window_size(mask.shape[1]), draws.detached
+            return self._graphs.replay(summed, self, given, settings, count)
+        return summed(self, given) / count
+
+    def _whole_batch(
+        self, batch: Batch, draws: Draws, how: Backprop, count: Tensor | int
+    ) -> WholeBatch:
+        x, y, mask = batch
         x, truth, weight = self._as_read(x, y, draws)
         # Unpacked in full, so that a new kind of draw fails here until the kernel has it too.
         _weight, noise, _jitter, keep_W, _keep_read, keep, detached = draws
-        batch = WholeBatch(
+        return WholeBatch(
             x=x.to(truth.dtype),
             x_lags=self.past_x[0],
             truth=truth,
@@ -96,7 +122,6 @@ class StackNetwork(base.Network):
             keep_W=keep_W,
             detached=detached,
         )
-        return engine.loss(self.stack, batch)
 
     def forced(
         self, x: Tensor, y: Tensor, carry: Carry, draws: Draws = NO_DRAWS
@@ -110,6 +135,13 @@ class StackNetwork(base.Network):
     def forward(self, x: Tensor, y: Tensor, carry: Carry, draws: Draws) -> tuple[Tensor, Carry]:
         """The forced pass, on the weights as they stand."""
         return super().forced(x, y, carry, draws)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Leaving the GPU, as at the end of a fit, frees the graphs' memory."""
+        super()._apply(fn, recurse)
+        if not self.like.is_cuda:
+            self._graphs = Graphs()
+        return self
 
     def _rest(self, batch: int) -> Tensor:
         return self.stack.rest(batch)

@@ -16,7 +16,7 @@ _ONE = torch.ones(())
 
 
 class _Direct(torch.optim.Optimizer):
-    """Calls torch's fused CPU operator itself. torch's own `step` first groups the tensors by
+    """Calls torch's fused operator itself. torch's own `step` first groups the tensors by
     device and type, which for a small network takes several times as long as the update."""
 
     _operator: Callable[..., None]
@@ -27,7 +27,8 @@ class _Direct(torch.optim.Optimizer):
         group = self.param_groups[0]
         weights = group["params"]
         gradients, states = [each.grad for each in weights], list(map(self.state.get, weights))
-        usual = len(self.param_groups) == 1 and weights[0].is_cpu and not group["amsgrad"]
+        # Under float16, a GradScaler leaves it to the optimiser to skip a step that overflowed.
+        usual = len(self.param_groups) == 1 and not (group["amsgrad"] or hasattr(self, "found_inf"))
         if not (usual and all(states)) or any(each is None for each in gradients):
             # Once a plain Adam has been built, torch's own `step` runs the step hooks, as this one
             # does. Unwrapped, it leaves them to run once.
@@ -38,7 +39,7 @@ class _Direct(torch.optim.Optimizer):
         beta1, beta2 = group["betas"]
         settings = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
         with torch.no_grad():
-            torch._foreach_add_(steps, _ONE, alpha=1)
+            torch._foreach_add_(steps, [_ONE] * len(steps) if steps[0].is_cpu else 1)
             self._operator(
                 weights, gradients, means, squares, [], steps, beta1=beta1, beta2=beta2, **settings
             )

@@ -80,8 +80,9 @@ class StepTimer(FitCallback):
 class WatchMachine(FitCallback):
     """Between steps, now and then: notes whether the cores were free, and the memory in use."""
 
-    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
-        self._peak, self._due = PeakMemory(module.device), 0.0
+    def __init__(self, peak: PeakMemory, state: FitState) -> None:
+        super().__init__(state)
+        self._peak, self._due = peak, 0.0
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
         if time.monotonic() > self._due:
@@ -224,7 +225,7 @@ class Refit(FitCallback):
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
         self.on_train_start(trainer, module)
         if self.state.step == self._first:
-            trainer.lr_scheduler_configs[0].scheduler.step()  # it sets the rate for the coming step
+            module.set_learning_rate()
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
         if self.state.step == self._first:

@@ -21,6 +21,7 @@ from tfbptt.execution.ranks import rank_of
 from tfbptt.execution.signals import Interrupted, SignalReceived, noting_signals
 from tfbptt.measure.cost import measure_cost, training_precision, warm_up
 from tfbptt.measure.gradient_by_lag import gradient_by_lag
+from tfbptt.measure.memory import PeakMemory
 from tfbptt.models import SequenceModule
 from tfbptt.scoring.accuracy import accuracy_record, spoilt, unscored, validate
 from tfbptt.scoring.intervals import Intervals, calibrate
@@ -75,6 +76,7 @@ class Run:
             module.load_state_dict(saved["state_dict"])
             module.on_load_checkpoint(saved)
         wanted, batch = settings.device, data.batch(0).to(self.device)
+        self.peak = PeakMemory(self.device)  # from before a CUDA graph takes its memory
         self._engine = warm_up(module, batch, wanted.mixed)
         with training_precision(module, wanted.mixed):
             cost = measure_cost(module, batch) if self.writes else _UNMEASURED
@@ -92,6 +94,8 @@ class Run:
             "seed": settings.seed,
             "parameters": sum(each.numel() for each in module.parameters()),
             "steps": state.step,
+            "converged": None,
+            "stopped_at": None,
             "resumed_from_step": state.step,
             "accuracy": unscored(data),
             "validation": state.best_validation,

@@ -74,7 +74,8 @@ class RunEvents:
     def opened(self) -> Iterator[None]:
         # Earlier files stay, since a TensorBoard that is watching loses a run whose file is gone.
         with self._writing():
-            self._writer = writer = SummaryWriter(self.folder, purge_step=0, max_queue=10_000)
+            writer: Any = SummaryWriter(self.folder, purge_step=0, max_queue=10_000)
+        self._writer = writer
         try:
             for summary in _described(self._config):
                 writer.file_writer.add_summary(summary, 0, self.state.began)

@@ -52,7 +52,7 @@ def _callbacks(run: Run, own: list[pl.Callback], on_step: Callable[[int], None])
     timer = callbacks.StepTimer(state)
     return [
         timer,
-        callbacks.WatchMachine(state),
+        callbacks.WatchMachine(run.peak, state),
         callbacks.StopOnDivergence(state),
         *([callbacks.AverageWeights(settings.average, state)] if settings.average else []),
         callbacks.KeepBest(state),
