@@ -24,7 +24,7 @@ def seconds(step: partial) -> float:
     return (time.perf_counter() - began) / STEPS
 
 
-def race(name: str, model: Predictor) -> None:
+def time_both(name: str, model: Predictor) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(to_onnx(model), options)
@@ -46,12 +46,12 @@ def main() -> None:
         arms = ["output_recurrent"]
         tfbptt.compare(table, folder=folder, arms=arms, seeds=1, trials=1, **keys)
         for arm in ("linear", *arms):
-            race(arm, tfbptt.load(folder, arm))
+            time_both(arm, tfbptt.load(folder, arm))
         for model in ("hidden_recurrent", "hybrid"):
             for cell in CELLS:
                 place = f"{folder}/{model}-{cell}"
                 run = tfbptt.train(table, folder=place, model=model, cell=cell, **keys)
-                race(f"{model} {cell}", run.model)
+                time_both(f"{model} {cell}", run.model)
 
 
 if __name__ == "__main__":

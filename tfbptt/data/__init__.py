@@ -1,4 +1,8 @@
-"""The one dataset layer. A source describes data; `tfbptt.SequenceData` serves it in batches."""
+"""The data sets. A `Source` describes one; `tfbptt.SequenceData` serves it in batches.
+
+To add one, write a `Source` in tasks.py if it is generated, or in public.py if it is downloaded.
+List it below, and give it its name on the command line with a file conf/data/NAME.yaml.
+"""
 
 from tfbptt.data.arrays import Arrays
 from tfbptt.data.dataset import Protocol

@@ -1,4 +1,4 @@
-"""The one check of a table's numbers, for inspecting, training and predicting alike."""
+"""The checks of a table's numbers, which inspecting, training and predicting share."""
 
 import re
 from collections import Counter
@@ -8,18 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tfbptt.core.errors import UserError
+from tfbptt.data.splitting import Cuts
 from tfbptt.data.tables.columns import Columns
-from tfbptt.data.tables.grid import Cells, counted, listing, override, shown
+from tfbptt.data.tables.grid import cited, counted, listing, override
 from tfbptt.data.tables.spellings import is_value
 from tfbptt.data.tables.timeline import Track
 
 _SAMPLE = 50_000
 _FAR = 100  # training standard deviations
-# How many times as far from the median as all ordinary values a wild one lies.
+# A wild value, or outlier, lies over this many times as far from the median as any ordinary one.
 _WILD = 10
 _RUINOUS = 100_000  # beside such a value, float32 keeps too few digits of the others
-
-Cuts = Sequence[tuple[int, int]]  # where each series' validation and test parts begin
 
 
 class Issue(NamedTuple):
@@ -35,14 +34,13 @@ class Column(NamedTuple):
 
     name: str
     series: list[np.ndarray]  # each [T]; a check may change them
-    places: Sequence[tuple[Cells, Track]]
+    tracks: Sequence[Track]
 
     def line(self, marks: Sequence[np.ndarray]) -> str:
         """The line of the first step that the masks, one for each series, mark."""
-        number = next(n for n, each in enumerate(marks) if each.any())
-        cells, track = self.places[number]
-        line = cells.line(track.rows[track.places.searchsorted(marks[number].argmax())])
-        return line if cells is self.places[0][0] else f"{line} of {cells.origin}"
+        track, marked = next(pair for pair in zip(self.tracks, marks, strict=True) if pair[1].any())
+        line = track.cells.line(track.rows[track.places.searchsorted(marked.argmax())])
+        return line if track.cells is self.tracks[0].cells else f"{line} of {track.cells.origin}"
 
     def parts(self, cuts: Cuts) -> list[np.ndarray]:
         """Its training, validation and test values."""
@@ -54,13 +52,13 @@ def columns_of(
     names: Sequence[str],
     categories: Mapping[str, Sequence[str]],
     blocks: Sequence[np.ndarray],
-    places: Sequence[tuple[Cells, Track]],
+    tracks: Sequence[Track],
 ) -> list[Column]:
     """Views of the series' blocks [T, features]. For a text input, the view of its first category,
     which is NaN where the text is missing."""
     widths = [len(categories.get(name, [name])) for name in names]
     return [
-        Column(name, [block[:, end - width] for block in blocks], places)
+        Column(name, [block[:, end - width] for block in blocks], tracks)
         for name, width, end in zip(names, widths, np.cumsum(widths), strict=True)
         if width
     ]
@@ -77,13 +75,13 @@ def merged(issues: Iterable[Issue], *, refusing: bool = True) -> list[str]:
             texts[each.text] = "Training would stop here. " * each.stops + each.text
             continue
         group = names.setdefault(each.text, [])
-        group.append(shown(each.column) + (f" ({each.detail})" if each.detail else ""))
+        group.append(cited(each.column) + (f" ({each.detail})" if each.detail else ""))
         alone = each.alone if len(group) == 1 else ""
         texts[each.text] = alone or each.text.format(listing(group, width=200))
     return list(texts.values())
 
 
-def if_wide(columns: Columns) -> str | None:
+def advice_if_wide(columns: Columns) -> str | None:
     """Advice for a table whose steps seem to run along its rows, under numbers or dates."""
     cells, names = columns.cells, columns.of_kind("number")
     stems = Counter("" if is_value(name) else re.sub(r"\d+$", "", name) for name in names)
@@ -102,11 +100,11 @@ def if_wide(columns: Columns) -> str | None:
     )
 
 
-def strays(column: Column) -> Iterator[Issue]:
+def outliers(column: Column) -> Iterator[Issue]:
     """Values that are no measurements. Those that would ruin the rest become missing."""
     values = np.concatenate(column.series)
     code = _code_for_missing(values[~np.isnan(values)])
-    pairs = [(each, _wildness(each)) for each in column.series]
+    pairs = [(each, _distances(each)) for each in column.series]
     # It must be large in itself too: an ordinary pulse lies as far from a column of near zeros.
     ruinous = [(far > _RUINOUS) & (np.abs(each) >= 999) for each, far in pairs]
     coded = [(each == code) & ~gone for each, gone in zip(column.series, ruinous, strict=True)]
@@ -125,14 +123,14 @@ def strays(column: Column) -> Iterator[Issue]:
             f"{value} stands far from the other values of {{}}. {mend}",
             column.name,
             f"{counted(len(found), 'row')}, {first}",
-            f"{shown(column.name)} is {value} in {len(found):,} of {len(values):,} rows ({first}), "
+            f"{cited(column.name)} is {value} in {len(found):,} of {len(values):,} rows ({first}), "
             f"far from its other values. {mend}",
         )
     for each, gone in zip(column.series, ruinous, strict=True):
         each[gone] = np.nan
 
 
-def _wildness(values: np.ndarray) -> np.ndarray:
+def _distances(values: np.ndarray) -> np.ndarray:
     """[T]: how many times as far from the median as any ordinary value an outlier lies; else 0.
 
     Outliers are the few values beyond a wide gap. A long tail, such as rainfall's, has no gap.
@@ -178,7 +176,7 @@ def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Issue
         what = f"constant ({known[0]:g})" if len(known) else "missing"
         if role == "target":
             yield Issue(
-                f"The target {shown(name)} is {what} in all training rows, so there is nothing "
+                f"The target {cited(name)} is {what} in all training rows, so there is nothing "
                 "to learn. Choose another, or check data.split and data.missing.",
                 stops=True,
             )
@@ -186,7 +184,7 @@ def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Issue
             yield Issue("Nothing changes in the training rows of {}.", name, what)
         return
     if role == "input":
-        yield from lacking_later(column, cuts)
+        yield from missing_when_held_out(column, cuts)
     test = held_out[1][~np.isnan(held_out[1])]
     low, high = known.min(), known.max()
     share = ((test < low) | (test > high)).sum() / max(len(test), 1)
@@ -203,13 +201,13 @@ def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Issue
         yield Issue(text, name, f"{len(train) - len(known):,} of {len(train):,}")
 
 
-def lacking_later(column: Column, cuts: Cuts) -> Iterator[Issue]:
+def missing_when_held_out(column: Column, cuts: Cuts) -> Iterator[Issue]:
     """A model that reads an input is scored unfairly on rows that lack it."""
-    usual, *later = (np.isnan(each).sum() / max(len(each), 1) for each in column.parts(cuts))
-    for part, share in zip(("validation", "test"), later, strict=True):
+    usual, *held_out = (np.isnan(each).sum() / max(len(each), 1) for each in column.parts(cuts))
+    for part, share in zip(("validation", "test"), held_out, strict=True):
         if share > max(usual + 0.5, 0.9):
             yield Issue(
-                f"The input {shown(column.name)} is missing in {share:.0%} of the {part} rows, so "
+                f"The input {cited(column.name)} is missing in {share:.0%} of the {part} rows, so "
                 "no model that reads it can be judged. Fill it in, leave those rows out, or take "
                 "it out of data.inputs.",
                 stops=True,
@@ -236,8 +234,8 @@ def leaks(inputs: Sequence[Column], targets: Sequence[Column], cuts: Cuts) -> It
             level = _correlation(given, answer)
             if abs(level) > 0.995 and abs(_correlation(np.diff(given), np.diff(answer))) > 0.9:
                 yield Issue(
-                    f"The input {shown(source.name)} is nearly a copy of the target "
-                    f"{shown(target.name)} (correlation {level:.4f}). If it is not known "
+                    f"The input {cited(source.name)} is nearly a copy of the target "
+                    f"{cited(target.name)} (correlation {level:.4f}). If it is not known "
                     "beforehand, it leaks the answer and every score flatters: leave it out of "
                     "data.inputs."
                 )
@@ -256,10 +254,10 @@ def for_training(
     numeric = [each for each in inputs if each.name not in texts]
     for role, columns in (("target", targets), ("input", numeric)):
         for column in columns:
-            yield from strays(column)
+            yield from outliers(column)
             yield from across_parts(column, cuts, role)
     for column in (each for each in inputs if each.name in texts):
-        yield from lacking_later(column, cuts)
+        yield from missing_when_held_out(column, cuts)
     yield from leaks(numeric, targets, cuts)
 
 
@@ -273,7 +271,7 @@ def ranges(columns: Iterable[Column], cuts: Cuts) -> dict[str, list[float]]:
     }
 
 
-def beyond(column: Column, low: float, high: float) -> Iterator[Issue]:
+def out_of_range(column: Column, low: float, high: float) -> Iterator[Issue]:
     """New values that lie clearly outside the range of the training rows."""
     margin = (high - low) / 4
     marks = [(each < low - margin) | (each > high + margin) for each in column.series]

@@ -48,10 +48,10 @@ def mackey_glass(starts: np.ndarray, samples: int, dt: float, delay: int) -> np.
     found = np.empty((len(starts), samples))
     places = dt / _GLASS_STEP * np.arange(samples)  # on the grid that is integrated
     size, done = round(delay / _GLASS_STEP), 0
-    for count, stretch in enumerate(_stretches(starts, delay)):
+    for count, segment in enumerate(_segments(starts, delay)):
         until = np.searchsorted(places, size * (count + 1))
         below, share = np.divmod(places[done:until] - size * count, 1)
-        left, right = (stretch[:, below.astype(int) + each] for each in (0, 1))
+        left, right = (segment[:, below.astype(int) + each] for each in (0, 1))
         found[:, done:until], done = left + share * (right - left), int(until)
         if done == samples:
             break
@@ -60,25 +60,25 @@ def mackey_glass(starts: np.ndarray, samples: int, dt: float, delay: int) -> np.
 
 def mackey_glass_exponent(delay: int) -> float:
     """For a unit of time: how fast a twin moves away, if it is put back after each delay."""
-    past = next(_stretches(np.linspace(0.8, 1.3, 8), delay))
+    past = next(_segments(np.linspace(0.8, 1.3, 8), delay))
     apart, growth = np.full_like(past, _NUDGE), 0.0
     for _ in range(_EXPONENT_DELAYS):
-        past, twin = _next_stretch(past), _next_stretch(past + apart)
+        past, twin = _next_segment(past), _next_segment(past + apart)
         factor = np.sqrt(np.mean((twin - past) ** 2, 1, keepdims=True)) / _NUDGE
         apart, growth = (twin - past) / factor, growth + np.log(factor).mean()
     return float(growth / _EXPONENT_DELAYS / delay)
 
 
-def _stretches(starts: np.ndarray, delay: int) -> Iterator[np.ndarray]:
+def _segments(starts: np.ndarray, delay: int) -> Iterator[np.ndarray]:
     """One delay after another, once the run has settled: [N, steps + 1], sharing their ends."""
     past = np.repeat(starts[:, None], round(delay / _GLASS_STEP) + 1, 1)
     for _ in range(_GLASS_TRANSIENT // delay):
-        past = _next_stretch(past)
+        past = _next_segment(past)
     while True:
-        yield (past := _next_stretch(past))
+        yield (past := _next_segment(past))
 
 
-def _next_stretch(past: np.ndarray) -> np.ndarray:
+def _next_segment(past: np.ndarray) -> np.ndarray:
     """The delayed term is known for one delay ahead, so the equation is linear for that long."""
     grown = np.exp(_GLASS_DECAY * _GLASS_STEP * np.arange(past.shape[1]))
     drive = grown * _GLASS_GAIN * past / (1 + past**10)

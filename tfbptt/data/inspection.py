@@ -10,17 +10,21 @@ from tfbptt.core.records import FORMAT
 from tfbptt.data import checks
 from tfbptt.data.checks import Issue
 from tfbptt.data.source import cuts_by_share
-from tfbptt.data.splitting import cuts_with_targets
-from tfbptt.data.table import MIN_ROWS, Table
+from tfbptt.data.splitting import MIN_ROWS, cuts_with_targets
+from tfbptt.data.table import Table
 from tfbptt.data.tables.columns import Columns
 from tfbptt.data.tables.features import choose_columns
 from tfbptt.data.tables.files import read_cells
-from tfbptt.data.tables.grid import counted, shown
+from tfbptt.data.tables.grid import cited, counted
 from tfbptt.data.tables.options import DECIMAL_NAMES, MAX_CATEGORIES, Wanted, listed
 from tfbptt.data.tables.timeline import Timeline, at_steps, lay_timeline
 from tfbptt.data.tables.times import RowTimes, named_like_time, read_times
 
 FEW_ROWS = 300  # below this, the scores of different models can rarely be told apart
+_TEST_FILE_UNREAD = (
+    "data.test_path was not read, and all parts are cut from data.path here. "
+    "To look at the test file, give it as data.path."
+)
 
 
 def inspect_table(table: Table) -> dict[str, Any]:
@@ -34,20 +38,17 @@ def inspect_table(table: Table) -> dict[str, Any]:
     inputs, targets = choose_columns(columns, table.inputs, table.targets)
     group = columns.group()
     warnings: list[Issue] = []
-    times, timeline = _timeline(columns, {*inputs, *targets, *listed(group)}, warnings)
+    times, timeline = _timeline(columns, {*inputs, *targets}, warnings)
     timing = times.names if times else []
     span = None
     if times and times.dated:
-        span = {
-            "first": times.text(times.values.argmin()),
-            "last": times.text(times.values.argmax()),
-        }
-    wide = None if times else checks.if_wide(columns)
+        first, last = times.values.argmin(), times.values.argmax()
+        span = {"first": times.text(first), "last": times.text(last)}
+    wide = None if times else checks.advice_if_wide(columns)
     warnings += map(Issue, [wide] if wide else _too_little(len(cells)))
 
     errors: list[str] = []
     described, found = {}, {}
-    places = [(cells, track) for track in timeline.tracks]
     cuts = [cuts_by_share(track.steps, table.split) for track in timeline.tracks]
     for name in cells.names:
         about, numbers, problem = _describe(columns, name, name == group)
@@ -58,8 +59,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
             warnings += [Issue(problem)] if problem else []
         elif problem:
             # A column that is mostly empty may be an instrument's settings, beside the table.
-            aside = not named and (named_like_time(name) or about["missing"] > len(cells) / 2)
-            if aside:
+            if not named and (named_like_time(name) or about["missing"] > len(cells) / 2):
                 warnings.append(Issue(problem))
             else:
                 errors.append(problem)
@@ -67,31 +67,26 @@ def inspect_table(table: Table) -> dict[str, Any]:
             warnings += _column_warnings(name, about, len(cells))
             if numbers is not None and (named or about.get("min") != about.get("max")):
                 series = [at_steps(numbers[each.rows], each.places) for each in timeline.tracks]
-                column = checks.Column(name, series, places)
+                column = checks.Column(name, series, timeline.tracks)
                 if named:
                     found[name] = column
                 elif not wide:
-                    warnings += [*checks.strays(column), *checks.across_parts(column, cuts, None)]
+                    warnings += [*checks.outliers(column), *checks.across_parts(column, cuts, None)]
     x, y = ([found[name] for name in names if name in found] for names in (inputs, targets))
     if y:
         ys = list(map(np.column_stack, zip(*(each.series for each in y), strict=True)))
-        cuts, moved = cuts_with_targets(ys, cuts, table.split)
+        moved: list[str] = []
+        cuts = cuts_with_targets(ys, cuts, table.split, moved)
         warnings += map(Issue, moved)
     warnings += checks.for_training(x, y, cuts)
     if table.test_path is not None:
-        warnings.append(
-            Issue(
-                "data.test_path was not read, and all parts are cut from data.path here. "
-                "To look at the test file, give it as data.path."
-            )
-        )
-    mark = columns.file_decimal()
+        warnings.append(Issue(_TEST_FILE_UNREAD))
     return {
         "format": FORMAT,
         "file": cells.origin,
         "dialect": {
             **cells.dialect,
-            "decimal": DECIMAL_NAMES[mark] if mark else None,
+            "decimal": DECIMAL_NAMES.get(columns.file_decimal() or ""),
             "date_format": times.order if times else None,
         },
         "rows": len(cells),
@@ -158,13 +153,13 @@ def _describe(
 
 def _column_warnings(name: str, about: dict[str, Any], rows: int) -> Iterator[Issue]:
     if about["missing"] == rows:
-        alone = f"{shown(name)} is empty: every value is missing."
+        alone = f"{cited(name)} is empty: every value is missing."
         yield Issue("These columns are empty: {}.", name, alone=alone)
         return
     if about["missing"] > rows / 2:
         yield Issue("Most rows are missing in {}.", name, f"{about['missing'] / rows:.0%}")
     if about.get("categories") == 1 or about.get("min", 0) == about.get("max", 1):
-        yield Issue("These columns are constant: {}.", name, alone=f"{shown(name)} is constant.")
+        yield Issue("These columns are constant: {}.", name, alone=f"{cited(name)} is constant.")
     elif about.get("categories", 0) > MAX_CATEGORIES:
         text = f"An input may have {MAX_CATEGORIES} different texts, and there are more in {{}}."
         yield Issue(text, name, f"{about['categories']:,}")

@@ -16,7 +16,7 @@ from tfbptt.core.errors import UserError
 # Series whose sizes lie within this factor are taken for records of one thing.
 _ALIKE = 2.0
 _KNEE = 0.05  # of a series' mean: below it the logarithm turns linear, so that zeros can occur
-_GROWTH = 1.5  # of a lone series' last third over its first, from which a logarithm is considered
+_GROWTH = 1.5  # a series counts as growing if its last third is this many times its first
 _CLEAR_GAIN = 0.01  # nats for each step
 _LARGEST_LOGARITHM = 100.0
 
@@ -148,9 +148,6 @@ class Scales:
     def restore(cls, saved: dict[str, Any]) -> "Scales":
         by_label = {label: Scaler.restore(each) for label, each in saved["by_label"].items()}
         return cls(saved["season"], saved["logarithm"], saved["spread"], by_label)
-
-    def saved(self) -> dict[str, Any]:
-        return vars(self) | {"by_label": {k: vars(each) for k, each in self.by_label.items()}}
 
     def scaler_for(self, label: str | None, past: np.ndarray) -> Scaler:
         """A series that was not trained on takes its scale from its known `past` [T, O]."""

@@ -1,16 +1,19 @@
 """Where a table's series are cut into their training, validation and test parts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Series, Split
 from tfbptt.data.source import CONTEXT, cuts_by_share
-from tfbptt.data.tables.grid import listing
+from tfbptt.data.tables.grid import counted, listing
 from tfbptt.data.tables.timeline import Timeline, Track
 
+MIN_ROWS = 50  # fewer leave the validation and the test part a handful of steps each
 MIN_TRAINING_STEPS = 4  # of each series
+
+Cuts = list[tuple[int, int]]  # where each series' validation and test parts begin
 
 
 def labels_of(tracks: Sequence[Track]) -> list[str]:
@@ -18,20 +21,54 @@ def labels_of(tracks: Sequence[Track]) -> list[str]:
     return [track.label for track in tracks if track.label is not None]
 
 
-def cuts_with_targets(
-    ys: Sequence[np.ndarray], cuts: list[tuple[int, int]], shares: Sequence[float]
-) -> tuple[list[tuple[int, int]], list[str]]:
-    """The cuts, and a note if they had to move because a part of the targets [T, O] is blank.
+def long_enough(tracks: list[Track], shares: list[float], length: int) -> tuple[list[Track], Cuts]:
+    """The series that are long enough, and where their held-out parts begin.
 
-    The shares are then those of the steps that have targets.
+    `length` is a training window's. With two `shares`, the test part is another file.
     """
+    cells = tracks[0].cells
+    if (rows := sum(len(track.rows) for track in tracks)) < MIN_ROWS:
+        raise UserError(
+            f"{cells.origin} is too short: it has {counted(rows, 'row')}, and training, "
+            f"validating and testing take at least {MIN_ROWS}. Give more data."
+        )
+    cuts = [cuts_by_share(track.steps, shares) for track in tracks]
+    # The shortest series limits the held-out context of all, so one is left out if it is far
+    # shorter than the series that a typical row belongs to.
+    lengths = np.sort([cut for cut, _ in cuts])
+    typical = lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)]
+    least = max(min(length, typical // 3), MIN_TRAINING_STEPS)
+    fits = [
+        least <= a < b and (b < track.steps or len(shares) == 2)
+        for track, (a, b) in zip(tracks, cuts, strict=True)
+    ]
+    if not any(fits):
+        longest = max(track.steps for track in tracks)
+        raise UserError(
+            f"No series of {cells.origin} can be split by the shares of data.split: the "
+            f"longest has {counted(longest, 'row')}, too short for three parts. Give more "
+            "data, or check data.split and data.group."
+        )
+    if short := [track.label for track, fit in zip(tracks, fits, strict=True) if not fit]:
+        cells.notes.append(
+            f"Left out as too short ({len(short):,} of {len(tracks):,} series): "
+            f"{listing(short, 8)}."
+        )
+    kept = np.flatnonzero(fits)
+    return [tracks[index] for index in kept], [cuts[index] for index in kept]
+
+
+def cuts_with_targets(
+    ys: list[np.ndarray], cuts: Cuts, shares: list[float], notes: list[str]
+) -> Cuts:
+    """If one part would have few targets [T, O], the shares apply to the steps that have them."""
     known = [np.flatnonzero(~np.isnan(each).any(1)) for each in ys]
     pairs = zip(known, cuts, strict=True)
     counts = np.sum([np.diff([0, *steps.searchsorted(cut), len(steps)]) for steps, cut in pairs], 0)
     sizes = np.sum([np.diff([0, *cut, len(y)]) for y, cut in zip(ys, cuts, strict=True)], 0)
     thin = counts < sizes * counts.sum() / sizes.sum() / 2
     if not thin.any():
-        return cuts, []
+        return cuts
 
     def moved(steps: np.ndarray, length: int, old: tuple[int, int]) -> tuple[int, int]:
         first, second = cuts_by_share(len(steps), shares)
@@ -40,36 +77,29 @@ def cuts_with_targets(
         return int(steps[first]), int(np.append(steps, length)[second])
 
     part = int(thin.argmax())
-    return list(map(moved, known, map(len, ys), cuts)), [
+    notes.append(
         f"Only {counts[part]:,} of the {sizes[part]:,} {('training', 'validation', 'test')[part]} "
         "steps would have targets, so data.split is applied to the steps that have them."
-    ]
+    )
+    return list(map(moved, known, map(len, ys), cuts))
 
 
-def with_own_warmup(later: list[Series], second: Timeline, warmup: int, notes: list[str]) -> Split:
+def with_own_warmup(
+    series: list[Series], tracks: list[Track], warmup: int, notes: list[str]
+) -> Split:
     """A test file's series, whose first steps are read but not scored."""
-    warmup = min(warmup, max(track.steps for track in second.tracks) // 2)
-    if short := [track.label for track in second.tracks if track.steps <= warmup]:
+    warmup = min(warmup, max(track.steps for track in tracks) // 2)
+    if short := [track.label for track in tracks if track.steps <= warmup]:
         notes.append(f"Test file: Left out as no longer than the warm-up: {listing(short, 8)}.")
-    return Split(later, warmup, labels_of(second.tracks))
+    return Split(series, warmup, labels_of(tracks))
 
 
 def continued(
-    earlier: Mapping[str | None, Series],
-    later: list[Series],
-    first: Timeline,
-    second: Timeline,
-    asked: bool | None,
-    notes: list[str],
-) -> Split | None:
-    """A test file's series, each with the end of its `earlier` one as the warm-up.
-
-    None if they do not go on from there: by the user's word, or else by their times.
-    """
-    if not (_follows(first, second) if asked is None else asked):
-        return None
-    labels = [track.label for track in second.tracks]
-    pairs = [(earlier[n], each) for n, each in zip(labels, later, strict=True) if n in earlier]
+    earlier: dict[str | None, Series], series: list[Series], tracks: list[Track], notes: list[str]
+) -> Split:
+    """A test file's series, each with the end of the `earlier` one of its label as the warm-up."""
+    labels = [track.label for track in tracks]
+    pairs = [(earlier[n], each) for n, each in zip(labels, series, strict=True) if n in earlier]
     if not pairs:
         raise UserError(
             "data.test_continues=true, but the training file has none of the test file's series. "
@@ -86,10 +116,10 @@ def continued(
         Series(np.vstack([past.x[-context:], new.x]), np.vstack([past.y[-context:], new.y]))
         for past, new in pairs
     )
-    return Split(list(joined), context, labels_of([r for r in second.tracks if r.label in earlier]))
+    return Split(list(joined), context, labels_of([r for r in tracks if r.label in earlier]))
 
 
-def _follows(first: Timeline, second: Timeline) -> bool:
+def follows(first: Timeline, second: Timeline) -> bool:
     """Whether each series of the second starts one step after it ends in the first."""
     old, new = first.times, second.times
     if not (old and new and old.dated == new.dated):

@@ -10,27 +10,14 @@ import pyarrow as pa
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.fields import option
-from tfbptt.data import checks
+from tfbptt.data import checks, splitting
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
 from tfbptt.data.scales import differ_in_size, logarithm_suits
 from tfbptt.data.season import season_in
-from tfbptt.data.source import (
-    SHARES,
-    Source,
-    check_shares,
-    cut_in_time,
-    cuts_by_share,
-    existing_file,
-)
-from tfbptt.data.splitting import (
-    MIN_TRAINING_STEPS,
-    continued,
-    cuts_with_targets,
-    labels_of,
-    with_own_warmup,
-)
+from tfbptt.data.source import SHARES, Source, check_shares, cut_in_time, existing_file
 from tfbptt.data.tables.columns import Columns
 from tfbptt.data.tables.features import (
+    Categories,
     choose_columns,
     encode,
     feature_names,
@@ -38,15 +25,15 @@ from tfbptt.data.tables.features import (
     only_target,
 )
 from tfbptt.data.tables.files import is_path, read_cells
-from tfbptt.data.tables.grid import Cells, counted, listing, shown
+from tfbptt.data.tables.grid import cited, counted, listing
 from tfbptt.data.tables.options import Reading, Wanted, listed
-from tfbptt.data.tables.timeline import Timeline, Track, lay_timeline
+from tfbptt.data.tables.timeline import Timeline, lay_timeline
 from tfbptt.data.tables.times import read_times
 
-MIN_ROWS = 50  # fewer leave the validation and the test part a handful of steps each
 
+class _File(NamedTuple):
+    """The training file or the test file, with its columns chosen and its rows in time order."""
 
-class _Read(NamedTuple):
     columns: Columns
     inputs: list[str]  # as this file spells them
     targets: list[str]
@@ -64,7 +51,7 @@ class Table(Source, Reading):
     test_path: Any = None  # with it, `path` is split by the first two shares alone
     # Whether its series go on from those of `path`, and need no warm-up. None goes by the times.
     test_continues: bool | None = None
-    # None is `shared` and `never`, and stays out of a run's identity.
+    # For these two, None means `shared` and `never`.
     scale: str | None = option("auto", among=("auto", "shared", "series"), optional=True)
     logarithm: str | None = option("auto", among=("auto", "never", "always"), optional=True)
     length: int = 128
@@ -126,10 +113,12 @@ class Table(Source, Reading):
             raise UserError("data.test_path is the training file. Give another, or leave it out.")
         columns, inputs, targets, timeline = self._read(self.path, "data.path", self.targets)
         notes = columns.cells.notes
-        tracks, cuts = self._cuts(timeline.tracks, columns.cells)
+        shares = self.split
+        if self.test_path is not None:  # the first two shares divide this whole file
+            shares = [each / (self.split[0] + self.split[1]) for each in self.split[:2]]
+        tracks, cuts = splitting.long_enough(timeline.tracks, shares, self.length)
         ys = encode(columns, targets, {}, tracks)
-        cuts, moved = cuts_with_targets(ys, cuts, self._shares)
-        notes += moved
+        cuts = splitting.cuts_with_targets(ys, cuts, shares, notes)
         training = [t.rows[t.places < cut] for t, (cut, _) in zip(tracks, cuts, strict=True)]
         categories = {
             name: find_categories(columns, name, np.concatenate(training))
@@ -137,22 +126,24 @@ class Table(Source, Reading):
             if columns.kind(name) == "text"
         }
         for name, labels in categories.items():
-            notes.append(f"The input {shown(name)} is read as categories: {listing(labels, 8)}.")
+            notes.append(f"The input {cited(name)} is read as categories: {listing(labels, 8)}.")
         xs = encode(columns, inputs, categories, tracks)
-        places = [(columns.cells, track) for track in tracks]
-        series, main = list(map(Series, xs, ys)), _Read(columns, inputs, targets, timeline)
-        later, later_places, second = self._test(main, categories)
-        all_x, all_y = zip(*series, *later, strict=True)
-        x_columns = checks.columns_of(inputs, categories, all_x, places + later_places)
-        y_columns = checks.columns_of(targets, {}, all_y, places + later_places)
-        all_cuts = cuts + [(0, 0)] * len(later)
+        series, main = list(map(Series, xs, ys)), _File(columns, inputs, targets, timeline)
+        tested, second = self._read_test_file(main, categories)
+        all_x, all_y = zip(*series, *tested, strict=True)
+        x_columns = checks.columns_of(inputs, categories, all_x, tracks + second.tracks)
+        y_columns = checks.columns_of(targets, {}, all_y, tracks + second.tracks)
+        all_cuts = cuts + [(0, 0)] * len(tested)
         notes += checks.merged(checks.for_training(x_columns, y_columns, all_cuts, categories))
         warmup = self.window_warmup(min(first for first, _ in cuts))
-        train, validation, test = cut_in_time(series, cuts, warmup, labels_of(tracks))
-        if later:
+        train, validation, test = cut_in_time(series, cuts, warmup, splitting.labels_of(tracks))
+        if tested:
             earlier = {track.label: each for track, each in zip(tracks, series, strict=True)}
-            joined = continued(earlier, later, timeline, second, self.test_continues, notes)
-            test = joined or with_own_warmup(later, second, self.warmup, notes)
+            asked = self.test_continues
+            if splitting.follows(timeline, second) if asked is None else asked:
+                test = splitting.continued(earlier, tested, second.tracks, notes)
+            else:
+                test = splitting.with_own_warmup(tested, second.tracks, self.warmup, notes)
         times = timeline.times
         schema = {
             "kind": "table",
@@ -174,74 +165,31 @@ class Table(Source, Reading):
         }
         return (train, validation, test), schema, notes
 
-    def _read(self, source: Any, key: str, targets: Any, order: str | None = None) -> _Read:
+    def _read(self, source: Any, key: str, targets: Any, order: str | None = None) -> _File:
         names = (*listed(targets), *listed(self.inputs))
         columns = Columns(read_cells(source, self, Wanted(names), key), self)
         inputs, chosen = choose_columns(columns, self.inputs, targets)
-        times = read_times(columns, {*inputs, *chosen, *listed(columns.group())}, order)
+        times = read_times(columns, {*inputs, *chosen}, order)
         timeline = lay_timeline(columns, times)
         columns.cells.notes += timeline.warnings
         if not chosen:
-            if advice := checks.if_wide(columns):
+            if advice := checks.advice_if_wide(columns):
                 raise UserError(advice)
             chosen = [only_target(columns, [*inputs, *(times.names if times else ())])]
         for name in set(chosen) & set(times.names if times else ()):
-            raise UserError(f"{shown(name)} is both the time and a target. Change data.targets.")
-        return _Read(columns, inputs, chosen, timeline)
+            raise UserError(f"{cited(name)} is both the time and a target. Change data.targets.")
+        return _File(columns, inputs, chosen, timeline)
 
-    @property
-    def _shares(self) -> list[float]:
-        first, second, _ = self.split
-        both = first + second
-        return self.split if self.test_path is None else [first / both, second / both]
-
-    def _cuts(self, tracks: list[Track], cells: Cells) -> tuple[list[Track], list[tuple[int, int]]]:
-        """The series that are long enough, and where their held-out parts begin."""
-        if (rows := sum(len(track.rows) for track in tracks)) < MIN_ROWS:
-            raise UserError(
-                f"{cells.origin} is too short: it has {counted(rows, 'row')}, and training, "
-                f"validating and testing take at least {MIN_ROWS}. Give more data."
-            )
-        alone = self.test_path is None
-        cuts = [cuts_by_share(track.steps, self._shares) for track in tracks]
-        # The shortest series limits the held-out context of all, so one is left out if it is far
-        # shorter than the series that a typical row belongs to.
-        lengths = np.sort([cut for cut, _ in cuts])
-        typical = lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)]
-        least = max(min(self.length, typical // 3), MIN_TRAINING_STEPS)
-        fits = [
-            least <= a < b and (b < track.steps or not alone)
-            for track, (a, b) in zip(tracks, cuts, strict=True)
-        ]
-        if not any(fits):
-            longest = max(track.steps for track in tracks)
-            raise UserError(
-                f"No series of {cells.origin} can be split by data.split={list(self.split)}: the "
-                f"longest has {counted(longest, 'row')}, too short for three parts. Give more "
-                "data, or check data.split and data.group."
-            )
-        if short := [track.label for track, fit in zip(tracks, fits, strict=True) if not fit]:
-            cells.notes.append(
-                f"Left out as too short ({len(short):,} of {len(tracks):,} series): "
-                f"{listing(short, 8)}."
-            )
-        kept = np.flatnonzero(fits)
-        return [tracks[index] for index in kept], [cuts[index] for index in kept]
-
-    def _test(
-        self, main: _Read, categories: dict[str, list[str]]
-    ) -> tuple[list[Series], list[tuple[Cells, Track]], Timeline]:
-        """A separate file's series, and their places in it and in time."""
+    def _read_test_file(self, main: _File, categories: Categories) -> tuple[list[Series], Timeline]:
         if self.test_path is None:
-            return [], [], Timeline([])
+            return [], Timeline([])
         known = main.timeline.times
         order = known.order if known else None
         test = self._read(self.test_path, "data.test_path", main.targets, order)
         cells, tracks, times = test.columns.cells, test.timeline.tracks, test.timeline.times
         spelling = dict(zip(main.inputs, test.inputs, strict=True))
-        xs = encode(
-            test.columns, test.inputs, {spelling[n]: categories[n] for n in categories}, tracks
-        )
+        own = {spelling[name]: labels for name, labels in categories.items()}
+        xs = encode(test.columns, test.inputs, own, tracks)
         ys = encode(test.columns, test.targets, {}, tracks)
         shared = 0
         if known and times and known.dated and times.dated and self.group is None:
@@ -252,4 +200,4 @@ class Table(Source, Reading):
                 "are the same rows, the test score flatters."
             )
         main.columns.cells.notes += [f"Test file: {note}" for note in cells.notes]
-        return list(map(Series, xs, ys)), [(cells, track) for track in tracks], test.timeline
+        return list(map(Series, xs, ys)), test.timeline

@@ -1,7 +1,7 @@
 """Windows cut from a source's parts, the same for every model. It needs no Lightning."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
@@ -91,7 +91,7 @@ class Windows:
         dataset = self.dataset
         scalers = {"x": vars(dataset.x_scaler), "y": vars(dataset.y_scaler)}
         if dataset.scales:
-            scalers["series"] = dataset.scales.saved()
+            scalers["series"] = asdict(dataset.scales)
         return plain(
             {
                 "schema": dataset.schema,

@@ -1,13 +1,12 @@
 """The times that follow a series' last one. A rule is used only if the series has kept to it."""
 
-import datetime
 import warnings
 
 import numpy as np
 import pandas as pd
 
 from tfbptt.data.tables.timeline import DAY, JITTER, MONTH
-from tfbptt.predictor.clock import ZONES, wall_clock
+from tfbptt.predictor.clock import ZONES, Zone, wall_clock
 
 _RECENT = 12  # rows
 _CYCLES = 8  # so many of the last weeks, days or years show which steps a calendar has
@@ -29,11 +28,7 @@ def off_grid(times: np.ndarray, step: float | None) -> int:
 
 
 def following(
-    times: np.ndarray,
-    steps: int,
-    step: float | None,
-    zone: datetime.tzinfo | str | None,
-    skips: bool,
+    times: np.ndarray, steps: int, step: float | None, zone: Zone, skips: bool
 ) -> np.ndarray | None:
     """The next times, in UTC if there is a `zone`; None if they cannot be known.
 
@@ -42,8 +37,8 @@ def following(
     """
     if not step and times.dtype.kind == "M" and len(times) > _RECENT:
         # Uneven steps may be a calendar of finer ones, as Mondays, Wednesdays and Fridays are.
-        wall = wall_clock(times, zone).to_numpy() if zone else times
-        step, skips = float(np.gcd.reduce(np.diff(wall) // np.timedelta64(1, "s"))), True
+        seconds = np.diff(wall_clock(times, zone)) // np.timedelta64(1, "s")
+        step, skips = float(np.gcd.reduce(seconds)), True
     if not step or (len(times) < 2 and times.dtype.kind != "M"):
         return None
     if times.dtype.kind != "M":
@@ -53,9 +48,8 @@ def following(
     if step < DAY and not skips:
         return _by_fixed_step(times, steps, step, skips)
     zone = zone or (_hidden_zone(times) if step >= DAY else None)
-    wall = wall_clock(times, zone).to_numpy() if zone else times
-    monthly = abs(step / MONTH - round(step / MONTH)) < 1e-9
-    ahead = (_by_months if monthly else _by_fixed_step)(wall, steps, step, skips)
+    rule = _by_months if abs(step / MONTH - round(step / MONTH)) < 1e-9 else _by_fixed_step
+    ahead = rule(wall_clock(times, zone), steps, step, skips)
     if ahead is None or not zone:
         return ahead
     summer = np.ones(steps, bool)  # of the hour that autumn has twice
@@ -70,13 +64,11 @@ def _seconds(times: np.ndarray) -> np.ndarray:
 
 def _hidden_zone(times: np.ndarray) -> str | None:
     """For a local time of day that is written in UTC, and so moves by an hour twice a year."""
-
-    def steady(wall: pd.DatetimeIndex) -> bool:
-        return (wall - wall.normalize()).nunique() == 1
-
-    if steady(pd.DatetimeIndex(times := times[-400:])):
-        return None
-    return next((zone for zone in ZONES if steady(wall_clock(times, zone))), None)
+    for zone in (None, *ZONES):
+        wall = wall_clock(times[-400:], zone)
+        if len(np.unique(wall - wall.astype("datetime64[D]"))) == 1:
+            return zone
+    return None
 
 
 def _counted_on(times: np.ndarray, steps: int, step: float) -> np.ndarray:
@@ -95,7 +87,7 @@ def _by_fixed_step(times: np.ndarray, steps: int, step: float, skips: bool) -> n
     if np.abs(errors).max(initial=0) > (JITTER if step < DAY else 0.25 * DAY / step):
         return None
     cycles = [round(n) for n in (7 * DAY / step, DAY / step) if abs(n - round(n)) < 1e-6]
-    ahead = _open_ticks(ticks.round().astype(int), steps, cycles if skips else None)
+    ahead = _next_ticks(ticks.round().astype(int), steps, cycles if skips else None)
     if ahead is None:
         return None
     unit = np.dtype(times.dtype.str.replace("M", "m"))  # that of the times' differences
@@ -117,7 +109,7 @@ def _by_months(times: np.ndarray, steps: int, step: float, skips: bool) -> np.nd
     for day in (31, days.max()):
         if (on(day, months[-_RECENT:]) == times[-_RECENT:].astype("datetime64[D]")).all():
             ticks = (months - months[-1]).astype(int) // size
-            ahead = _open_ticks(ticks, steps, [max(12 // size, 1)] if skips else None)
+            ahead = _next_ticks(ticks, steps, [max(12 // size, 1)] if skips else None)
             return None if ahead is None else on(day, months[-1] + ahead * size) + clock
     # Such as the last working day, or the third Friday.
     with warnings.catch_warnings(action="ignore"):  # pandas warns that the result's type changes
@@ -125,10 +117,10 @@ def _by_months(times: np.ndarray, steps: int, step: float, skips: bool) -> np.nd
     return pd.date_range(times[-1], periods=steps + 1, freq=rule)[1:].to_numpy() if rule else None
 
 
-def _open_ticks(ticks: np.ndarray, steps: int, cycles: list[int] | None) -> np.ndarray | None:
-    """The next steps, counted from the last as `ticks` are, that the series' calendar has.
+def _next_ticks(ticks: np.ndarray, steps: int, cycles: list[int] | None) -> np.ndarray | None:
+    """The calendar's next steps. Like the rows' `ticks`, they count from 0 at the last row.
 
-    That is all of them, or with `cycles` those of the first cycle that explains its absent steps.
+    A calendar with gaps repeats one of the `cycles`: after a Friday, working days give 3, 4, 5.
     """
     for cycle in cycles or ():
         laps = min((1 - ticks[0]) // cycle, _CYCLES)

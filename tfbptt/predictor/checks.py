@@ -1,18 +1,18 @@
 """What a user should know of a table before trusting a model's predictions on it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tfbptt.core.records import Record
 from tfbptt.data import checks
 from tfbptt.data.checks import Issue
-from tfbptt.data.tables.features import ModelRows
 from tfbptt.data.tables.grid import counted, listing
+from tfbptt.predictor.reading import ModelRows
 
 
 def warnings_about(
-    series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int, starts: Sequence[int] = ()
+    series: Sequence[ModelRows], schema: Record, reach: int, starts: Sequence[int] = ()
 ) -> list[str]:
     """`starts` are the rows before each series' first prediction, by default all with targets.
 
@@ -22,30 +22,30 @@ def warnings_about(
     return checks.merged([*_of_values(series, schema), *_of_steps(series, schema, reach, known)])
 
 
-def _of_values(series: Sequence[ModelRows], schema: Mapping[str, Any]) -> Iterator[Issue]:
+def _of_values(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue]:
     # The arrays have no absent steps, so each row is at its own place.
-    places = [(s.cells, s.track._replace(places=np.arange(len(s.x)))) for s in series]
+    tracks = [each.track._replace(places=np.arange(len(each.x))) for each in series]
     categories, ranges = schema.get("categories", {}), schema.get("ranges", {})
-    inputs = checks.columns_of(schema["inputs"], categories, [each.x for each in series], places)
-    targets = checks.columns_of(schema["targets"], {}, [each.y for each in series], places)
+    inputs = checks.columns_of(schema["inputs"], categories, [each.x for each in series], tracks)
+    targets = checks.columns_of(schema["targets"], {}, [each.y for each in series], tracks)
     for column in (*inputs, *targets):
         if column.name not in categories:
-            yield from checks.strays(column)
+            yield from checks.outliers(column)
             if column.name in ranges:
-                yield from checks.beyond(column, *ranges[column.name])
+                yield from checks.out_of_range(column, *ranges[column.name])
     for column in inputs:
-        gaps = zip(column.series, series, strict=True)
-        if lines := [line for x, s in gaps for line in s.cells.lines[s.track.rows[np.isnan(x)]]]:
+        gaps = zip(column.series, tracks, strict=True)
+        if lines := [line for x, t in gaps for line in t.cells.lines[t.rows[np.isnan(x)]]]:
             yield Issue(
                 "Inputs are missing in {}. The last known value stands in, or if there is none "
                 "the training mean. Fill them in if you know them.",
                 column.name,
-                f"{counted(len(lines), 'row')}: {series[0].cells.line_word} {listing(lines, 5)}",
+                f"{counted(len(lines), 'row')}: {tracks[0].cells.line_word} {listing(lines, 5)}",
             )
 
 
 def _of_steps(
-    series: Sequence[ModelRows], schema: Mapping[str, Any], reach: int, known: int
+    series: Sequence[ModelRows], schema: Record, reach: int, known: int
 ) -> Iterator[Issue]:
     timeline, trained = series[0].timeline, schema.get("step", {})
     if timeline.step_size and abs(timeline.step_size / (trained.get("size") or np.nan) - 1) > 0.05:

@@ -1,25 +1,85 @@
-"""Predictions as a DataFrame: its columns, and the digits of them that carry information."""
+"""Predictions as a DataFrame: their times and groups, and the digits that carry information."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfbptt.core.records import Record
 from tfbptt.data.scales import Scaler
+from tfbptt.data.tables.grid import listing, matches
+from tfbptt.predictor.calendar import following
+from tfbptt.predictor.clock import Clock
+from tfbptt.predictor.reading import ModelRows
 
 _EPSILON = float(np.finfo(np.float32).eps)
 
 
-def frame_of(
-    outputs: Sequence[np.ndarray], targets: list[str], labels: Mapping[str, pd.Index]
-) -> pd.DataFrame:
+class Labels:
+    """Gives columns by name, with a row for each prediction, series after series."""
+
+    def __init__(self, table: Any, series: Sequence[ModelRows], schema: Record) -> None:
+        self._table, self._series = table, series
+        self._cells, times = series[0].track.cells, series[0].timeline.times
+        self._clock = Clock(self._cells, times) if times else None
+        self._time = " ".join(schema.get("time") or ["time"])
+        self._group = schema.get("group") or "group"
+        pattern = self._clock and self._clock.pattern
+        self.time_patterns = {self._time: pattern} if pattern else {}
+
+    def of_rows(self, rows: Sequence[np.ndarray]) -> dict[str, pd.Index]:
+        """For those rows of the table, by series."""
+        groups, clock = self._groups(list(map(len, rows))), self._clock
+        if not clock:
+            return groups
+        return {self._time: clock.as_in_table(clock.times.values[np.concatenate(rows)])} | groups
+
+    def index(self, rows: Sequence[np.ndarray]) -> pd.Index:
+        """A DataFrame's own labels; for a file, the rows' places from 0."""
+        own = isinstance(self._table, pd.DataFrame | pd.Series)
+        return self._table.index[np.concatenate(rows)] if own else pd.Index(np.concatenate(rows))
+
+    def after_the_end(self, steps: int) -> dict[str, pd.Index]:
+        groups, clock = self._groups([steps] * len(self._series)), self._clock
+        if not clock:
+            return groups
+        step, skips = self._series[0].timeline.step_size, self._series[0].timeline.skips
+        known = (clock.times.values[each.track.rows] for each in self._series)
+        found = [following(times, steps, step, clock.zone, skips) for times in known]
+        pairs = zip(self._series, found, strict=True)
+        if not (unknown := [rows.track.label for rows, times in pairs if times is None]):
+            if skips:
+                self._cells.note("The times repeat the table's calendar, and know no holidays.")
+            return {self._time: clock.as_in_table(np.concatenate(found))} | groups  # type: ignore[arg-type]
+        which = f" of {listing(unknown, 5)}" if groups else ""
+        self._cells.note(
+            f"The times{which} are too few or too uneven to be continued, or would pass the year "
+            "9999, so the column step counts the steps past the end."
+        )
+        return {"step": pd.Index(np.tile(np.arange(1, steps + 1), len(found)))} | groups
+
+    def _groups(self, counts: Sequence[int]) -> dict[str, pd.Index]:
+        """As the DataFrame holds them, or as whole numbers if that is how the file spells all."""
+        tracks = [each.track for each in self._series]
+        if tracks[0].label is None:
+            return {}
+        labels = pd.Index([track.label for track in tracks])
+        own = list(map(str, getattr(self._table, "columns", ())))
+        if found := matches(self._group, own):
+            column = self._table.iloc[:, own.index(found[0])]
+            labels = pd.Index(column.iloc[[track.rows[0] for track in tracks]])
+        elif all(re.fullmatch(r"0|-?[1-9]\d{0,17}", each) for each in labels):
+            labels = labels.astype(int)
+        return {self._group: labels.repeat(counts)}
+
+
+def frame_of(outputs: list[np.ndarray], targets: list[str], labels: dict[str, Any]) -> pd.DataFrame:
     """From each series' targets [T, O], or with each one's low and high end [T, 3 O]."""
     values = np.concatenate([each for each in outputs if len(each)])
-    frame = pd.DataFrame(values[:, : len(targets)], columns=targets)
-    ends = (name for name, _ in _ends(targets))
-    for name, column in (*zip(ends, values.T[len(targets) :], strict=False), *labels.items()):
-        frame.insert(frame.shape[1], name, column, allow_duplicates=True)
-    return frame
+    names = [*targets, *(name for name, _ in _ends(targets))][: values.shape[1]]
+    return pd.concat([pd.DataFrame(values, columns=names), pd.DataFrame(labels)], axis=1)
 
 
 def rounded_frame(

@@ -18,19 +18,23 @@ from tfbptt.core.errors import UserError, check_choice, check_range
 from tfbptt.core.memory import within_memory
 from tfbptt.core.records import Record
 from tfbptt.data.scales import Scaler, Scales
-from tfbptt.data.tables.features import ModelRows, feature_names, read_for_model
+from tfbptt.data.tables.features import feature_names
 from tfbptt.data.tables.grid import Cells, counted, listing
 from tfbptt.data.tables.options import check_size
 from tfbptt.data.tables.timeline import at_steps
 from tfbptt.network.heads import HEADS, RULES
 from tfbptt.predictor import linearising
 from tfbptt.predictor.checks import warnings_about
-from tfbptt.predictor.frames import frame_of, rounded_frame
-from tfbptt.predictor.labels import Labels
-from tfbptt.predictor.one_step import encode_inputs
+from tfbptt.predictor.frames import Labels, frame_of, rounded_frame
+from tfbptt.predictor.reading import (
+    ModelRows,
+    read_for_model,
+    read_step,
+    up_to_last_known,
+    without_last_events,
+)
 from tfbptt.predictor.rollout import Rollout
-from tfbptt.predictor.rows import up_to_last_known, without_last_events
-from tfbptt.predictor.text import continued
+from tfbptt.predictor.text import sample_text
 from tfbptt.scoring.intervals import LEVELS, Intervals
 from tfbptt.scoring.scores import RUNAWAY
 
@@ -109,7 +113,7 @@ class Predictor:
                 o = run.ahead(x, at_steps(rows.y, places)[first:], horizon)
             steps = places[start:] - first
             ahead = steps if horizon is None else steps.clip(max=horizon - 1)
-            outputs.append(self._with_interval(o[steps], run, ahead, level, series[0].cells))
+            outputs.append(self._with_interval(o[steps], run, ahead, level, rows.track.cells))
         if short := [s.track.label for s, o in zip(series, outputs, strict=True) if not len(o)]:
             warned.append(f"No rows follow the warm-up in: {listing(short, 8)}.")
         labels = Labels(table, series, self._schema)
@@ -180,9 +184,10 @@ class Predictor:
         origin = f"A forecast of steps={steps} for {len(series):,} series"
         check_size(origin, rows=steps * len(series), columns=len(self.targets))
         warned, outputs = warnings_about(series, self._schema, self._reach), []
-        for run in (self._warmed(each, len(each.y)) for each in series):
+        for rows in series:
+            run = self._warmed(rows, len(rows.y))
             o = run.advance(np.empty((steps, 0)))
-            outputs.append(self._with_interval(o, run, np.arange(steps), level, series[0].cells))
+            outputs.append(self._with_interval(o, run, np.arange(steps), level, rows.track.cells))
         labels = Labels(table, series, self._schema)
         frame = frame_of(outputs, self.targets, beside := labels.after_the_end(steps))
         if keep_index and beside:
@@ -249,9 +254,9 @@ class Predictor:
         """
         self._require_started()
         warned: list[str] = []
-        x, y = self._encoded(inputs, self.inputs, warned), None
+        x, y = read_step(inputs, self.inputs, self._schema, warned), None
         if observed is not None:
-            y = self._encoded(observed, self.targets, warned)
+            y = read_step(observed, self.targets, self._schema, warned)
             if not self._reads_targets:
                 warned.append(
                     f"{self.name} feeds no target back, so `observed` changes nothing. To follow "
@@ -266,7 +271,7 @@ class Predictor:
         """A, B, C and D of the free step that `step(inputs)` would take now. It is not taken."""
         self._require_numbers()
         self._require_started()
-        x = self._encoded(inputs, self.inputs, [])[0]
+        x = read_step(inputs, self.inputs, self._schema, [])[0]
         if np.isnan(x).any():
             raise UserError("The Jacobians hold at given inputs. Give a value for each.")
         return linearising.jacobians(self.traceable, self._run, x)
@@ -310,20 +315,6 @@ class Predictor:
         if self._scales and self._run.y_scaler is self._y_scaler:
             raise UserError("Each series has a scale of its own. Start with reset(history).")
 
-    def _encoded(
-        self, given: Mapping[str, object] | None, names: list[str], warned: list[str]
-    ) -> np.ndarray:
-        """One step's values of those columns: [1, features]."""
-        given = {} if given is None else given
-        values = encode_inputs(given, self._schema | {"inputs": names}, warned)
-        if (missing := np.isnan(values)).any():
-            features = np.array(feature_names(names, self._schema.get("categories", {})))
-            warned.append(
-                f"The step lacks {listing(features[missing].tolist(), 5)}. The last known value "
-                "stands in, or if there is none the training mean."
-            )
-        return values[None]
-
     @cached_property
     def _reads_targets(self) -> bool:
         return self._new_run().reads_targets()
@@ -337,9 +328,8 @@ class Predictor:
         _check_count("steps", steps)
         check_range("temperature", temperature, 0, 100)
         check_range("seed", seed, 0, 2**63)
-        return continued(
-            self._new_run(), self._schema["alphabet"], prompt, steps, temperature, seed
-        )
+        alphabet = self._schema["alphabet"]
+        return sample_text(self._new_run(), alphabet, prompt, steps, temperature, seed)
 
     def _require_table(self) -> None:
         if self.kind == "text":
@@ -380,7 +370,7 @@ class Predictor:
         """`attrs["notes"]` gets all that the user should know. What may mislead also warns."""
         for text in warned:
             warnings.warn(text, PredictionWarning, stacklevel=4)
-        frame.attrs["notes"] = [*self.notes, *series[0].cells.notes, *labels.notes, *warned]
+        frame.attrs["notes"] = [*self.notes, *series[0].track.cells.notes, *warned]
         frame.attrs["time_patterns"] = labels.time_patterns
         return frame
 

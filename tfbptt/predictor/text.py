@@ -8,7 +8,7 @@ from tfbptt.data.text import UNKNOWN, composed, encode
 from tfbptt.predictor.rollout import Rollout
 
 
-def continued(
+def sample_text(
     run: Rollout, alphabet: str, prompt: str, steps: int, temperature: float, seed: int
 ) -> str:
     prompt = composed(prompt)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.tables import spellings
-from tfbptt.data.tables.grid import Cells, among, matches, matching, override, shown
+from tfbptt.data.tables.grid import Cells, among, cited, matches, matching, override
 from tfbptt.data.tables.options import DECIMAL_NAMES, DECIMALS, MAX_SERIES, Reading, listed
 from tfbptt.data.tables.spellings import FALSE, INFINITE, MISSING, MISSING_TEXT, TRUE, kind_of
 
@@ -97,7 +97,7 @@ class Columns:
         if (infinite := np.isinf(values)).any():
             values[infinite] = np.nan
             count = self.cells.tally(infinite, "infinite value")
-            self.cells.note(f"{shown(name)} has {count}, read as missing.")
+            self.cells.note(f"{cited(name)} has {count}, read as missing.")
         return values
 
     def _parse(self, name: str, mark: str) -> np.ndarray:
@@ -108,7 +108,7 @@ class Columns:
             unit = spellings.unit_of(self.sample(name))
             numbers = spellings.formatted_numbers(present, mark, unit)
             if unit:
-                self.cells.note(f"{shown(name)} is read without its unit '{shown(unit.strip())}'.")
+                self.cells.note(f"{cited(name)} is read without its unit '{cited(unit.strip())}'.")
             if len(strays := np.flatnonzero(~absent)[np.isnan(numbers)]):
                 raise UserError(self._stray_message(name, strays, mark))
         values = np.empty(len(column))
@@ -119,10 +119,10 @@ class Columns:
 
     def _stray_message(self, name: str, rows: np.ndarray, mark: str) -> str:
         text = self.cells[name][int(rows[0])].as_py()
-        start = f"{self.cells.where(name, rows[0])}: '{shown(text)}' is not a number"
+        start = f"{self.cells.where(name, rows[0])}: '{cited(text)}' is not a number"
         others = f" (nor are {len(rows) - 1:,} more cells)" if len(rows) > 1 else ""
         other = "," if mark == "." else "."
-        if spellings.shown_mark(pa.chunked_array([[text]])) == other:
+        if spellings.decimal_mark(pa.chunked_array([[text]])) == other:
             return (
                 f"{start} with a decimal {DECIMAL_NAMES[mark]}{others}. Give the whole column one "
                 f"decimal mark, or set data.decimal={DECIMAL_NAMES[other]}."
@@ -136,7 +136,7 @@ class Columns:
     def _own_mark(self, name: str) -> str | None:
         if not self._given_mark and name not in self._marks:
             written = self.cells[name].type == pa.string()
-            self._marks[name] = spellings.shown_mark(self.cells[name]) if written else None
+            self._marks[name] = spellings.decimal_mark(self.cells[name]) if written else None
         return self._given_mark or self._marks[name]
 
     def file_decimal(self) -> str | None:
@@ -170,7 +170,7 @@ class Columns:
             )
         if "," in (mark, written):
             self.cells.note(
-                f"In {shown(name)}, '{text}' is read with a decimal {DECIMAL_NAMES[mark]}. If that "
+                f"In {cited(name)}, '{text}' is read with a decimal {DECIMAL_NAMES[mark]}. If that "
                 "is wrong, set data.decimal."
             )
         return mark
@@ -215,7 +215,7 @@ class Columns:
             )
         if len(labels) > MAX_SERIES:
             raise UserError(
-                f"data.group={shown(name)} gives {len(labels):,} series; the limit is "
+                f"data.group={cited(name)} gives {len(labels):,} series; the limit is "
                 f"{MAX_SERIES:,}. Check the column, or use a part of the file."
             )
         rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])

@@ -1,6 +1,5 @@
 """The grammar of dates and times of day. It both recognises a cell and reads a column."""
 
-import datetime
 import re
 import unicodedata
 from contextlib import suppress
@@ -72,6 +71,7 @@ _CTIME = (r"^(\w{3} \w{3} +)(\d\d?) (\d\d:\d\d:\d\d(?: [a-z]{3,4})?) (\d{4})$", 
 # A span of time stands for its start: "10:00 - 11:00", "1.1.24 to 7.1.24", ISO's "start/end".
 _SPAN = (r"(:\d\d\S*) (?:[-–]|to) \d.*| (?:[-–]|to) \d+[-./]\d+[-./]\d.*|/\d{4}-\d\d-\d.*", r"\1")
 
+UNIX_EPOCH, SPREADSHEET_EPOCH = np.datetime64("1970-01-01"), np.datetime64("1899-12-30")
 _NAT = np.datetime64("NaT", "us")
 _FIRST, _END = np.datetime64("0001-01-01", "us"), np.datetime64("10000-01-01", "us")
 
@@ -219,10 +219,6 @@ def _year_month_day(fields: dict[str, str], order: str) -> tuple[str, str | int,
         if fields["b"] in MONTHS and not (order == "ymd" and len(fields["c"]) < 4):
             order = "dmy"
         fields = {part: fields[place] for part, place in zip(order, "abc", strict=True)}
-    elif "week" in fields:
-        with suppress(ValueError):
-            monday = datetime.date.fromisocalendar(int(fields["y"]), int(fields["week"]), 1)
-            fields = dict(zip("ymd", monday.isoformat().split("-"), strict=True))
     month = fields.get("m", "0")
     return fields.get("y", "0"), _FIRST_MONTHS.get(month, month), fields.get("d", "1")
 
@@ -236,4 +232,5 @@ def _in_order(fields: list[dict[str, str]], order: str) -> np.ndarray:
         seen = np.unique(year[short])
         last = seen[np.diff(seen, append=seen[0] + 100).argmax()]
         year[short] += (2000 if last < 40 else 1900) - 100 * (year[short] > last)
-    return from_parts(np.where(short | (digits == 4), year, 0), month, day)
+    year, week = year * (short | (digits == 4)), np.array([f.get("week", 0) for f in fields], float)
+    return np.where(week > 0, from_weeks(year, week), from_parts(year, month, day))

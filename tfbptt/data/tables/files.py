@@ -23,7 +23,7 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.text import printable
 from tfbptt.data.source import existing_file
 from tfbptt.data.tables import typed
-from tfbptt.data.tables.grid import Cells, Row, listing, matches, matching, shown
+from tfbptt.data.tables.grid import Cells, Row, cited, listing, matches, matching
 from tfbptt.data.tables.layout import Block, lay_out, to_block
 from tfbptt.data.tables.options import MAX_LINE, ONE_COLUMN, SEPARATORS, Reading, Wanted, check_size
 from tfbptt.data.tables.sniffing import HEAD_ROWS, MARKS, find_separator, named_row
@@ -90,7 +90,7 @@ def _read_file(file: Path, options: Reading, wanted: Wanted) -> Cells:
                 "data.encoding, such as cp1252, or save it as UTF-8."
             ) from None
         raise UserError(
-            f"{origin} is damaged ({shown(str(error), 100)}). Save it again, or as CSV."
+            f"{origin} is damaged ({cited(str(error), 100)}). Save it again, or as CSV."
         ) from None
 
 
@@ -242,7 +242,7 @@ def _read_workbook(stream: IO[bytes], origin: str, options: Reading, wanted: Wan
     cells = lay_out(map(to_block, blocks), origin, options, wanted, "", 0)
     cells.dialect["sheet"] = sheet.title
     if others:
-        title = shown(sheet.title)
+        title = cited(sheet.title)
         cells.note(f"The sheet '{title}' was read. data.sheet picks another: {listing(others)}.")
     return cells
 
@@ -265,7 +265,7 @@ def _pick_sheet(sheets: list[Any], origin: str, name: Any, wanted: Wanted) -> tu
             if found := matches(name, keys):
                 return sheets[keys.index(found[0])], []
         raise UserError(
-            f"{origin} has no sheet '{shown(name)}'. Set data.sheet to one of: {listing(titles)}."
+            f"{origin} has no sheet '{cited(name)}'. Set data.sheet to one of: {listing(titles)}."
         )
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
     heads = {sheet.title: list(islice(_sheet_rows(sheet), 100)) for sheet in visible}

@@ -35,13 +35,13 @@ class Cells:
         return self.columns[self.names.index(name)]
 
     def text(self, name: str, row: int) -> str:
-        return shown(str(self[name][int(row)].as_py()))
+        return cited(str(self[name][int(row)].as_py()))
 
     def line(self, row: int) -> str:
         return f"{self.line_word} {self.lines[row]}"
 
     def where(self, name: str, row: int) -> str:
-        return f"{self.origin}, {self.line(row)}, column {shown(name)}"
+        return f"{self.origin}, {self.line(row)}, column {cited(name)}"
 
     def tally(self, mask: np.ndarray, noun: str) -> str:
         """How many rows the mask holds and where the first is: '2 short rows (first: line 7)'."""
@@ -59,15 +59,15 @@ class Cells:
         found = found or [n for n in self.names if folded(re.sub(r"\.\d+$", "", n)) == folded(name)]
         if len(found) > 1:
             raise UserError(
-                f"'{shown(name)}' ({key}) fits {len(found)} columns of {self.origin}. "
+                f"'{cited(name)}' ({key}) fits {len(found)} columns of {self.origin}. "
                 f"Name one of: {listing(found)}."
             )
         spelt = {folded(each): each for each in self.names}
         close = difflib.get_close_matches(folded(name), spelt, n=1)
         close = close or [each for each in spelt if each.startswith(folded(name))]  # level (m)
-        hint = f" Did you mean {shown(spelt[close[0]])}?" if close else ""
+        hint = f" Did you mean {cited(spelt[close[0]])}?" if close else ""
         raise UserError(
-            f"{self.origin} has no column '{shown(name)}' ({key}).{hint} "
+            f"{self.origin} has no column '{cited(name)}' ({key}).{hint} "
             f"Its columns: {listing(self.names)}."
         )
 
@@ -89,13 +89,13 @@ def among(column: pa.ChunkedArray, words: Set[str]) -> np.ndarray:
     return found
 
 
-def shown(text: str, limit: int = 60) -> str:
+def cited(text: str, limit: int = 60) -> str:
     return printable(text[:limit], keep="") + ("…" if len(text) > limit else "")
 
 
 def listing(items: Sequence[object], limit: int = 30, width: int = 60) -> str:
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(shown(str(each), width) for each in items[:limit]) + more
+    return ", ".join(cited(str(each), width) for each in items[:limit]) + more
 
 
 def counted(count: int, noun: str) -> str:
@@ -104,7 +104,7 @@ def counted(count: int, noun: str) -> str:
 
 def override(key: str, *values: str, several: bool = False) -> str:
     """`key=value` as it is typed in a shell."""
-    texts = [shown(each, 200) for each in values]
+    texts = [cited(each, 200) for each in values]
     bare = all(re.fullmatch(r"[\w.+-]+", each, re.ASCII) for each in texts)
     value = ",".join(each if bare else "'" + each.replace("'", "\\'") + "'" for each in texts)
     text = f"{key}=[{value}]" if several else f"{key}={value}"

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.tables import grid, sniffing
-from tfbptt.data.tables.grid import Cells, Row, among, filled, listing, matches, matching, shown
+from tfbptt.data.tables.grid import Cells, Row, among, cited, filled, listing, matches, matching
 from tfbptt.data.tables.options import Reading, Wanted, check_size, listed
 from tfbptt.data.tables.sniffing import HEAD_ROWS, find_header, kinds_at, uncommented, value_columns
 from tfbptt.data.tables.spellings import BLANKS, MISSING, has_number, is_value, kind_of
@@ -208,7 +208,7 @@ class _Body:
         """Drops these rows with a note, in which {} stands for the first one's text."""
         if len(rows := rows[self.keep[rows]]):
             self.keep[rows] = False
-            what = what.format(shown(" ".join(filter(None, self._texts(rows[0]))), 40))
+            what = what.format(cited(" ".join(filter(None, self._texts(rows[0]))), 40))
             lines = listing(self.cells.lines[rows].tolist(), 5)
             self.cells.note(f"Skipped {what}: {self.cells.line_word} {lines}.")
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tfbptt.core.errors import UserError
-from tfbptt.data.tables.grid import Row, folded, shown
+from tfbptt.data.tables.grid import Row, cited, folded
 from tfbptt.data.tables.options import ONE_COLUMN, Wanted
 from tfbptt.data.tables.spellings import has_number, is_value, kind_of
 
@@ -45,7 +45,7 @@ def find_separator(tables: dict[str, list[Row]], origin: str, wanted: Wanted) ->
     if commas or (spaces and all(map(is_value, spaced[-1][1]))):
         line, (text,) = whole[0 if commas else -1]
         raise UserError(
-            f"{origin}, line {line}: '{shown(text)}' may be one number or several. Say which with "
+            f"{origin}, line {line}: '{cited(text)}' may be one number or several. Say which with "
             f"data.separator=none or data.separator={'comma' if commas else 'space'}."
         )
     if not single and widths[" "] > 1 and splitting in ([], [","]):

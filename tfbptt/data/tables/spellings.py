@@ -109,7 +109,7 @@ def label(value: object) -> str:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def shown_mark(column: pa.ChunkedArray) -> str | None:
+def decimal_mark(column: pa.ChunkedArray) -> str | None:
     """The decimal mark, if the column's cells leave no doubt of it."""
     for start in range(0, len(column), 20_000):
         part = column.slice(start, 20_000)

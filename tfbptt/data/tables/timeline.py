@@ -6,7 +6,7 @@ import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.tables.columns import Columns
-from tfbptt.data.tables.grid import counted, listing, override, shown
+from tfbptt.data.tables.grid import Cells, cited, counted, listing, override
 from tfbptt.data.tables.times import RowTimes
 
 # Up to this share of absent steps is put back as rows of missing values. More than that is
@@ -22,6 +22,7 @@ JITTER = 0.3  # of a step
 class Track(NamedTuple):
     """Where one series stands in the table."""
 
+    cells: Cells  # the whole table
     label: str | None
     rows: np.ndarray  # of the table, oldest first
     places: np.ndarray  # of those rows among the series' steps; absent steps are left free
@@ -45,16 +46,13 @@ class Timeline(NamedTuple):
     period: int | None = None  # the natural season, in steps
     warnings: tuple[str, ...] = ()
     step_size: float | None = None  # in seconds, if the times are dates
-
-    @property
-    def restored(self) -> bool:
-        """Whether absent steps were put back. If not, the rows count as consecutive."""
-        return any(len(track.rows) < track.steps for track in self.tracks)
+    restored: bool = False  # steps were absent, and are put back
+    skips: bool = False  # steps are absent, and the rows count as consecutive
 
 
 def lay_timeline(columns: Columns, times: RowTimes | None) -> Timeline:
     series = [(name, _in_order(columns, times, r) if times else r) for name, r in columns.series()]
-    tracks = [Track(name, rows, np.arange(len(rows))) for name, rows in series]
+    tracks = [Track(columns.cells, name, rows, np.arange(len(rows))) for name, rows in series]
     if times is None:
         return Timeline(tracks)
     intervals = np.concatenate([np.diff(times.numbers[track.rows]) for track in tracks])
@@ -75,11 +73,11 @@ def lay_timeline(columns: Columns, times: RowTimes | None) -> Timeline:
         return Timeline(tracks, times, words, period, (), step)
     row = np.concatenate([track.rows[:-1] for track in tracks])[multiples.argmax()]
     effect = "The rows on both sides count as consecutive."
-    if absent <= MAX_RESTORED * len(intervals):
+    if restored := bool(absent <= MAX_RESTORED * len(intervals)):
         effect = "They are put back as missing values, which are never scored."
         ends = np.cumsum([len(track.rows) - 1 for track in tracks])
         tracks = [
-            Track(track.label, track.rows, np.insert(np.cumsum(own), 0, 0).astype(int))
+            track._replace(places=np.insert(np.cumsum(own), 0, 0).astype(int))
             for track, own in zip(tracks, np.split(multiples, ends[:-1]), strict=True)
         ]
     elif period:  # a working week has five steps, and a day of opening hours fewer than 24
@@ -89,7 +87,7 @@ def lay_timeline(columns: Columns, times: RowTimes | None) -> Timeline:
         f"{counted(int(absent), 'step')} of {words} absent; the longest follows "
         f"{times.text(row)} ({columns.cells.line(row)}). {effect}"
     )
-    return Timeline(tracks, times, words, period, (gaps,), step)
+    return Timeline(tracks, times, words, period, (gaps,), step, restored, skips=not restored)
 
 
 def _in_order(columns: Columns, times: RowTimes, rows: np.ndarray) -> np.ndarray:
@@ -130,7 +128,7 @@ def _group_hint(columns: Columns, times: RowTimes, first: int, second: int) -> s
             codes = columns.cells[name].to_pandas().factorize(use_na_sentinel=False)[0]
             if codes.max() < most and len(np.unique(moments * most + codes)) == len(moments):
                 key = override("data.group", name)
-                return f"If {shown(name)} tells several series apart, set {key}. "
+                return f"If {cited(name)} tells several series apart, set {key}. "
     return ""
 
 

@@ -1,7 +1,7 @@
 """Finds the column, or columns, that hold the time, and reads each row's time from them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -12,7 +12,7 @@ import pyarrow as pa
 from tfbptt.core.errors import UserError
 from tfbptt.data.tables import dates
 from tfbptt.data.tables.columns import Columns
-from tfbptt.data.tables.grid import folded, listing, matching, override, shown
+from tfbptt.data.tables.grid import cited, folded, listing, matching, override
 from tfbptt.data.tables.options import listed
 
 _UNIT = r"(m?s|sec|min|h|utc)?([\[(/].*)?"
@@ -24,7 +24,6 @@ _CALENDAR = ("year|yr|jahr", "month|mo|monat", "day|dy|tag", "hour|hr|stunde", "
 # seconds, only the years 1990 to 2040 count.
 _SERIALS = (("dat|stamp|month", 10_000, 80_000), ("^(time|zeit)$", 32_874, 51_136))
 _NO_TIME = "If the rows are in order as they stand, set data.time=none."
-_EPOCH = np.datetime64("1970-01-01", "us")
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def named_like_time(name: str) -> bool:
     return bool(word or re.fullmatch(r"t( ?[\[(].*)?", name))  # a capital T is a temperature
 
 
-def read_times(columns: Columns, used: set[str], usual_order: str | None = None) -> RowTimes | None:
+def read_times(columns: Columns, used: Set[str], usual_order: str | None = None) -> RowTimes | None:
     """The time that `data.time` names, or else the likeliest among the columns not `used`.
 
     `usual_order` is the training file's `date_format`, which settles ambiguous dates.
@@ -64,7 +63,7 @@ def read_times(columns: Columns, used: set[str], usual_order: str | None = None)
     if names := [columns.cells.find(name, "data.time") for name in listed(columns.options.time)]:
         return _times_in(columns, names, usual_order)
     errors: dict[str, UserError] = {}
-    unordered = []
+    unordered, used = [], {*used, *listed(columns.group()), *columns.withheld}
     for names, sure in _candidates(columns, used):
         if errors and (names[0] in errors or not sure):
             continue  # a weaker candidate must not hide the fault in the true time
@@ -85,7 +84,7 @@ def read_times(columns: Columns, used: set[str], usual_order: str | None = None)
         return unordered[0]
     if errors:
         raise next(iter(errors.values()))
-    free = (name for name in columns.cells.names if name not in used | columns.withheld)
+    free = (name for name in columns.cells.names if name not in used)
     if name := next(filter(named_like_time, free), None):
         mend = f"If it is the time, set {override('data.time', name)}."
         try:
@@ -93,7 +92,7 @@ def read_times(columns: Columns, used: set[str], usual_order: str | None = None)
         except UserError as error:
             mend = str(error)
         columns.cells.note(
-            f"{shown(name)} is not read as the time, so the rows keep the file's order. {mend}"
+            f"{cited(name)} is not read as the time, so the rows keep the file's order. {mend}"
         )
     return None
 
@@ -106,7 +105,7 @@ def _on_a_grid(numbers: np.ndarray) -> bool:
     return bool(even and len(moments) > 3 and (counts == np.median(counts)).mean() >= 0.9)
 
 
-def _candidates(columns: Columns, used: set[str]) -> Iterator[tuple[list[str], bool]]:
+def _candidates(columns: Columns, used: Set[str]) -> Iterator[tuple[list[str], bool]]:
     """The sets of columns that may be the time, likeliest first, and whether each surely is one."""
 
     def free(kind: str) -> list[str]:
@@ -203,7 +202,7 @@ def _numeric(name: str, values: np.ndarray) -> np.ndarray:
     name, low, high = folded(name), values.min(), values.max()
     for per_second in (1e0, 1e3, 1e6, 1e9):  # Unix times, which 2024013112 is not
         if 3e8 * per_second < low and high < 4e9 * per_second and not 19e8 < low < 21e8:
-            return dates.after(_EPOCH, values / per_second)
+            return dates.after(dates.UNIX_EPOCH, values / per_second)
     read, digits = None, len(f"{low:.0f}")
     if re.fullmatch(_CALENDAR[0], name) and low >= 1000:
         read = dates.from_parts(values, 1, 1)
@@ -217,7 +216,7 @@ def _numeric(name: str, values: np.ndarray) -> np.ndarray:
         read = dates.from_weeks(year, part) if weekly else dates.from_parts(year, part, 1)
     elif any(re.search(word, name) and a < low and high < b for word, a, b in _SERIALS):
         # A spreadsheet's serial numbers, whose fractions are rounded.
-        read = dates.after(np.datetime64("1899-12-30", "us"), np.round(values * 86_400, 2))
+        read = dates.after(dates.SPREADSHEET_EPOCH, np.round(values * 86_400, 2))
     return values if read is None or np.isnat(read).any() else read
 
 
@@ -233,7 +232,7 @@ def _dates(
             read = pd.to_datetime(column.to_pandas(), format=given, errors="coerce", utc=True)
         except (ValueError, re.error) as error:
             raise UserError(
-                f"data.date_format={shown(given)} is no pattern: {shown(str(error), 100)}. "
+                f"data.date_format={cited(given)} is no pattern: {cited(str(error), 100)}. "
                 "Give one such as %d/%m/%Y."
             ) from None
         return read.to_numpy("datetime64[us]"), given

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.table import Table
-from tfbptt.data.tables.features import read_for_model
-from tfbptt.predictor.one_step import encode_inputs
+from tfbptt.predictor.reading import read_for_model, read_step
 
 ROWS = 60
 FRAME = pd.DataFrame(
@@ -138,9 +137,9 @@ def test_one_step_is_encoded_as_a_file_is():
     [read] = read_for_model(new, schema, 0)
     assert read.x[0].tolist() == [0.1, 0, 1, 0, 1, 0, 1]
     np.testing.assert_array_equal(read.x[1], [np.nan, 0, 0, 1, 0, 0, 0])
-    stepped = [encode_inputs(row, schema) for row in new.to_dict("records")]
+    stepped = [read_step(row, inputs, schema, [])[0] for row in new.to_dict("records")]
     np.testing.assert_array_equal(stepped, read.x)
     with pytest.raises(UserError, match="no column 'mode'"):
-        encode_inputs({"valve": 1}, schema)
+        read_step({"valve": 1}, inputs, schema, [])
     with pytest.raises(UserError, match="valve is 'open'"):
-        encode_inputs({"valve": "open"}, schema)
+        read_step({"valve": "open"}, inputs, schema, [])

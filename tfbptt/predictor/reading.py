@@ -1,0 +1,140 @@
+"""Reads new data, a table or a single step, as the model's training data was read.
+
+Shapes: T rows, I inputs, O outputs.
+"""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfbptt.core.errors import UserError, check_choice
+from tfbptt.core.records import Record
+from tfbptt.data.tables.columns import Columns
+from tfbptt.data.tables.features import bounded_numbers, encode, feature_names, features_of
+from tfbptt.data.tables.files import read_cells
+from tfbptt.data.tables.grid import Cells, cited, listing, matches
+from tfbptt.data.tables.options import Reading, Wanted, listed
+from tfbptt.data.tables.spellings import spelt
+from tfbptt.data.tables.timeline import Timeline, Track, lay_timeline
+from tfbptt.data.tables.times import read_times
+from tfbptt.predictor.calendar import off_grid
+
+
+class ModelRows(NamedTuple):
+    """One series, oldest row first, in the user's units. NaN marks a missing value."""
+
+    x: np.ndarray  # [T, I], one row per row of the file
+    y: np.ndarray  # [min(warmup, T), O]
+    track: Track
+    timeline: Timeline  # of the whole file
+
+    @property
+    def time(self) -> np.ndarray | None:
+        return self.timeline.times.values[self.track.rows] if self.timeline.times else None
+
+
+def read_for_model(
+    source: Any, schema: Record, warmup: int | None, **reading: Any
+) -> list[ModelRows]:
+    """Each series of a file or DataFrame. Targets are read from its first `warmup` rows alone.
+
+    Later target cells decide nothing, not even which lines are rows. None reads them all.
+    `reading` takes the fields of `Reading`; one that is None or left out follows the schema.
+    """
+    inputs, targets = schema["inputs"], schema["targets"]
+    time, group = listed(schema.get("time")), listed(schema.get("group"))
+    options = _options(schema, reading)
+    withheld = () if warmup is None else tuple(targets)
+    wanted = Wanted((*inputs, *targets, *time, *group), (*time, *group), withheld, warmup != 0)
+    cells = read_cells(source, options, wanted)
+    own_inputs = [cells.find(name, "the model's input") for name in inputs]
+    own_targets = [cells.find(name, "the model's target") for name in targets if warmup != 0]
+    # The model's time and group columns are used if the file has them.
+    if options.time is None and time and all(matches(name, cells.names) for name in time):
+        options.time = time
+    if options.group is None and group and matches(group[0], cells.names):
+        options.group = group[0]
+    # Where the file does not show its decimal mark, that of a training file like it applies.
+    alike = cells.dialect.get("separator") == schema.get("separator")
+    decimal = schema.get("decimal") if alike else None
+    columns = Columns(cells, options, wanted.withheld_among(cells.names), decimal)
+    times = read_times(columns, {*own_inputs, *own_targets}, schema.get("date_format"))
+    timeline = lay_timeline(columns, times)
+    cells.notes += timeline.warnings
+    saved = schema.get("categories", {})
+    categories = {own: saved[n] for own, n in zip(own_inputs, inputs, strict=True) if n in saved}
+    xs = encode(columns, own_inputs, categories, timeline.tracks)
+
+    # The warm-up is cut out first, so that no later cell can affect how its targets are read.
+    starts = [track.rows[:warmup] for track in timeline.tracks]
+    rows = np.concatenate(starts)
+    known = [cells[name].take(rows) for name in own_targets]
+    start = replace(cells, names=own_targets, columns=known, lines=cells.lines[rows])
+    warm = Columns(start, options, usual_decimal=columns.file_decimal() or decimal)
+    y = np.reshape([bounded_numbers(warm, n) for n in own_targets], (len(targets), len(rows))).T
+    ys = np.split(y, np.cumsum([len(each) for each in starts])[:-1])
+    found = zip(xs, ys, timeline.tracks, strict=True)
+    return [ModelRows(x[track.places], y, track, timeline) for x, y, track in found]
+
+
+def _options(schema: Record, reading: Record) -> Reading:
+    for key in reading:
+        check_choice("option", key, [each.name for each in fields(Reading)])
+    given = {key: value for key, value in reading.items() if value is not None}
+    given["missing"] = listed(schema.get("missing")) + listed(given.get("missing"))
+    given.setdefault("duplicates", schema.get("duplicates", "refuse"))
+    if schema.get("timeless"):
+        given.setdefault("time", "none")
+    if "%" in (schema.get("date_format") or ""):
+        given.setdefault("date_format", schema["date_format"])
+    return Reading(**given)
+
+
+def up_to_last_known(rows: ModelRows) -> ModelRows:
+    known = np.flatnonzero(~np.isnan(rows.y).all(1))
+    return rows._replace(y=rows.y[: known.max(initial=-1) + 1])
+
+
+def without_last_events(rows: ModelRows) -> ModelRows:
+    """Rows after the last whole step, such as a logger's "stopped", are no steps."""
+    if rows.time is None or not (count := off_grid(rows.time, rows.timeline.step_size)):
+        return rows
+    track = rows.track._replace(rows=rows.track.rows[:-count], places=rows.track.places[:-count])
+    first = track.cells.line(rows.track.rows[-count])
+    track.cells.note(f"From {first} on, rows between the steps are left out.")
+    return rows._replace(x=rows.x[:-count], y=rows.y[:-count], track=track)
+
+
+def read_step(
+    values: Mapping[str, object] | None, names: list[str], schema: Record, notes: list[str]
+) -> np.ndarray:
+    """One step's values of those columns, as `read_for_model` gives them: [1, features]."""
+    given = {} if values is None else {str(name): value for name, value in values.items()}
+    categories, missing = schema.get("categories", {}), schema.get("missing")
+    step = Cells("The step", list(given), [], np.ones(1, int), notes=notes)
+    encoded: list[float] = []
+    for name in names:
+        value = given[name if name in given else step.find(name, "the model's input")]
+        known = categories.get(name)
+        if isinstance(value, float | int) and abs(value) < 1e100 and known is None and not missing:
+            encoded.append(value)  # the usual case, which needs no table of one cell
+            continue
+        text = spelt(value).strip()
+        cells = replace(step, names=[name], columns=[pa.chunked_array([[text]])])
+        try:
+            features = features_of(Columns(cells, Reading(missing=missing)), name, known)
+        except UserError:
+            message = f"The input {cited(name)} is '{cited(text)}'. Give a number, or None."
+            raise UserError(message) from None
+        encoded += [each[0] for each in features]
+    if (lacking := np.isnan(encoded)).any():
+        which = listing(list(compress(feature_names(names, categories), lacking)), 5)
+        notes.append(
+            f"The step lacks {which}. The last known value stands in, or if there is none the "
+            "training mean."
+        )
+    return np.array([encoded], float)
