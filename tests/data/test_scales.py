@@ -1,5 +1,7 @@
 """Each series' own scale, the logarithm, MASE, and the further validation blocks of short data."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,7 +58,7 @@ def test_no_held_out_row_reaches_a_scale():
     table = shops()
     late = table.groupby("id").cumcount() >= 0.7 * table.groupby("id").y.transform("size")
     first, second = (source(each).build() for each in (table, table.assign(y=table.y * (1 + late))))
-    np.testing.assert_equal(first.scales.saved(), second.scales.saved())
+    np.testing.assert_equal(asdict(first.scales), asdict(second.scales))
     np.testing.assert_array_equal(first.train.y, second.train.y)
     np.testing.assert_array_equal(first.validation.naive_errors, second.validation.naive_errors)
 

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import tfbptt
-from tfbptt.cli.predict import predict
+from tfbptt.commands import predict
+from tfbptt.commands.request import Request
 from tfbptt.comparison.baseline import BaselineFit
 from tfbptt.data import Table
 
@@ -108,14 +109,15 @@ def table_of(times):
 def forecast_file(folder, times, steps):
     table_of(times).to_csv(file := folder / "a.csv", index=False)
     fitted(folder, file, time="date")
-    predict({"run": str(folder / "run"), "steps": steps, "data": {"path": str(file)}}, folder)
-    return pd.read_csv(folder / "predictions.csv", dtype=str)
+    keys = {"run": str(folder / "run"), "steps": steps, "data": {"path": str(file)}}
+    reply = predict.run(Request(keys, folder))
+    return pd.read_csv(folder / "predictions.csv", dtype=str), "\n".join(reply.summary)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_next_times(tmp_path, case):
     times, expected = CASES[case][0], CASES[case][1].split("|")
-    assert forecast_file(tmp_path, times, len(expected))["date"].tolist() == expected
+    assert forecast_file(tmp_path, times, len(expected))[0]["date"].tolist() == expected
 
 
 def test_a_last_row_between_the_steps_is_no_step(tmp_path):
@@ -135,10 +137,10 @@ def test_a_last_row_between_the_steps_is_no_step(tmp_path):
     ],
     ids=["uneven", "twice a month", "random gaps"],
 )
-def test_times_that_cannot_be_known_become_a_step_number(tmp_path, capsys, times):
-    written = forecast_file(tmp_path, times, 2)
+def test_times_that_cannot_be_known_become_a_step_number(tmp_path, times):
+    written, said = forecast_file(tmp_path, times, 2)
     assert (list(written), written["step"].tolist()) == (["y", "step"], ["1", "2"])
-    assert "the column step counts" in capsys.readouterr().out
+    assert "the column step counts" in said
 
 
 @pytest.mark.parametrize(
