@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from tfbptt.comparison.plan import Plan, subjects_set_by
-from tfbptt.core.records import RESULT, SETUP, write_record
-from tfbptt.core.schemas import Description
+from tfbptt.core.records import RESULT, SETUP, Record, write_record
+from tfbptt.core.schemas import Description, Setup
 from tfbptt.core.stored import OtherRun, read_run, read_setup
 from tfbptt.execution.trials import Trial
 
@@ -29,25 +29,31 @@ class Folder:
         if stored is None or self._own:
             write_record(self.path / SETUP, {**self.asked, "config": config})
             return
-        try:
-            if data := stored["data"]:
-                same_files = data["files"] == self.asked["data"]["files"]
-                error = OtherRun(self.path, stored["config"], config, same_files)
-                # Without a stored identity, no run of another search can lie beside these.
-                differing = {*error.stored, *error.absent} - {"arms", "seeds", "tune"}
-                if differing or data["checksum"] != self.asked["data"]["checksum"]:
-                    raise error
-            for trial in trials:
-                trial.latest()  # refuses a subfolder with another run, and names the keys
-            if stored["identity"]:
-                raise OtherRun(self.path, {}, {})
-        except OtherRun as error:
-            if error.stored and not data:
-                error.stored |= stored["config"]
+        if error := self._refusal(stored, config, trials):
             # A key that the user sets is not tuned, unless `tune` says to go on as stored.
             if subjects_set_by(error.stored) & {*stored["config"].get("tune", ())}:
                 error.stored["tune"] = stored["config"]["tune"]
-            raise
+            raise error
+
+    def _refusal(self, stored: Setup, config: Record, trials: Iterable[Trial]) -> OtherRun | None:
+        """None if the folder has no identity, and nothing in it contradicts the config."""
+        if data := stored["data"]:
+            same_files = data["files"] == self.asked["data"]["files"]
+            error = OtherRun(self.path, stored["config"], config, same_files)
+            differing = {*error.stored, *error.absent} - {"arms", "seeds", "tune"}
+            if differing or data["checksum"] != self.asked["data"]["checksum"]:
+                return error
+        # Where the config is unknown, the runs name the keys. The hybrid's has all of them.
+        for trial in sorted(trials, key=lambda each: each.about().get("model") != "hybrid"):
+            try:
+                trial.latest()
+            except OtherRun as refusal:
+                if trial.about().get("model") != "hybrid":
+                    refusal.stored.pop("model.width", None)  # it was matched, and not configured
+                if refusal.stored and not data:
+                    refusal.stored |= stored["config"]
+                return refusal
+        return OtherRun(self.path, {}, {}) if stored["identity"] else None
 
     def placed(self, trial: Placed) -> Placed:
         """In the subfolder that it names, or beside it if an earlier plan's trial lies there."""
