@@ -67,7 +67,7 @@ class Arm:
     @cached_property
     def blocks(self) -> tuple[np.ndarray, np.ndarray]:
         """The validation score's totals and counts, each [seeds, blocks]."""
-        total, count = np.array(list(map(_joined, self._validations))).swapaxes(0, 1)
+        total, count = np.array(list(map(_totals_and_counts, self._validations))).swapaxes(0, 1)
         return total, count
 
     @property
@@ -122,7 +122,7 @@ class Arm:
         }
 
 
-def _joined(parts: Sequence[Any]) -> np.ndarray:
+def _totals_and_counts(parts: Sequence[Any]) -> np.ndarray:
     """The totals and the counts of all their blocks: [2, blocks]."""
     return np.hstack([[each["blocks"]["total"], each["blocks"]["count"]] for each in parts])
 
@@ -131,7 +131,7 @@ def pooled_score(metric: str, parts: Sequence[Validation | None]) -> float | Non
     """Over several validation parts; None if the model ran away on any."""
     if not all(each and each["blocks"] for each in parts):
         return None
-    total, count = _joined(parts).sum(1)
+    total, count = _totals_and_counts(parts).sum(1)
     return float(from_mean(metric, total / count))
 
 

@@ -35,7 +35,7 @@ def _log_errors(arm: Arm, metric: str, blocks: np.ndarray, seeds: np.ndarray) ->
     return np.log(1 - mean + _ERROR_RATE_FLOOR if metric == "accuracy" else np.maximum(mean, 1e-30))
 
 
-def _telling_blocks(*arms: Arm) -> float:
+def _effective_blocks(*arms: Arm) -> float:
     """Kish's effective number: where a few blocks hold most of the error, the rest tell little."""
     totals = [arm.blocks[0].sum(0) for arm in arms]
     shares = np.mean(
@@ -65,7 +65,7 @@ def contrast(arm: Arm, other: Arm, metric: str, comparisons: int = 1) -> Contras
     half = 0.0
     if total := sum(parts):
         # Welch and Satterthwaite's degrees of freedom for a sum of two estimated variances.
-        counts = _telling_blocks(arm, other), sizes[1]
+        counts = _effective_blocks(arm, other), sizes[1]
         pairs = zip(parts, counts, strict=True)
         freedom = 1 / sum((part / total) ** 2 / max(count - 1, 1) for part, count in pairs)
         half = stdtrit(freedom, 1 - (1 - CONFIDENCE) / 2 / comparisons) * math.sqrt(total)

@@ -24,7 +24,7 @@ class Question(NamedTuple):
 
 
 # The output-recurrent net comes first for feedback: a hidden state can make up for its faults.
-_FED = ("output_recurrent", "hybrid")
+_WITH_FEEDBACK = ("output_recurrent", "hybrid")
 QUESTIONS = {
     "nonlinearity": Question("Is a network worth it?", [], "Yes", "No, it is worse"),
     "hidden_state": Question(
@@ -41,13 +41,13 @@ QUESTIONS = {
     ),
     "own_outputs": Question(
         "Does teacher forcing hurt the free run?",
-        [(f"{model}+{rule}", model) for rule in ("never", "scheduled") for model in _FED],
+        [(f"{model}+{rule}", model) for rule in ("never", "scheduled") for model in _WITH_FEEDBACK],
         "Yes, training on own outputs is better",
         "No, it is better than training on own outputs",
     ),
     "feedback_gradient": Question(
         "Is the gradient through the model's own outputs needed?",
-        [(f"{model}+never", f"{model}+detached") for model in _FED],
+        [(f"{model}+never", f"{model}+detached") for model in _WITH_FEEDBACK],
         "Yes",
         "No, it does harm",
     ),

@@ -173,7 +173,8 @@ def matched(
     counters: dict[str, Count] = {}
 
     def count_of(settings: Settings) -> Count:
-        options: Record = settings.model | {"difference": 0, "width": 0}  # like shapes share one
+        """Trials of one shape share a counter, which remembers the networks that it built."""
+        options: Record = settings.model | {"difference": 0, "width": 0}
         name = options.pop("name")
         return counters.setdefault(digest([name, options]), counter(name, data.spec | options))
 

@@ -50,7 +50,7 @@ def run_comparison(
 
     arms, data, metric = networks + baselines, stages.data, stages.metric
     dataset, description = data.dataset, stages.folder.asked
-    columns = dataset.schema["inputs"], dataset.schema["targets"]
+    inputs, targets = dataset.schema["inputs"], dataset.schema["targets"]
     found = findings(arms, metric, dataset.inputs > 0, plan.effort)
     record: ComparisonRecord = {
         "metric": metric,
@@ -66,7 +66,7 @@ def run_comparison(
         "pace": pace(networks, metric),
         "race": race,
         "notes": list(notes_on(networks, data, settings, plan, len(stages.blocks) - 1)),
-        "data": {**description["data"], "inputs": columns[0], "targets": columns[1]},
+        "data": {**description["data"], "inputs": inputs, "targets": targets},
         "config": description["config"] | asdict(plan),
         "hardware": networks[0].records[0]["hardware"],
         **software(),
@@ -125,8 +125,8 @@ class _Stages:
             for number, change in enumerate(changes)
             for name in self.names
         }
-        # Trials that are kept must match each other. Any others are sized alone, so that adding
-        # trials changes no earlier one, and only their winners are matched to each other.
+        # A full search keeps its tuning fits, so they must match each other. Halving sizes each
+        # trial alone, so that adding trials changes no earlier one, and then matches the winners.
         trials = matched(trials, self.base, self.data, together=not self.plan.adapts)
         for settings in trials.values():
             data, name = windows_for(self.source, settings, self.dataset), settings.device.name
