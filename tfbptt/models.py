@@ -21,6 +21,7 @@ from tfbptt.core.classes import path_of
 from tfbptt.core.clock import Stopwatch
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import tf32_only_if_asked
+from tfbptt.core.migrations import moved
 from tfbptt.core.options import LR_SCHEDULES, Backprop, ModuleOptions, model_options, named
 from tfbptt.core.records import FORMAT, plain
 from tfbptt.data.module import HeldOut, as_batch, facts_of
@@ -59,7 +60,7 @@ class SequenceModule(pl.LightningModule):
         given = {
             key: each if isinstance(each, type) else plain(each) for key, each in given.items()
         }
-        self.options = ModuleOptions(**given)
+        self.options = ModuleOptions(**moved(given))
         self.forcing = Forcing(**named(self.options.forcing))
         if self.forcing.used.get("every") == AUTO:
             raise UserError(

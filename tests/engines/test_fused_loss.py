@@ -9,11 +9,12 @@ import pytorch_lightning as pl
 import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from running import assert_same_run, small_fit
+from running import assert_same_run, small_fit, weights_in
 from support import WIRINGS, loss_and_gradient, random_batch
 
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData
 from tfbptt.core.batch import Batch
+from tfbptt.core.options import Device
 from tfbptt.data import Plant
 from tfbptt.engines.fused.plan import VECTOR_BYTES
 from tfbptt.optim.choice import build_optimizer, clip_gradients
@@ -81,6 +82,25 @@ def test_a_cuda_graph_gives_the_value_and_gradient_of_the_loss(gpu, case):
         torch.testing.assert_close(found.cpu(), expected, rtol=0, atol=1e-9 * expected.abs().max())
         for each in (*module.parameters(), *reference.parameters()):
             each.data *= 0.9
+
+
+def test_a_graph_outlives_those_that_were_recorded_before_it(gpu):
+    batch = random_batch(rows=16, steps=128).to(gpu)
+    modules = [Hybrid(inputs=2, outputs=2, skip=True).double().to(gpu) for _ in "ab"]
+    for each in modules:
+        each.differentiate(batch)
+    modules[0].cpu()
+    torch.cuda.empty_cache()
+    modules[1].differentiate(batch)
+    found = torch.cat([each.grad.flatten() for each in modules[1].parameters()])
+    torch.testing.assert_close(found, loss_and_gradient(modules[1], batch)[1])
+
+
+def test_a_fit_that_changes_its_engine_midway_is_the_cpus(gpu, tmp_path):
+    keys = {"engine": "auto", "forcing": {"name": "never"}, "forced_first": 0.5, "condition": True}
+    for name in ("cpu", "gpu"):
+        small_fit(tmp_path / name, device=Device(name, precision="float64"), **keys)()
+    torch.testing.assert_close(weights_in(tmp_path / "gpu"), weights_in(tmp_path / "cpu"))
 
 
 def test_batches_of_ever_new_shapes_keep_few_graphs(gpu):

@@ -1,7 +1,7 @@
 """Every option of a model and of its training: its default, its range and its meaning.
 
-The config keys, their checks and the modules' arguments all follow from these fields. A new one
-must default to 0, false or None, which stay out of a run's identity, so that stored runs resume.
+The config keys, their checks and the modules' arguments all follow from these fields. List a new
+one in migrations.py too, with the value that gives the old behaviour, so that stored runs resume.
 """
 
 import math

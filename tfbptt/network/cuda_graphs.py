@@ -6,7 +6,8 @@ That cost is the same for every model, so it would hide how they differ. A graph
 
 import copy
 import gc
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -40,14 +41,24 @@ class _Graph:
             return torch.cat([each.flatten() for each in (value.detach(), *gradients)])
 
         run()  # compiling and other one-time work cannot be recorded
-        self.graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
-        gc.disable()  # freeing another graph would break the recording
-        try:
-            with torch.cuda.graph(self.graph, pool, capture_error_mode="thread_local"):
-                self.results = run()
-        finally:
-            if collecting:
-                gc.enable()
+        self.graph = torch.cuda.CUDAGraph()
+        with _isolated(), torch.cuda.graph(self.graph, pool, capture_error_mode="thread_local"):
+            self.results = run()
+
+
+@contextmanager
+def _isolated() -> Iterator[None]:
+    """Keeps a recording apart from other graphs. Freeing one of them would break the recording,
+    and would later take away a cuBLAS workspace that the two shared."""
+    collecting = gc.isenabled()
+    gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+        if collecting:
+            gc.enable()
 
 
 class Graphs:

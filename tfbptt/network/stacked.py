@@ -51,8 +51,10 @@ class StackNetwork(base.Network):
         mixed = like.is_cpu and torch.is_autocast_enabled("cpu")
         dtype = torch.get_autocast_dtype("cpu") if mixed else like.dtype
         layers = stack.kind, stack.width, self.hidden_shape[0]
-        fed = self.head.outputs, self.past_y[0], self.rule, stack.S is not None
-        return Request(*layers, own_outputs, like.device.type, dtype, *fed)
+        outputs, lags, skip = self.head.outputs, self.past_y[0], stack.S is not None
+        return Request(
+            *layers, own_outputs, like.device.type, dtype, outputs, lags, self.rule, skip
+        )
 
     def engine(self, own_outputs: bool, training: bool = True) -> Engine:
         """Training gets the named engine or a refusal; a free run falls back on `auto`."""
@@ -71,6 +73,13 @@ class StackNetwork(base.Network):
             self.engine_name = engines.unfused(self.request(own_outputs))
 
     def loss(
+        self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
+    ) -> Tensor:
+        # Around the whole loss, since a graph and a truncated pass also go backwards within it.
+        with _without_autocast_on_gpu(mask):
+            return self._loss(steps_of, mask, how, count, fused)
+
+    def _loss(
         self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
     ) -> Tensor:
         """From one call, if the engine offers that. Around a small network, the lags, the head
