@@ -9,7 +9,6 @@ from running import record_in
 from tfbptt import UserError
 from tfbptt.data import Arrays, Lorenz, MackeyGlass, dynamics
 from tfbptt.data.lyapunov import doubling_steps
-from tfbptt.report.attractors import attractors, long_runs
 from tfbptt.scoring.long_run import hellinger_distance, kl_divergence
 
 
@@ -88,24 +87,3 @@ def test_the_long_run_reaches_the_record_the_pages_and_tensorboard(cli, tmp_path
         f"long_run_kl,,nats,,,1,{json.dumps(far['kl'])}" in (tmp_path / "r/report.csv").read_text()
     )
     assert list((tmp_path / "r/figures").glob("*attractors.pdf"))
-
-
-def test_attractors_whose_names_differ_only_at_the_end_can_be_told_apart(tmp_path):
-    points = [[0.0, 1.0], [0.0, 1.0]]
-    run = {"attractor": {"truth": points, "free": points, "axes": ["x", "z"]}}
-    keys = ["forcing.alpha=0.05", "forcing.alpha=auto"]
-    attractors(tmp_path, "a", {f"output_recurrent forcing=blend {key}": run for key in keys})
-    [figure] = tmp_path.rglob("a.svg")
-    assert all(key in figure.read_text() for key in keys)
-
-
-def test_an_interval_of_the_hellinger_distance_ends_at_one(tmp_path):
-    points = [[0.0, 1.0], [0.0, 1.0]]
-    far = {"kl": 1.0, "attractor": {"truth": points, "free": points, "axes": ["x", "z"]}}
-    far["second_truth"] = {"kl": 0.1, "hellinger": 0.1}
-    records = [
-        {"accuracy": {"valid_time": {"lyapunov_times": 1}, "long_run": far | {"hellinger": each}}}
-        for each in (0.7, 0.8, 0.9)
-    ]
-    [row, _] = long_runs(tmp_path, [{"name": "hybrid", "records": records}])["rows"]
-    assert row[-1] == "0.8 (0.55 to 1)"

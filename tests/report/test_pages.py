@@ -58,8 +58,8 @@ def test_the_comparison_is_drawn_from_its_records_and_names_stay_text(compared):
     record["arms"][0]["forced"] = {"mean": 0.91, "low": -1.247, "high": 3.067}
     (moved / "compare.json").write_text(json.dumps(record))
     page = write_compare_page(moved).read_text()
-    assert "12,345 (12,000 to 12,690)" in page
-    assert "0.91 (0 to 3.067)" in page
+    assert "12,345 ± 345" in page
+    assert "0.9 (0.0 to 3.1)" in page
     assert "12,345" in figure_texts(moved / "figures/free.svg")
 
 
@@ -73,12 +73,18 @@ def test_a_comparisons_times_name_engine_and_device_and_are_not_pooled(compared)
             change(record)
             file.write_text(json.dumps(record))
         page = write_compare_page(compared).read_text()
-        rows = re.findall("<tr><td.*", page[page.index('id="cost"') :].split("</section>")[0])
-        return page, [re.findall(">([^<]+)<", row) for row in rows]
+        times = page[page.index(">Times</h3>") :].split("</section>")[0]
+        rows = [re.findall("<td.*?>(.*?)</td>", row) for row in re.findall("<tr><td.*", times)]
+        machines = dict(re.findall("<strong>([A-Z])</strong>: (.*)</p>", times))
+        return page, rows, machines
 
-    page, rows = page_with(lambda record: record.update(engine="loop"))
+    page, rows, machines = page_with(lambda record: record.update(engine="loop"))
     # Under teacher forcing the output-recurrent net has no steps to loop over.
-    assert [row[1] for row in rows] == ["loop, CPU", *["loop (Python loop), CPU"] * 2]
+    assert [row[-1] for row in rows[:3]] == ["A loop", *["A loop (Python loop)"] * 2]
+    assert (
+        json.loads((compared / "compare.json").read_text())["hardware"]["device_name"]
+        in machines["A"]
+    )
     assert "loop (Python loop) for hidden_recurrent, output_recurrent+scheduled." in page
     assert "To target" in page
 
@@ -86,19 +92,21 @@ def test_a_comparisons_times_name_engine_and_device_and_are_not_pooled(compared)
         slowed = record["model"] == "hidden_recurrent" and record["seed"] == 1
         record["time"] |= {"step_ms": 900 if slowed else 7, "busy": "in use" if slowed else None}
 
-    page, rows = page_with(disturb)
-    assert [(row[1], row[4]) for row in rows if row[0] == "hidden_recurrent"] == [
-        ("loop (Python loop), CPU A (1 of 2 seeds)", "7"),
-        ("loop (Python loop), CPU B, busy (1 of 2 seeds)", "900"),
+    page, rows, machines = page_with(disturb)
+    assert ("hidden_recurrent" in rows[1][0], rows[2][0]) == (True, "")
+    assert [(row[2], row[-1]) for row in rows[1:3]] == [
+        ("7", "A loop (Python loop) (1)"),
+        ("900", "B loop (Python loop) (1)"),
     ]
-    assert "busy machine: 1 of 6 fits" in page
+    assert machines["B"] == f"{machines['A']}, busy machine"
+    assert "other conditions: 1 of the runs" in page
     assert "To target" not in page
 
-    page, rows = page_with(
+    page, rows, machines = page_with(
         disturb, {"hardware": {"device": "gpu", "device_name": "Card"}, "disturbed": "in use"}
     )
-    assert rows[1][1] == "loop (Python loop), GPU, busy"
-    assert "Timed on Card, unknown, busy machine." in page
+    letter, engine = rows[1][-1].split(" ", 1)
+    assert (machines[letter], engine) == ("Card, unknown, busy machine", "loop (Python loop)")
 
 
 @pytest.mark.slow
@@ -127,7 +135,7 @@ def test_diverged_arms_stay_on_the_page(cli):
     assert (
         cli("compare", "data=plant", "data.length=8", "lr=1e9", "arms=[hybrid]", *QUICK).code == 0
     )
-    assert "2 of 2 diverged" in Path("out/report.html").read_text()
+    assert "0 (2 diverged)" in Path("out/report.html").read_text()
     assert "diverged" in figure_texts("out/figures/free.svg")
 
 

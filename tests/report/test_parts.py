@@ -2,10 +2,12 @@ from xml.etree import ElementTree
 
 import matplotlib
 import pytest
+from matplotlib.figure import Figure as Canvas
 
-from tfbptt.report.figures import band, legend, log_scale, picture
-from tfbptt.report.page import number, with_interval
-from tfbptt.report.style import looks
+from tfbptt.core.figures import Figure, Panel, Series, counted
+from tfbptt.report.numbers import number, with_interval
+from tfbptt.report.render import lay_out, render
+from tfbptt.report.style import look_of
 
 
 def texts(file):
@@ -15,16 +17,10 @@ def texts(file):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["<script>alert(1)</script>", "$a_b$ in $", "_first", "温度"])
 def test_a_users_text_stays_text_in_a_figure(tmp_path, name):
-    def draw(figure):
-        axes = figure.subplots()
-        band(axes, [1, 2], [{"mean": 1e-9, "low": None, "high": None}, {"mean": 2}], name)
-        axes.set_xlabel(name)
-        axes.set_title("bell\a")
-        log_scale(axes.yaxis)
-        legend(figure, columns=1)
-
+    series = [Series(name, "", counted([1e-9, 2]), [1, 2])]
+    figure = Figure("../" + name, [Panel(name, "y", series, "bell\a", log_y=True)])
     with matplotlib.rc_context({"text.usetex": True}):
-        made = picture(tmp_path, "../" + name, draw)
+        made = render(figure, tmp_path)
     assert (tmp_path / made.file).resolve().parent == tmp_path / "figures"
     found = texts(tmp_path / made.file)
     assert found.count(name) == 2
@@ -34,10 +30,38 @@ def test_a_users_text_stays_text_in_a_figure(tmp_path, name):
 
 def test_variants_differ_in_shade_marker_and_dashes():
     arms = ["hybrid", "hybrid+never", "hybrid+scheduled", "hybrid+blend", "hybrid+sparse"]
-    found = looks([*arms, "output_recurrent", "mean", "linear"])
+    every = [Series(each, None, []) for each in (*arms, "output_recurrent", "mean", "linear")]
+    found = {each.name: look_of(each, every) for each in every}
     for key in ("color", "marker", "linestyle"):
         assert len({found[each][key] for each in arms}) == len(arms)
-    assert len({repr(each) for each in found.values()}) == len(found)
+    assert len({(each["color"], each["marker"]) for each in found.values()}) == len(found)
+
+
+def axes_of(*panels):
+    lay_out(Figure("name", panels)).draw(canvas := Canvas(figsize=(5.6, 4), dpi=72))
+    return canvas.axes
+
+
+def test_panels_with_one_y_share_an_axis_that_holds_the_means_and_no_wide_interval():
+    wide = [{"mean": 2.0, "low": -500, "high": 504}]
+    first, second = axes_of(
+        Panel("x", "error", [Series("a", "", wide, [1])], view_y="score"),
+        Panel("x", "error", [Series("b", "", counted([6.0]), [1])], view_y="score"),
+    )
+    assert first.get_ylim() == second.get_ylim() == (0, 8)
+
+
+def test_a_ratio_is_seen_with_1_and_with_its_band():
+    rows = [Series("a over b", "", [{"mean": 3.0, "low": 2.5, "high": 1e6}])]
+    [axes] = axes_of(Panel("ratio", None, rows, view_x="ratio", shaded=(0.9, 1.1)))
+    low, high = axes.get_xlim()
+    assert (axes.get_xscale(), low < 0.9, 3 < high < 10) == ("log", True, True)
+
+
+def test_ticks_are_thinned_until_their_labels_fit():
+    x = [10_000 * n for n in range(1, 21)]
+    [axes] = axes_of(Panel("x", "y", [Series("a", "", counted(x), x)], ticks=x))
+    assert list(axes.get_xticks()) == x[::3]
 
 
 def test_numbers():

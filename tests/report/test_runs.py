@@ -7,18 +7,21 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure as Canvas
 from running import SMALL, record_in
 from scipy import stats
 
 import tfbptt
 from tfbptt.core.stats import NON_NEGATIVE, interval
-from tfbptt.report.runs.canvas import Canvas
+from tfbptt.report.numbers import cell
+from tfbptt.report.render import lay_out
 from tfbptt.report.runs.collect import collect
-from tfbptt.report.runs.columns import cell
+from tfbptt.report.runs.figures import figures_of
 from tfbptt.report.runs.groups import sections
 from tfbptt.report.runs.latex import latex
-from tfbptt.report.runs.measures import MEASURES
+from tfbptt.report.runs.measures import MEASURES, SCORED
 from tfbptt.report.runs.tables import table
+from tfbptt.report.sweep import labelled
 
 HOSTILE = "=1+<script>x</script> \\input{/x} $a_b^c$ 5% & #{~} [*] --\x1b\n|"
 
@@ -46,7 +49,7 @@ def test_rows_are_named_by_the_keys_that_tell_them_apart(add, tmp_path):
     assert section.factors == ["model"]
     add(0, config__model__cell="gru", config__optimizer__eps=0.5)
     [section] = sections(collect([tmp_path]).runs)
-    assert [section.name(each) for each in section.groups] == [
+    assert [each.name for each in section.groups] == [
         "output_recurrent",
         "hybrid optimizer.eps=0.5",
         "hybrid",
@@ -61,7 +64,7 @@ def test_different_data_is_never_pooled_and_a_moved_file_is(add, tmp_path):
     assert rows.data.nunique() == 2
 
 
-def test_timings_are_pooled_only_on_equal_hardware(add, tmp_path):
+def test_timings_are_pooled_only_on_equal_hardware(add, tmp_path, real_record):
     add(0, time__step_ms=1.0)
     add(1, time__step_ms=3.0)
     others = {"device_name": "another", "threads": 2, "shared": True, "processes": 2}
@@ -69,7 +72,7 @@ def test_timings_are_pooled_only_on_equal_hardware(add, tmp_path):
         add(seed, time__step_ms=10.0 * seed, **{f"hardware__{key}": value})
     add(6, time__step_ms=60.0, engine="fused")
     add(8, time__step_ms=80.0, time__busy="in use")
-    add(7, time__step_ms=70.0, hardware__earlier=[{"device_name": "another"}])
+    add(7, time__step_ms=70.0, hardware__earlier=[real_record["hardware"] | others])
     timings = rows_of(tmp_path, "step_ms")
     assert sorted(timings["mean"]) == [2.0, 20.0, 30.0, 40.0, 50.0, 60.0, 80.0]
     assert list(timings[timings.hardware.str.contains("shared machine")]["mean"]) == [40.0]
@@ -98,7 +101,10 @@ def test_a_diverged_run_is_counted_and_its_row_stands_last(add, tmp_path):
     add(1, config__lr=0.1, status="diverged")
     add(0, config__lr=0.2, accuracy__free=9.0)
     [section] = sections(collect([tmp_path]).runs)
-    assert [row[1:3] for row in table(section).rows] == [["0.2", "1"], ["0.1", "1 (1 diverged)"]]
+    assert [row[1:3] for row in table(section, SCORED).rows] == [
+        ["0.2", "1"],
+        ["0.1", "1 (1 diverged)"],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -110,6 +116,9 @@ def test_a_diverged_run_is_counted_and_its_row_stands_last(add, tmp_path):
         lambda text: '{"format": 99}',
         lambda text: text.replace('"step_ms": ', '"step_ms": "fast", "x": '),
         lambda text: text.replace('"step_ms": ', '"step_ms": NaN, "x": '),
+        lambda text: text.replace('"step_ms": ', '"step_ms": 1e200, "x": '),
+        lambda text: text.replace('"span": ', '"span": "long", "x": '),
+        lambda text: text.replace('"checksum": ', '"x": '),
         lambda text: text.replace('"config": ', '"config": 3, "x": '),
         lambda text: text.replace('"accuracy": ', '"x": '),
         lambda text: text.replace('"finished"', '"done"'),
@@ -196,8 +205,8 @@ def test_names_stay_text_in_every_file(hostile_report):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_two_reports_and_a_figure_compile_in_one_paper(hostile_report):
     [section] = sections(collect([hostile_report.parent / "runs"]).runs)[:1]
-    (hostile_report / "other.tex").write_text(latex([section], "other"))
-    label = re.search(r"\\label\{tab:other:(.*?)\}", latex([section], "other"))[1]
+    (hostile_report / "other.tex").write_text(latex(labelled([section]), "other"))
+    label = re.search(r"\\label\{tab:other:(.*?)\}", latex(labelled([section]), "other"))[1]
     figure = next(hostile_report.glob("figures/*.pdf")).name
     (hostile_report / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
@@ -233,10 +242,12 @@ def test_an_interval_is_shown_only_as_far_as_the_score_can_go(metric, text, add,
     for seed, value in enumerate([0.7, 0.9]):
         add(seed, accuracy__metric=metric, accuracy__free=value, time__step_ms=value)
     [section] = sections(collect([tmp_path]).runs)
-    header, [row], *_ = table(section)
+    header, [row], _ = table(section, MEASURES.values())
     assert row[header.index("test, free")] == text
     assert row[header.index("step ms")] == "0.8 (0.0 to 2.1)"
-    assert Canvas(section, tmp_path, "").point(section.groups[0], MEASURES["free"])["low"] == 0
+    [figure] = (each for each in figures_of(section) if each.name == "free")
+    lay_out(figure).draw(canvas := Canvas())
+    assert canvas.axes[0].lines[0].get_xdata()[0] == 0  # where the interval's bar begins
     assert rows_of(tmp_path, "free").low.item() < 0
 
 
@@ -244,7 +255,7 @@ def test_every_latex_table_has_a_label_of_its_own(add, tmp_path):
     for n in range(41):
         add(0, config__lr=n)
     add(0, data__name="Plant%", data__checksum="other")
-    text = latex(sections(collect([tmp_path]).runs), "mine")
+    text = latex(labelled(sections(collect([tmp_path]).runs)), "mine")
     labels = re.findall(r"\\label\{([a-z0-9:-]+)\}", text)
     assert len(set(labels)) == text.count(r"\begin{table}") == 6
     assert "tab:mine:plant:scores" in labels

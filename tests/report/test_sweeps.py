@@ -1,38 +1,34 @@
 """What `report` draws of a sweep. The records are a real one's, with keys changed."""
 
-import contextlib
 import re
 
 import pytest
+from matplotlib.figure import Figure as Canvas
 
-from tfbptt.report import figures
-from tfbptt.report.runs import write
-from tfbptt.report.runs.canvas import Canvas
-from tfbptt.report.runs.charts import charts
+from tfbptt.report import sweep
+from tfbptt.report.render import lay_out
 from tfbptt.report.runs.collect import collect
+from tfbptt.report.runs.figures import figures_of, front
 from tfbptt.report.runs.groups import sections
-from tfbptt.report.runs.races import front
+from tfbptt.report.runs.measures import SCORED
+from tfbptt.report.runs.tables import table
 
 MODELS = ("output_recurrent", "hybrid")
 
 
 @pytest.fixture
-def drawn(tmp_path, monkeypatch):
-    """Gives each figure's axes by their titles, and the captions. Nothing is rendered."""
-    found = {}
-
-    def picture(_folder, name, draw, *_, **__):
-        draw(figure := figures.Figure())
-        found[name] = {axes.get_title(): axes for axes in figure.axes}
-        return figures.Picture("", name)
-
-    monkeypatch.setattr(figures, "picture", picture)
-    monkeypatch.setattr(figures, "_drawn", lambda *_: contextlib.nullcontext())
-    monkeypatch.setattr(figures, "_svg", lambda _: "")
+def drawn(tmp_path):
+    """Gives each figure's axes by their titles, and the captions. Nothing is saved."""
 
     def draw():
         [section] = sections(collect([tmp_path]).runs)
-        return found, {each.picture.file: each.caption for each in charts(section, tmp_path, "s")}
+        found, captions = {}, {}
+        for figure in figures_of(section):
+            drawing = lay_out(figure)
+            drawing.draw(canvas := Canvas(figsize=(drawing.width, drawing.height), dpi=72))
+            found[figure.name] = {axes.get_title(): axes for axes in canvas.axes}
+            captions[figure.name] = figure.caption
+        return found, captions
 
     return draw
 
@@ -48,7 +44,7 @@ def test_each_measure_stands_against_the_swept_key_with_a_line_for_each_model(ad
             keys = {"config__model__name": model, "config__data__length": length}
             for seed in (0, 1):
                 add(seed, **keys, parallelism__span=length**n, accuracy__free=5 + n + 2 * seed)
-    panels = drawn()[0]["s-sweep"]
+    panels = drawn()[0]["sweep"]
     assert list(panels) == ["Test, forced", "Test, free", "Step time", "Span", "Work", "Memory"]
     span, free = panels["Span"], panels["Test, free"]
     assert lines(span) == {
@@ -69,18 +65,18 @@ def test_a_second_key_gives_panels_and_validation_chooses_among_a_third(add, dra
             add(0, **keys, config__lr=0.1, validation__score=1, accuracy__free=width + length)
             add(0, **keys, config__lr=0.2, validation__score=2, accuracy__free=0.001)
     found, captions = drawn()
-    assert {title: lines(axes)["hybrid"] for title, axes in found["s-free"].items()} == {
+    assert {title: lines(axes)["hybrid"] for title, axes in found["free"].items()} == {
         f"model.width = {width}": [[16, 16 + width], [32, 32 + width]] for width in (4, 8, 12)
     }
-    assert {axes.get_ylim()[0] for axes in found["s-step_ms"].values()} == {0}
-    assert "also differ in lr" in captions["s-free"]
+    assert {axes.get_ylim()[0] for axes in found["step_ms"].values()} == {0}
+    assert "also differ in lr" in captions["free"]
 
 
 def test_curves_compare_models_within_a_task_and_keep_the_hardest(add, drawn):
     for model in MODELS:
         for length in range(1, 8):
             add(0, config__model__name=model, config__data__length=length, validation__score=length)
-    panels = drawn()[0]["s-curves"]
+    panels = drawn()[0]["curves"]
     assert list(panels) == [f"length = {each}" for each in (1, 3, 5, 7)]
     assert {tuple(lines(axes)) for axes in panels.values()} == {MODELS}
 
@@ -90,19 +86,19 @@ def test_a_figure_shows_one_machines_times_and_names_a_python_loop(add, drawn):
         add(0, config__lr=lr, time__step_ms=1.0)
         add(1, config__lr=lr, time__step_ms=50.0, time__busy="in use")
     found, captions = drawn()
-    assert lines(found["s-sweep"]["Step time"]) == {"hybrid": [[0.1, 1], [0.2, 1]]}
-    assert "engine loop (Python loop)" in captions["s-sweep"]
-    assert "table alone: 2 runs" in captions["s-sweep"]
+    assert lines(found["sweep"]["Step time"]) == {"hybrid": [[0.1, 1], [0.2, 1]]}
+    assert "engine loop (Python loop)" in captions["sweep"]
+    assert "other conditions: 2 of the runs" in captions["sweep"]
 
 
-def test_data_sets_take_turns_at_the_figures(add, drawn, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "_MOST_PANELS", 16)
+def test_data_sets_take_turns_at_the_figures(add, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sweep, "_MOST_PANELS", 16)
     for name in "abc":
         for lr in (0.1, 0.2):
             add(0, data__name=name, data__checksum=name, config__lr=lr)
     assert cli("report", "runs", "hydra.run.dir=out").code == 0
     page = (tmp_path / "out/report.html").read_text()
-    assert re.findall('class="file">(.*?)<', page) == ["a-sweep", "b-sweep"]
+    assert re.findall('class="file">figures/(.*?).svg<', page) == ["a-sweep", "b-sweep"]
     assert "report its folders alone" in page
 
 
@@ -111,7 +107,7 @@ def test_the_pareto_front_holds_the_rows_that_none_beats_in_both(add, tmp_path):
         add(0, config__lr=lr, time__train_s=seconds, validation__score=error)
     add(1, config__lr=5, status="diverged")
     [section] = sections(collect([tmp_path]).runs)
-    best = front(Canvas(section, tmp_path, "s"), section.groups)
+    best = front(section, section.groups)
     assert [each.config["lr"] for each in best] == [0, 1, 4]
 
 
@@ -129,3 +125,27 @@ def test_memory_and_the_valid_time_stand_in_every_file(add, cli, tmp_path):
     assert pdf.startswith(b"%PDF")
     assert b"/FontFile2" in pdf
     assert b"/Type3" not in pdf
+
+
+def add_long_run(add, seed, hellinger=0.5, **keys):
+    points = [[0.0, 1.0], [0.0, 1.0]]
+    far = {"kl": 1.0, "hellinger": hellinger, "second_truth": {"kl": 0.1, "hellinger": 0.1}}
+    far["attractor"] = {"truth": points, "free": points, "axes": ["x", "z"]}
+    add(seed, accuracy__long_run=far, **keys)
+
+
+def test_attractors_whose_names_differ_only_at_the_end_can_be_told_apart(add, drawn):
+    for alpha in (0.05, "auto"):
+        forcing = {"name": "blend", "alpha": alpha}
+        add_long_run(add, 0, config__model__name="output_recurrent", config__forcing=forcing)
+    _, first, second = drawn()[0]["attractors"]
+    assert first.endswith("forcing.alpha=0.05")
+    assert second.endswith("forcing.alpha=auto")
+
+
+def test_an_interval_of_the_hellinger_distance_ends_at_one(add, tmp_path):
+    for seed, each in enumerate((0.7, 0.8, 0.9)):
+        add_long_run(add, seed, each)
+    [section] = sections(collect([tmp_path]).runs)
+    [row] = table(section, SCORED).rows
+    assert row[-1] == "0.80 (0.55 to 1.00)"

@@ -1,37 +1,14 @@
 """What a claim says of its measurements. The page is drawn from this, in claims.json."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+# A claim imports all that its account needs from here.
+from tfbptt.core.figures import Panel as Panel
+from tfbptt.core.figures import Series as Series
+from tfbptt.core.figures import counted as counted
 from tfbptt.core.stats import UNLIMITED, Interval, Limits, bounded
-from tfbptt.core.stats import over as over  # claims import it from here
-
-
-@dataclass
-class Series:
-    """A line through `points` at `x`; or, in a panel of rows, one point alone."""
-
-    name: str
-    model: str  # gives the colour; "" is the grey of a control or a reference
-    points: Sequence[Interval]
-    x: Sequence[float] = ()
-    variant: int = 0  # gives the dashes
-    joined: bool = True
-    marked: bool = True
-
-
-@dataclass
-class Panel:
-    """With no `y`, each series is a row and `x` names the figure."""
-
-    x: str
-    y: str | None
-    series: Sequence[Series]
-    title: str = ""
-    log_x: bool = False
-    log_y: bool = False
-    marks: dict[str, float] = field(default_factory=dict)  # reference values, drawn as lines
-    limits: Limits = UNLIMITED  # of the figure; intervals are drawn no further
+from tfbptt.core.stats import over as over
 
 
 @dataclass
@@ -54,11 +31,6 @@ class Account:
     counter_example: str | None = None  # shown only where the judge finds that it holds
     notes: Sequence[str] = ()
     tables: Sequence[Tabular] = ()
-
-
-def counted(values: Sequence[float | None]) -> list[Interval]:
-    """Figures that have no interval."""
-    return [Interval(mean=each, low=None, high=None) for each in values]
 
 
 def show(value: float | None, form: str = ".3g") -> str:

@@ -1,9 +1,11 @@
 """What stands beside every time, and which times may be pooled."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfbptt.core.records import Record
+from tfbptt.core.schemas import RunRecord
 
 _BUSY = ", busy machine"
 _INTERPRETED = ("loop", "book")
@@ -31,13 +33,26 @@ def on_like_hardware(runs: Iterable[Mapping[str, Any]]) -> bool:
     return len(set(map(machine_of, runs))) == 1
 
 
+def pools(runs: Iterable[RunRecord]) -> dict[tuple[str, str], list[RunRecord]]:
+    """The runs whose times may be averaged, by machine and engine.
+
+    A run that moved to other hardware on the way stands in no pool.
+    """
+    found = defaultdict(list)
+    for run in runs:
+        if "earlier" not in run["hardware"]:
+            found[machine_of(run), run["engine"] or ""].append(run)
+    return dict(sorted(found.items()))
+
+
 def was_busy(name: str) -> bool:
     return name.endswith(_BUSY)
 
 
-def usual_machine(arms: Mapping[str, int]) -> str | None:
-    """The one machine that a figure shows: that with most `arms`, and of equals an idle one."""
-    return max(arms, key=lambda name: (arms[name], not was_busy(name)), default=None)
+def usual_machine(machines: Iterable[str]) -> str | None:
+    """The one machine that a figure shows: the most frequent, and of equals an idle one."""
+    counts = Counter(machines)
+    return max(counts, key=lambda name: (counts[name], not was_busy(name)), default=None)
 
 
 def engine_text(engine: str, model: str, forcing: str) -> str:

@@ -4,11 +4,12 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+from tfbptt.core.figures import Figure, Panel, Series
 from tfbptt.core.records import CLAIMS, Record, read_record
 from tfbptt.core.stats import UNLIMITED, bounded
-from tfbptt.report.charts import draw_panels, height_of
-from tfbptt.report.figures import picture
-from tfbptt.report.page import number, with_interval, write_page
+from tfbptt.report.numbers import number, with_interval
+from tfbptt.report.page import write_page
+from tfbptt.report.render import Drawing
 from tfbptt.report.terms import first_uses
 from tfbptt.report.wirings import SIZE, WIRINGS, draw_wiring
 from tfbptt.report.worked import HEIGHT, draw_example
@@ -24,6 +25,7 @@ _CONTROLS = {
     "inconclusive": "The control does not pass, though the test cannot clearly reject it.",
 }
 _CONTROL_PASSED = "The control passes, which it should not, so the test shows nothing."
+_MOST_TICKS = 6
 _ROLES = {"premise": " (premise)", "counter": " (counter-example)"}
 
 
@@ -34,12 +36,12 @@ def tally(record: Record) -> str:
 
 def write_claims_page(folder: Path) -> Path:
     record = read_record(folder / CLAIMS)
-    claims = [_section(folder, each) for each in record["claims"]]
+    claims = [_section(each) for each in record["claims"]]
     for claim, terms in zip(claims, first_uses(map(_words, claims)), strict=True):
         claim["terms"] = terms
     summary = " ".join(f"{each['title']} {each['account']['figure']}" for each in claims)
     wirings = {
-        each: picture(folder, f"wiring_{name}", partial(draw_wiring, wiring=each), SIZE, SIZE)
+        each: Drawing(f"wiring_{name}", partial(draw_wiring, wiring=each), SIZE, SIZE)
         for name, each in WIRINGS.items()
     }
     return write_page(
@@ -54,18 +56,27 @@ def write_claims_page(folder: Path) -> Path:
     )
 
 
-def _section(folder: Path, claim: Record) -> Record:
+def _section(claim: Record) -> Record:
     # An older record lacks these keys; its claims count as the book's.
     claim = {"from_book": True, "since_book": False, "cites": "", **claim}
     name, panels, worked = claim["id"], claim["account"]["panels"], None
     if claim["from_book"] and (example := claim["evidence"].get("example")):
-        worked = picture(folder, f"{name}_example", partial(draw_example, example=example), HEIGHT)
+        worked = Drawing(f"{name}_example", partial(draw_example, example=example), HEIGHT)
     return claim | {
-        "picture": picture(folder, name, partial(draw_panels, panels=panels), height_of(panels)),
+        "picture": Figure(name, list(map(_panel, panels)), claim["account"]["caption"]),
         "worked": worked,
         "rows": _check_rows(claim),
         "of_control": _CONTROLS.get(claim["control"]["verdict"], _CONTROL_PASSED),
     }
+
+
+def _panel(stored: Record) -> Panel:
+    """A log axis with a few values has its ticks at those."""
+    panel = Panel(**stored)
+    panel.series = [Series(**each) for each in stored["series"]]
+    if panel.log_x and not panel.ticks and len(panel.series[0].x) <= _MOST_TICKS:
+        panel.ticks = panel.series[0].x
+    return panel
 
 
 def _words(claim: Record) -> str:

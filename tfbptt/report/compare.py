@@ -1,143 +1,111 @@
-"""The page of `tfbptt compare`, from compare.json and its run folders alone."""
+"""The page of `tfbptt compare`: the page of its runs, with its findings added.
 
-from collections.abc import Callable, Sequence
-from functools import partial
+It is made from compare.json and the run folders alone. Each arm is a group of runs.
+"""
+
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
+from tfbptt.core.figures import counted
 from tfbptt.core.records import COMPARISON, RESULT, Record, read_record
-from tfbptt.core.stats import CONFIDENCE, SHARE, bounded, limits_of
+from tfbptt.core.stats import over
+from tfbptt.core.stored import read_run
+from tfbptt.core.timings import machine
 from tfbptt.report import compare_figures as figures
-from tfbptt.report.attractors import long_runs
-from tfbptt.report.compare_parts import by_target_and_group
-from tfbptt.report.compare_times import cost_table, on_one_machine
-from tfbptt.report.figures import Picture, over_seeds, picture
-from tfbptt.report.page import number, with_interval, write_page
-from tfbptt.report.style import looks, model_of
+from tfbptt.report.numbers import number
+from tfbptt.report.page import write_page
+from tfbptt.report.runs.collect import as_run
+from tfbptt.report.runs.groups import Estimate, Group, Section, file_name
+from tfbptt.report.runs.measures import COUNTED, MEASURES, Measure
+from tfbptt.report.runs.tables import page_part
+from tfbptt.report.style import model_of
+from tfbptt.report.summary import TextTable
 
-_FEWEST_RESIDUALS = 8
+_MOST_ROWS = 30
+_TIMES = [MEASURES["step_ms"], MEASURES["train_s"]]
+_PACE = [Measure("score_in_time", "", "in time"), Measure("seconds_to_target", "", "to target, s")]
 
 
 def write_compare_page(folder: Path) -> Path:
     record = read_record(folder / COMPARISON)
-    styles = looks(arm["name"] for arm in record["arms"])
-    arms = []
-    for arm in record["arms"]:
-        runs = {run: read_record(folder / run / RESULT) for run in arm["runs"]}
-        best, look = runs[arm["best_run"]], styles[arm["name"]]
-        arms.append(arm | {"records": list(runs.values()), "best": best, "look": look})
-    metric = record["metric"] if record["metric"] == "accuracy" else record["metric"].upper()
-    forced = f"{metric} ({record['unit']})" if record["unit"] else metric
-    names = {"forced": forced, "free": forced}
-    limits = dict.fromkeys(names, limits_of(record["metric"]))
-    for arm in arms:
-        arm |= {kind: bounded(arm[kind], limits[kind]) for kind in names}
-    if record["metric"] == "nll":  # a free run has no likelihood, but a measure of its own
-        names["free"], limits["free"] = "free run", SHARE
-        for arm in arms:
-            free = [each["accuracy"].get("free_run") for each in arm["records"]]
-            arm["free"] = over_seeds([each and each["value"] for each in free], SHARE)
-            if free[0]:
-                names["free"] = free[0]["metric"].replace("_", " ")
-    pictures = _rows(folder, record, arms, names)
-    if asked := [each for each in record.get("findings", ()) if each["ratio"]["mean"]]:
-        draw = partial(figures.draw_findings, findings=asked)
-        pictures["findings"] = picture(folder, "findings", draw, 1.3 + 0.5 * len(asked))
-    finished = [arm for arm in arms if not arm["diverged"]]
-    long_run = any(_is_one_long_run(record, arm) for arm in finished)
-    if finished:
-        pooled_as = record["metric"] if long_run else None
-        pictures["horizon"] = figures.horizon(
-            folder, finished, names["free"], limits["free"], pooled_as
-        )
-    costs = cost_table(
-        [arm for arm in arms if arm["kind"] == "network"], record["pace"], record.get("race")
-    )
-    timed, timed_on = on_one_machine([arm for arm in finished if arm["kind"] == "network"])
-    if timed:
-        kind = "forced" if record["metric"] == "nll" else "free"
-        target = costs["pace"] and costs["pace"]["target"]
-        pictures["wall_time"] = figures.wall_time(
-            folder, timed, kind, names[kind], limits[kind], target
-        )
-    samples, residuals = _samples(folder, record, arms)
+    arms = {entry["name"]: Arm(folder, entry, record) for entry in record["arms"]}
+    file, groups = file_name(record), list[Group](arms.values())
+    section = Section(file, file, record["metric"], record["unit"], ["arm"], groups)
+    if free_run := groups[0].runs[0].record["accuracy"].get("free_run"):
+        section.free_metric = free_run["metric"].replace("_", " ") * (section.metric == "nll")
+    # The pace pools all seeds, so it needs the fits of all networks on one machine.
+    mixed = len({name for arm in arms.values() if arm.is_network for name, _ in arm.pools}) > 1
+    pace = None if mixed else record["pace"]
+    for name, paced in pace["arms"].items() if pace else ():
+        for timing in arms[name].timings.values():
+            timing |= {key: _exact(value) for key, value in paced.items()}
+    # Validation chooses one arm to stand for each model, and one for the baselines.
+    leaders: dict[str | None, Arm] = {}
+    for name in filter(
+        None, [record["recommendation"]["arm"], *record["recommendation"]["ranking"]]
+    ):
+        if not arms[name].statuses["diverged"]:
+            leaders.setdefault(model_of(name), arms[name])
+    best = {arm.name: arm.best["accuracy"] for arm in leaders.values()}
+    part = page_part(section, figures.of_arms(section, record, pace), _TIMES + _PACE * bool(pace))
+    settings = [[arm["name"], _settings(arm), arm["best_run"]] for arm in record["arms"]]
     return write_page(
         folder,
         "compare.html",
+        parts=[part],
         record=record,
-        names=names,
-        confidence=CONFIDENCE,
-        scores=[_score_row(arm) for arm in arms],
-        costs=costs,
-        settings=[[arm["name"], _settings(arm), arm["best_run"]] for arm in arms],
-        pictures=pictures,
-        long_run=long_run,
-        timed_on=timed_on,
-        samples=samples,
-        residuals=residuals,
-        long_runs=long_runs(folder, arms),
-        **by_target_and_group(folder, record, arms),
+        pace=pace,
+        mixed=mixed,
+        findings=figures.findings(record.get("findings", ())),
+        samples=figures.predictions(best, symbols=section.metric == "accuracy"),
+        other_samples=figures.other_targets(best),
+        residuals=[] if section.metric == "accuracy" else figures.residuals(best),
+        breakdowns=list(_breakdowns(list(leaders.values()))),
+        settings=TextTable(["Arm", "Settings", "Best run"], settings, text_columns=3),
     )
 
 
-def _is_one_long_run(record: Record, arm: Record) -> bool:
-    """Whether the free run starts only once, and is so long that `by_horizon` pools its steps.
-
-    A point's error then says more about the rows that fall there than about the distance ahead.
-    """
-    steps = arm["records"][0]["accuracy"]["by_horizon"]["steps"]
-    return record["horizon"] is None and steps[-1] > len(steps) + steps[0] - 1
+def _exact(value: float | None, n: int = 1) -> Estimate:
+    return Estimate(n, counted([value])[0])
 
 
-def _rows(
-    folder: Path, record: Record, arms: Sequence[Record], names: dict[str, str]
-) -> dict[str, Picture]:
-    """The figures that have a row for each arm."""
+class Arm(Group):
+    """Where compare.json has a number, the page shows that one, as the terminal does."""
 
-    def made(stem: str, draw: Callable[..., None], rows: Sequence[Record], **options: Any) -> Any:
-        return picture(folder, stem, partial(draw, arms=rows, **options), 1.2 + 0.34 * len(rows))
-
-    ceilings = record["ceiling"] or {}
-    return {
-        kind: made(
-            kind, figures.draw_scores, arms, kind=kind, name=name, ceiling=ceilings.get(kind)
-        )
-        for kind, name in names.items()
-    } | {"span": made("span", figures.draw_span, [arm for arm in arms if arm["span"] is not None])}
-
-
-def _samples(
-    folder: Path, record: Record, arms: Sequence[Record]
-) -> tuple[dict[str, Picture], dict[str, Picture]]:
-    """Predictions of each model's first-ranked arm, and residuals of the first network alone.
-
-    The first baseline has both.
-    """
-    by_name, choice = {arm["name"]: arm for arm in arms}, record["recommendation"]
-    symbols = record["metric"] == "accuracy"
-    predictions: dict[str, Picture] = {}
-    residuals: dict[str, Picture] = {}
-    for name in filter(None, [choice["arm"], *choice["ranking"]]):
-        arm = by_name[name]
-        sample = arm["best"]["accuracy"].get("sample")
-        if sample and model_of(name) not in map(model_of, predictions):
-            draw = partial(figures.draw_sample, arm=arm, sample=sample, symbols=symbols)
-            predictions[name] = picture(folder, f"prediction_{name}", draw, height=2.8)
-            known = sum(each is not None for each in sample["truth"])
-            first = all(by_name[each]["kind"] != arm["kind"] for each in residuals)
-            if first and not symbols and known >= _FEWEST_RESIDUALS:
-                draw = partial(figures.draw_residuals, arm=arm, sample=sample)
-                residuals[name] = picture(folder, f"residuals_{name}", draw, height=4.6)
-    return predictions, residuals
+    def __init__(self, folder: Path, entry: Record, comparison: Record) -> None:
+        runs = {run: as_run(folder / run, read_run(folder / run / RESULT)) for run in entry["runs"]}
+        super().__init__(list(runs.values()))
+        self.name = self.config["arm"] = entry["name"]
+        self.is_network, self.best = entry["kind"] == "network", runs[entry["best_run"]].record
+        # An arm also diverges if a finished run's validation ran away. It then has no scores.
+        self.statuses["diverged"] = entry["diverged"]
+        self.statuses["finished"] = len(runs) - entry["diverged"]
+        scores = {kind: entry[kind] for kind in ("forced", "free")}
+        if comparison["metric"] == "nll":  # a free run has no likelihood, but a score of its own
+            own = [each.record["accuracy"].get("free_run") or {} for each in self.runs]
+            scores["free"] = over([each.get("value") for each in own])
+        if entry["diverged"]:
+            self.estimates = {}
+        self.estimates |= {kind: Estimate(len(runs), point) for kind, point in scores.items()}
+        self.estimates |= {
+            key: _exact(entry[key]) for key in ("validation", *(m.key for m in COUNTED))
+        }
+        self.timings = {
+            key: {each.key: _exact(_median(each, pool), len(pool)) for each in _TIMES}
+            for key, pool in self.pools.items()
+        }
+        # After a race, its times stand in for those of the fits, which shared their machine.
+        if (race := comparison.get("race")) and self.is_network:
+            raced = {each.key: _exact(entry[each.key], len(runs)) for each in _TIMES}
+            where = machine(race["hardware"], race["disturbed"])
+            self.timings = {(where, self.best["engine"] or ""): raced}
 
 
-def _score_row(arm: Record) -> list[str]:
-    diverged = f"{arm['diverged']} of {len(arm['runs'])} diverged"
-    return [
-        arm["name"],
-        diverged if arm["diverged"] else number(arm["validation"], 4),
-        *(with_interval(arm[kind], 4) for kind in ("forced", "free")),
-    ]
+def _median(measure: Measure, runs: Sequence[Any]) -> float | None:
+    values = [value for each in runs if (value := measure.read(each)) is not None]
+    return median(values) if values else None
 
 
 def _settings(arm: Record) -> str:
@@ -146,3 +114,23 @@ def _settings(arm: Record) -> str:
         for key, value in arm["settings"].items()
         if value  # most options are off
     )
+
+
+def _breakdowns(arms: Sequence[Arm]) -> Iterator[tuple[TextTable, int]]:
+    """The free score of each target and of each group, with how many were left out for room."""
+    for kind in ("target", "group"):
+        key = f"free_by_{kind}"
+        runs: Any = [[run["accuracy"].get(key) for run in arm.finished] for arm in arms]
+        if not runs or not all(map(all, runs)):
+            continue
+        means = {
+            name: [fmean(run[name] for run in seeds) for seeds in runs]
+            for name, score in runs[0][0].items()
+            if score is not None
+        }
+        names = list(means)
+        if len(names) > _MOST_ROWS:
+            names = sorted(names, key=lambda name: -means[name][0])[:_MOST_ROWS]
+        rows = [[name, *(number(each, 4) for each in means[name])] for name in names]
+        header = [kind.capitalize(), *(arm.name for arm in arms)]
+        yield TextTable(header, rows), len(means) - len(rows)

@@ -1,44 +1,75 @@
-"""The page of `tfbptt scale`, from scale.json alone."""
+"""The page and the summary of `tfbptt scale`, from scale.json alone.
 
-from collections.abc import Callable
-from functools import partial
+In its figures, a marker is a measurement or a count. A bound has none.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfbptt.core.figures import Figure, Panel, Series, counted
 from tfbptt.core.records import Record, read_record
-from tfbptt.core.stats import CONFIDENCE
-from tfbptt.report import scale_figures as figures
-from tfbptt.report.figures import Picture, picture
-from tfbptt.report.page import number, write_page
+from tfbptt.core.stats import CONFIDENCE, Interval, geometric
+from tfbptt.report.numbers import number
+from tfbptt.report.page import write_page
 from tfbptt.report.summary import Prose, Summary, TextTable
-from tfbptt.speed.scale.findings import MARGIN, SCALE, engines_of, named, point_at, size_of
+from tfbptt.speed.scale.findings import (
+    MARGIN,
+    SCALE,
+    engines_of,
+    least_time,
+    named,
+    point_at,
+    size_of,
+)
 from tfbptt.speed.scale.plan import ARMS, Size
 
-COLUMNS = ("Network", "Engine", "Units", "Parameters", "Step, ms", "Span")
-_HEIGHT = 4.4
+_BOUND = "max(work ÷ P, span)"
+_COUNTS: dict[str, Callable[[Record], float]] = {
+    "Span": lambda point: point["span"],
+    "Work, Mflop": lambda point: point["work"] / 1e6,
+    "Work ÷ span": lambda point: point["work"] / point["span"],
+    "Memory, MiB": lambda point: point["saved_bytes"] / 2**20,
+}
 
 
 def write_scale_page(folder: Path) -> Path:
     record = read_record(folder / SCALE)
     middle = _middle(record)
+    enough = {arm: point["work"] / point["span"] for arm, point in middle.items()}
     return write_page(
         folder,
         "scale.html",
         record=record,
-        sweeps=[_section(folder, record, each) for each in record["sweeps"]],
-        middle=middle_text(record),
-        columns=COLUMNS,
-        rows=middle_rows(record),
-        enough={arm: number(each["work"] / each["span"]) for arm, each in middle.items()},
-        processors=picture(
-            folder, "processors", partial(figures.draw_processors, points=middle), _HEIGHT
-        ),
+        sweeps=[
+            each | {"heading": _heading(record, each), "figures": _figures(record, each)}
+            for each in record["sweeps"]
+        ],
+        middle=_size_text(record, middle[ARMS[0]]),
+        networks=_table(middle),
+        enough=TextTable(["Network", "Work ÷ span"], [[a, number(n)] for a, n in enough.items()]),
+        processors=_processors(middle, enough.values()),
         margin=MARGIN,
         confidence=CONFIDENCE,
     )
 
 
+def scale_summary(record: Record) -> Summary:
+    """What the terminal shows of scale.json."""
+    middle = _middle(record)
+    size, table = _size_text(record, middle[ARMS[0]]), _table(middle)
+    parts: Summary = [
+        f"\nOne training step on {record['hardware']['device_name']}, at {size}\n",
+        table._replace(header=[each.lower() for each in table.header]),
+    ]
+    for sweep in record["sweeps"]:
+        parts += [f"\n{_heading(record, sweep)}", *(Prose(f["text"]) for f in sweep["findings"])]
+    notes = (Prose(f"note: {each}") for each in record["notes"])
+    return [*parts, "\nOver all sizes", *map(Prose, record["summary"]), *notes, ""]
+
+
 def _middle(record: Record) -> dict[str, Record]:
+    """Each arm's point at the size from which all sweeps start."""
     size = size_of(record["config"] | {"threads": 1})
     return {arm: point_at(record["points"], arm, size) for arm in ARMS}
 
@@ -48,50 +79,70 @@ def _size_text(record: Record, size: Record, without: str = "") -> str:
     return ", ".join(named(axis, size[axis]) for axis in Size._fields if axis not in hidden)
 
 
-def middle_text(record: Record) -> str:
-    return _size_text(record, _middle(record)[ARMS[0]])
+def _heading(record: Record, sweep: Record) -> str:
+    return f"By {sweep['axis']}, at {_size_text(record, sweep['sizes'][0], sweep['axis'])}"
 
 
-def middle_rows(record: Record) -> list[list[str]]:
-    """Under COLUMNS."""
-    shown = "units", "parameters", "step_ms", "span"
-    return [
-        [arm, engines_of([point]), *(number(point[key]) for key in shown)]
-        for arm, point in _middle(record).items()
-    ]
+def _table(points: dict[str, Record]) -> TextTable:
+    keys = "units", "parameters", "step_ms", "span"
+    rows = [[arm, engines_of([at]), *(number(at[k]) for k in keys)] for arm, at in points.items()]
+    return TextTable(["Network", "Engine", "Units", "Parameters", "Step, ms", "Span"], rows, 2)
 
 
-def heading(record: Record, sweep: Record) -> str:
-    axis = sweep["axis"]
-    return f"By {axis}, at {_size_text(record, sweep['sizes'][0], axis)}"
-
-
-def _section(folder: Path, record: Record, sweep: Record) -> Record:
+def _figures(record: Record, sweep: Record) -> dict[str, Figure]:
+    """The figures of one sweep, by the names under which the template shows them."""
     axis, sizes = sweep["axis"], list(map(size_of, sweep["sizes"]))
+    x = [each[axis] for each in sweep["sizes"]]
     curves = {arm: [point_at(record["points"], arm, size) for size in sizes] for arm in ARMS}
-    pictures: dict[str, Picture] = {}
 
-    def add(name: str, draw: Callable[..., None], height: float = _HEIGHT, **more: Any) -> None:
-        drawing = partial(draw, curves=curves, **more)
-        pictures[name] = picture(folder, f"{sweep['id']}_{name}", drawing, height)
+    def panel(y: str, series: Sequence[Series], title: str = "", **more: Any) -> Panel:
+        view = x[0] / 1.2, x[-1] * 1.2
+        return Panel(axis, y, series, title, True, True, view_x=view, ticks=x, **more)
 
-    add("time", figures.draw_times, axis=axis)
-    add("speed_up", figures.draw_speed_ups, axis=axis, findings=sweep["findings"])
-    if axis == "threads":
-        add("gain", figures.draw_gain)
-    else:
-        add("bound", figures.draw_bound, axis=axis, processors=record["config"]["processors"])
-        add("counts", figures.draw_counts, 5.2, axis=axis)
-    return sweep | {"heading": heading(record, sweep), "pictures": pictures}
+    def measured(arm: str, points: Sequence[Interval]) -> Series:
+        looped = any(each["python_loop"] for each in curves[arm])
+        return Series(arm + " (Python loop)" * looped, None, points, x)
 
+    def counts(count: Callable[[Record], float], marked: bool = True) -> list[Series]:
+        return [Series(a, None, counted(map(count, curves[a])), x, marked=marked) for a in ARMS]
 
-def scale_summary(record: Record) -> Summary:
-    """What the terminal shows of scale.json."""
-    parts: Summary = [
-        f"\nOne training step on {record['hardware']['device_name']}, at {middle_text(record)}\n",
-        TextTable([each.lower() for each in COLUMNS], middle_rows(record), text_columns=2),
+    times = [measured(a, [geometric(each["rounds_ms"]) for each in curves[a]]) for a in ARMS]
+    ratios = [
+        measured(finding["against"], [each["ratio"] for each in finding["speed_ups"]])
+        for finding in sweep["findings"]
     ]
-    for sweep in record["sweeps"]:
-        parts += [f"\n{heading(record, sweep)}", *(Prose(f["text"]) for f in sweep["findings"])]
-    notes = (Prose(f"note: {each}") for each in record["notes"])
-    return [*parts, "\nOver all sizes", *map(Prose, record["summary"]), *notes, ""]
+    title, level = "Measured: teacher forcing's speed-up", (1 / MARGIN, MARGIN)
+    panels = {
+        "time": [panel("ms", times, "Measured: one training step")],
+        "speed_up": [panel("their time ÷ its time", ratios, title, view_y="ratio", shaded=level)],
+    }
+    if axis == "threads":
+        gains = [measured(arm, _gains(points)) for arm, points in curves.items()]
+        for first, *_ in curves.values():
+            most = counted(least_time(first, 1) / least_time(first, threads) for threads in x)
+            gains.append(Series("bound: min(P, work ÷ span)", "", most, x, stroke="reference"))
+        title = "Gain from threads, and its bound"
+        panels["gain"] = [panel("speed over one thread's", gains, title, view_y="ratio")]
+    else:
+        processors = record["config"]["processors"]
+        bounds = counts(lambda point: least_time(point, processors), marked=False)
+        panels["bound"] = [panel(_BOUND, bounds, f"A bound, not measured: P = {processors:,}")]
+        panels["counts"] = [panel(name, counts(count)) for name, count in _COUNTS.items()]
+    return {name: Figure(f"{sweep['id']}_{name}", each) for name, each in panels.items()}
+
+
+def _gains(points: Sequence[Record]) -> list[Interval]:
+    """The first point's time over each one's, round by round."""
+    rounds = [zip(points[0]["rounds_ms"], each["rounds_ms"], strict=True) for each in points]
+    return [geometric([first / own for first, own in pairs]) for pairs in rounds]
+
+
+def _processors(points: dict[str, Record], enough: Iterable[float]) -> Figure:
+    """The bound at one size, from one processor to more than any network can use."""
+    x = sorted([1, *enough, 10 * max(enough)])
+    series = [
+        Series(arm, None, counted(least_time(point, each) for each in x), x, marked=False)
+        for arm, point in points.items()
+    ]
+    panel = Panel("processors P", _BOUND, series, "A bound, not measured", log_x=True, log_y=True)
+    return Figure("processors", [panel])

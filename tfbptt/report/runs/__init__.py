@@ -1,1 +1,1 @@
-"""`tfbptt report`: from run folders to a table over seeds, as a page, CSV, LaTeX or DataFrame."""
+"""The page of runs, which a sweep and a comparison share: groups of seeds, tables and figures."""

@@ -3,14 +3,16 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from tfbptt.core.stats import Interval, interval
-from tfbptt.core.timings import engine_text, machine
-from tfbptt.report.runs.collect import COSTS, DEVICE, SCORES, TIMES, VALIDITY, StoredRun
+from tfbptt.core.schemas import RunRecord
+from tfbptt.core.stats import SHARE, Interval, Limits, interval, limits_of
+from tfbptt.core.timings import engine_text, pools, usual_machine
+from tfbptt.report.runs.collect import Run
+from tfbptt.report.runs.measures import COUNTED, SCORED, SCORES, TIMED, Measure
 from tfbptt.report.style import MODELS
 
 _ABSENT = object()
@@ -21,125 +23,154 @@ class Estimate(NamedTuple):
     point: Interval
 
 
-@dataclass
+Estimates = dict[str, Estimate]  # by the key of their measure
+
+
+def _estimates(records: Sequence[RunRecord], measures: Iterable[Measure]) -> Estimates:
+    found = {}
+    for measure in measures:
+        values = [value for each in records if (value := measure.read(each)) is not None]
+        if values or not measure.optional:
+            found[measure.key] = Estimate(len(values), interval(values))
+    return found
+
+
+def point_of(estimates: Estimates, measure: Measure) -> Interval:
+    """In the unit that is shown."""
+    point: Any = estimates[measure.key].point if measure.key in estimates else interval([])
+    if measure.divisor > 1:
+        point = {key: each and each / measure.divisor for key, each in point.items()}
+    return cast(Interval, point)
+
+
 class Group:
-    runs: list[StoredRun]
+    """A row of the tables, and a point or a line of the figures."""
 
-    @cached_property
-    def config(self) -> dict[str, Any]:
-        return {key: value for run in self.runs for key, value in run.config.items()}
+    def __init__(self, runs: list[Run]) -> None:
+        self.runs, self.name = runs, ""
+        self.config = {key: value for run in runs for key, value in run.config.items()}
+        self.statuses = Counter(each.status for each in runs)
+        self.finished = [each.record for each in runs if each.status == "finished"]
+        self.estimates = _estimates(self.finished, [*SCORED, *COUNTED])
+        # These two go by machine and engine.
+        self.pools = pools(self.finished)
+        self.timings = {key: _estimates(pool, TIMED) for key, pool in self.pools.items()}
 
-    @cached_property
-    def statuses(self) -> Counter[str]:
-        return Counter(each.status for each in self.runs)
+    def engine_text(self, engine: str) -> str:
+        return engine_text(engine, self.config["model"], self.config.get("forcing", "always"))
 
-    @cached_property
-    def finished(self) -> list[StoredRun]:
-        return [each for each in self.runs if each.status == "finished"]
-
-    @cached_property
-    def measures(self) -> dict[str, Estimate]:
-        return _summaries(self.finished, SCORES | VALIDITY | COSTS)
-
-    @cached_property
-    def timings(self) -> dict[tuple[str, str], dict[str, Estimate]]:
-        """By hardware and engine. A run that moved to other hardware on the way counts for none."""
-        pools = defaultdict(list)
-        for run in self.finished:
-            if "earlier" not in run.hardware:
-                pools[machine(run.hardware, run.busy), run.engine].append(run)
-        return {name: _summaries(pools[name], TIMES | DEVICE) for name in sorted(pools)}
-
-    def engine(self, name: str) -> str:
-        return engine_text(name, self.config["model"], self.config.get("forcing", "always"))
+    def named(self, keys: Iterable[str]) -> str:
+        """Such as `hybrid+never cell=gru`: the model, with its values of those keys."""
+        values = {key: self.config[key] for key in keys if key in self.config and key != "model"}
+        forcing = values.pop("forcing", "always")
+        words = [f"{key.removeprefix('model.')}={spelt(value)}" for key, value in values.items()]
+        return " ".join([self.config["model"] + f"+{forcing}" * (forcing != "always"), *words])
 
 
 @dataclass
 class Section:
-    title: str
+    title: str  # the data's name and checksums, which give labels and files their names
+    heading: str  # the same for a reader, with the data's file by its name
     metric: str
     unit: str
     factors: list[str]  # the keys that tell its groups apart; `model` is always the first
     groups: list[Group]
+    free_metric: str = ""  # a share that scores the free run, where `metric` cannot
 
     def levels(self, group: Group) -> list[str]:
-        return [shown(group.config.get(key, _ABSENT)) for key in self.factors]
-
-    def name(self, group: Group) -> str:
-        model, *rest = self.levels(group)
-        pairs = zip(self.factors[1:], rest, strict=True)
-        return " ".join([model, *(f"{key}={level}" for key, level in pairs if level)])
-
-    @property
-    def heading(self) -> str:
-        """The title, with the data's file by its name."""
-        run = self.groups[0].runs[0]
-        return run.file + self.title.removeprefix(run.data[0]) if run.file else self.title
+        return [spelt(group.config.get(key, _ABSENT)) for key in self.factors]
 
     @property
     def scale(self) -> str:
-        return f"{self.metric} ({self.unit})" if self.unit else self.metric
+        metric = self.metric if self.metric == "accuracy" else self.metric.upper()
+        return f"{metric} ({self.unit})" if self.unit else metric
+
+    def axis(self, measure: Measure) -> str:
+        return (measure.key == "free" and self.free_metric) or measure.axis or self.scale
+
+    def limits(self, measure: Measure) -> Limits:
+        if measure.key == "free" and self.free_metric:
+            return SHARE
+        return limits_of(self.metric) if measure in SCORES else measure.limits
+
+    @cached_property
+    def machine(self) -> str | None:
+        """The one whose times the figures show. A baseline takes no steps, and has no say."""
+        pooled = (each for group in self.groups for each in group.pools.items())
+        return usual_machine(name for (name, _), runs in pooled if runs[0]["time"]["step_ms"])
+
+    def usual_pool(self, group: Group) -> tuple[str, str]:
+        """The key of the group's largest pool on that machine. It may have none there."""
+        own = [key for key in group.pools if key[0] == self.machine]
+        return max(own, key=lambda key: len(group.pools[key]), default=("", ""))
+
+    def point(self, group: Group, measure: Measure) -> Interval:
+        timings = group.timings.get(self.usual_pool(group), {})
+        return point_of(timings if measure in TIMED else group.estimates, measure)
+
+    def by_validation(self, groups: Iterable[Group]) -> list[Group]:
+        """The best first, and one with a diverged run after all others."""
+        sign = -1 if self.metric == "accuracy" else 1
+
+        def badness(group: Group) -> tuple[bool, bool, float]:
+            mean = group.estimates["validation"].point["mean"]
+            return mean is None, group.statuses["diverged"] > 0, sign * (mean or 0)
+
+        return sorted(groups, key=badness)
 
     @property
     def common(self) -> dict[str, str]:
         """The keys that have one value wherever they stand."""
-        keys = {key: value for group in self.groups for key, value in group.config.items()}
-        return {
-            key: shown(value)
-            for key, value in keys.items()
-            if key not in (*self.factors, "seed", "data._target_")
-        }
+        keys = {key: spelt(value) for group in self.groups for key, value in group.config.items()}
+        return {k: v for k, v in keys.items() if k not in (*self.factors, "seed", "data._target_")}
 
 
-def slugs(parts: list[Section]) -> Iterator[str]:
-    """For labels and files: from the data, so that a \\ref survives more runs and data sets."""
-    seen: Counter[str] = Counter()
-    for section in parts:
-        name = "-".join(re.findall("[a-z0-9]+", section.title.lower())) or "data"
-        seen[name] += 1
-        yield name if seen[name] == 1 else f"{name}:{seen[name]}"
-
-
-def shown(value: Any) -> str:
+def spelt(value: Any) -> str:
     """As an override spells it; a key that a run does not have is blank."""
     if value is _ABSENT:
         return ""
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _summaries(runs: list[StoredRun], names: Iterable[str]) -> dict[str, Estimate]:
-    found = {}
-    for name in names:
-        values = [value for run in runs if (value := run.values[name]) is not None]
-        if values or name not in VALIDITY | DEVICE:
-            found[name] = Estimate(len(values), interval(values))
-    return found
+def file_name(record: Mapping[str, Any]) -> str:
+    """Of the data's file, or else the data's name. The record may come from another system."""
+    path = str(record["config"].get("data", {}).get("path") or record["data"]["name"])
+    return re.split(r"[/\\]", path.rstrip("/\\"))[-1] if record["data"]["files"] else path
 
 
-def sections(runs: Iterable[StoredRun]) -> list[Section]:
+def sections(runs: Iterable[Run]) -> list[Section]:
     """Runs that were refused before they had data belong to none."""
-    grouped: dict[Any, dict[Any, list[StoredRun]]] = defaultdict(lambda: defaultdict(list))
+    by_data: dict[Any, dict[Any, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        if run.config:
-            name, checksum, files = run.data
-            # A key that is off is as good as none, which is what an older release recorded.
-            keys = frozenset((k, value) for k, value in run.config.items() if value and k != "seed")
-            subject = name, files, run.config.get("data._target_"), run.config.get("data.targets")
-            grouped[subject][checksum, keys].append(run)
+        if config := run.config:
+            data, targets = run.record["data"], config.get("data.targets")
+            keys = frozenset(each for each in config.items() if each[0] != "seed")
+            subject = data["name"], tuple(data["files"]), config.get("data._target_"), targets
+            by_data[subject][data["checksum"], keys].append(run)
     found = []
-    for (name, files, _, targets), by_keys in sorted(grouped.items(), key=lambda e: str(e[0])):
-        title = name + (f" {targets}" if targets else "")
-        title += f", file {' '.join(each[:8] for each in files)}" if files else ""
+    for (name, files, _, targets), by_keys in sorted(by_data.items(), key=lambda e: str(e[0])):
+        rest = f" {targets}" if targets else ""
+        rest += f", file {' '.join(each[:8] for each in files)}" if files else ""
         by_metric = defaultdict(list)
-        metrics = [run.metric for each in by_keys.values() for run in each if run.metric]
+        # A group that never started has no metric, so it takes that of the data's other runs.
+        usual = _metric(run for each in by_keys.values() for run in each) or ("", "")
         for each in by_keys.values():
-            # A group that never started has no metric, so it takes that of the data's other runs.
-            known = [run.metric for run in each if run.metric] or metrics or [("", "")]
-            by_metric[known[0]].append(Group(each))
+            by_metric[_metric(each) or usual].append(Group(each))
         for (metric, unit), groups in sorted(by_metric.items(), key=lambda each: each[0]):
-            factors = _factors(groups)
-            found.append(Section(title, metric, unit, factors, _ordered(groups, factors)))
+            heading, factors = file_name(groups[0].runs[0].record) + rest, _factors(groups)
+            # By their keys and never by a test score. A group with a diverged run comes last.
+            groups = [group for each in split(groups, factors).values() for group in each]
+            groups.sort(key=lambda each: each.statuses["diverged"] > 0)
+            for group in groups:
+                group.name = group.named(factors)
+            found.append(Section(name + rest, heading, metric, unit, factors, groups))
     return found
+
+
+def _metric(runs: Iterable[Run]) -> tuple[str, str] | None:
+    """With its unit, of the first run that started."""
+    scores = (each.record["accuracy"] for each in runs if "accuracy" in each.record)
+    return next(((each["metric"], each["unit"]) for each in scores), None)
 
 
 def _factors(groups: list[Group]) -> list[str]:
@@ -155,25 +186,23 @@ def _factors(groups: list[Group]) -> list[str]:
     def distinct(keys: list[str]) -> int:
         return len({tuple(group.config.get(key, _ABSENT) for key in keys) for group in groups})
 
-    told_apart = distinct(factors)
+    apart = distinct(factors)
     for key in others:
-        if told_apart < len(groups) and (count := distinct([*factors, key])) > told_apart:
-            factors, told_apart = [*factors, key], count
+        if apart < len(groups) and (count := distinct([*factors, key])) > apart:
+            factors, apart = [*factors, key], count
     return factors
 
 
 def rank(value: Any) -> tuple[int, float, str]:
-    """For sorting a key's values."""
+    """For sorting a key's values: models in the book's order, then numbers, then the rest."""
     if value in MODELS:
         return 0, list(MODELS).index(value), ""
-    return (1, value, "") if isinstance(value, int | float) else (2, 0, shown(value))
+    return (1, value, "") if isinstance(value, int | float) else (2, 0, spelt(value or ""))
 
 
-def _ordered(groups: list[Group], factors: list[str]) -> list[Group]:
-    """By their keys and never by a test score. A group with a diverged run comes last."""
-
-    def place(group: Group) -> tuple[Any, ...]:
-        levels = (rank(group.config.get(key, _ABSENT)) for key in factors)
-        return group.statuses["diverged"] > 0, *levels
-
-    return sorted(groups, key=place)
+def split(groups: Iterable[Group], keys: Sequence[str]) -> dict[tuple[Any, ...], list[Group]]:
+    """By their values of those keys, in order."""
+    found = defaultdict(list)
+    for group in groups:
+        found[tuple(map(group.config.get, keys))].append(group)
+    return {each: found[each] for each in sorted(found, key=lambda each: list(map(rank, each)))}

@@ -1,56 +1,83 @@
-"""How each measure is shown, in tables and figures alike."""
+"""The numbers that are taken from each run's record, and how tables and figures show them."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tfbptt.core.stats import DISTANCES, NON_NEGATIVE, Interval, Limits, limits_of
-from tfbptt.report.runs.collect import DEVICE, SCORES, VALIDITY
-from tfbptt.report.runs.groups import Estimate, Section
+from tfbptt.core.stats import NON_NEGATIVE, SHARE, Limits
 
 
 class Measure(NamedTuple):
-    key: str
-    title: str  # of its column
+    key: str  # its name in report.csv
+    path: str  # its key in result.json
+    column: str = ""  # the title of its column, if it has one
     panel: str = ""  # the title of its panel, if it is drawn
-    axis: str = ""  # a score's is the section's metric
-    unit: float = 1  # as a multiple of the record's
+    axis: str = ""
+    unit: str = ""  # in the record and in report.csv
+    divisor: int = 1  # from that unit to the one that is shown
+    optional: bool = False  # whether it is left out where no run has it
+    limits: Limits = NON_NEGATIVE
 
-    @property
-    def optional(self) -> bool:
-        return self.key in VALIDITY | DEVICE
-
-    def limits(self, section: Section) -> Limits:
-        if self.key in SCORES:
-            return limits_of(section.metric)
-        return DISTANCES.get(self.key.removeprefix("long_run_"), NON_NEGATIVE)
-
-    def point(self, estimates: dict[str, Estimate]) -> Interval:
-        found: Mapping[str, Any] = estimates[self.key].point if self.key in estimates else {}
-        mean, low, high = (
-            None if (value := found.get(key)) is None else value / self.unit
-            for key in ("mean", "low", "high")
-        )
-        return Interval(mean=mean, low=low, high=high)
+    def read(self, record: Mapping[str, Any]) -> Any:
+        value: Any = record
+        for key in self.path.split("."):
+            value = value.get(key) if value else None
+        return value
 
 
-SCORED = [
-    Measure("validation", "validation"),
-    Measure("forced", "test, forced", "Test, forced"),
-    Measure("free", "test, free", "Test, free"),
-    Measure("valid_time", "valid time", "Valid time", "Lyapunov times"),
-    Measure("long_run_kl", "long-run KL", "Long run: states", "KL divergence, nats"),
-    Measure("long_run_hellinger", "Hellinger", "Long run: spectrum", "Hellinger distance"),
+# These are in the data's own metric, which gives them their axis and their limits.
+SCORES = [
+    Measure("validation", "validation.score", "validation"),
+    Measure("forced", "accuracy.forced", "test, forced", "Test, forced"),
+    Measure("free", "accuracy.free", "test, free", "Test, free"),
 ]
+_VALID, _LONG = "accuracy.valid_time", "accuracy.long_run"
+_ON_CHAOS = [
+    Measure("valid_steps", f"{_VALID}.steps", unit="steps"),
+    Measure(
+        "valid_time",
+        f"{_VALID}.lyapunov_times",
+        "valid time",
+        "Valid time",
+        axis="Lyapunov times",
+        unit="Lyapunov times",
+    ),
+    Measure(
+        "long_run_kl",
+        f"{_LONG}.kl",
+        "long-run KL",
+        "Long run: states",
+        "KL divergence, nats",
+        "nats",
+    ),
+    Measure(
+        "long_run_hellinger",
+        f"{_LONG}.hellinger",
+        "Hellinger",
+        "Long run: spectrum",
+        axis="Hellinger distance",
+        limits=SHARE,
+    ),
+]
+SCORED = [*SCORES, *(each._replace(optional=True) for each in _ON_CHAOS)]
 COUNTED = [
-    Measure("parameters", "parameters"),
-    Measure("span", "span", "Span", "dependent operations"),
-    Measure("work", "work MFLOP", "Work", "MFLOP for a pass", 1e6),
-    Measure("saved_bytes", "saved KiB", "Memory", "KiB kept for backward", 2**10),
+    Measure("parameters", "parameters", "parameters"),
+    Measure("span", "parallelism.span", "span", "Span", "dependent operations"),
+    Measure("work", "parallelism.work", "work MFLOP", "Work", "MFLOP for a pass", divisor=10**6),
+    Measure(
+        "saved_bytes",
+        "memory.saved_bytes",
+        "saved KiB",
+        "Memory",
+        axis="KiB kept for backward",
+        unit="bytes",
+        divisor=2**10,
+    ),
 ]
+# These are pooled by machine and engine.
 TIMED = [
-    Measure("step_ms", "step ms", "Step time", "ms"),
-    Measure("pass_ms", "pass ms"),
-    Measure("train_s", "fit s"),
-    Measure("peak_bytes", "peak MiB", unit=2**20),
+    Measure("step_ms", "time.step_ms", "step ms", "Step time", axis="ms", unit="ms"),
+    Measure("pass_ms", "time.pass_ms", "pass ms", unit="ms", optional=True),
+    Measure("train_s", "time.train_s", "fit s", axis="seconds of training", unit="s"),
+    Measure("peak_bytes", "memory.peak_bytes", "peak MiB", "", "", "bytes", 2**20, optional=True),
 ]
 MEASURES = {each.key: each for each in (*SCORED, *TIMED, *COUNTED)}

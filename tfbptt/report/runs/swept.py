@@ -1,11 +1,10 @@
 """Which of a section's keys goes on the axis, which makes the lines, and which the panels."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfbptt.report.runs.groups import Group, Section, rank, shown
+from tfbptt.report.runs.groups import Group, Section, rank, split
 
 _MOST_LINES = 9
 
@@ -19,38 +18,11 @@ def levels(groups: Iterable[Group], key: str) -> list[Any]:
     return sorted({each.config.get(key) for each in groups} - {None}, key=rank)
 
 
-def split(groups: Iterable[Group], keys: Sequence[str]) -> dict[tuple[Any, ...], list[Group]]:
-    """By their values of those keys, in order."""
-    found = defaultdict(list)
-    for group in groups:
-        found[tuple(map(group.config.get, keys))].append(group)
-    return {each: found[each] for each in sorted(found, key=lambda each: list(map(rank, each)))}
-
-
 def spread_out(items: Sequence[Any], count: int) -> list[Any]:
     """At most `count`, evenly from the first to the last."""
     if len(items) <= count:
         return list(items)
     return [items[round(n * (len(items) - 1) / (count - 1))] for n in range(count)]
-
-
-def by_validation(section: Section, groups: Iterable[Group]) -> list[Group]:
-    """The best first, and one with a diverged run after all others."""
-    sign = -1 if section.metric == "accuracy" else 1
-
-    def badness(group: Group) -> tuple[bool, bool, float]:
-        mean = group.measures["validation"].point["mean"]
-        return mean is None, group.statuses["diverged"] > 0, sign * (mean or 0)
-
-    return sorted(groups, key=badness)
-
-
-def arm_name(group: Group, keys: Iterable[str]) -> str:
-    """Such as `hybrid+never cell=gru`: the model, with its values of those keys."""
-    values = {key: group.config[key] for key in keys if key in group.config and key != "model"}
-    forcing = values.pop("forcing", "always")
-    words = [f"{key.removeprefix('model.')}={shown(value)}" for key, value in values.items()]
-    return " ".join([group.config["model"] + f"+{forcing}" * (forcing != "always"), *words])
 
 
 @dataclass
@@ -74,8 +46,8 @@ class Swept:
             if all(group.config.get(key, value) == value for key, value in fixed.items())
         ]
         return {
-            arm_name(line[0], self.variants): {
-                x: by_validation(self.section, rivals)[0]
+            line[0].named(self.variants): {
+                x: self.section.by_validation(rivals)[0]
                 for (x,), rivals in split(line, [self.across]).items()
             }
             for line in split(groups, self.variants).values()

@@ -5,19 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfbptt.report.runs.collect import SCORES, STATUSES, collect
+from tfbptt.report.runs.collect import STATUSES, collect
 from tfbptt.report.runs.groups import Section, sections
+from tfbptt.report.runs.measures import MEASURES, SCORES
 
-_UNITS = {
-    "step_ms": "ms",
-    "pass_ms": "ms",
-    "train_s": "s",
-    "saved_bytes": "bytes",
-    "peak_bytes": "bytes",
-    "valid_steps": "steps",
-    "valid_time": "Lyapunov times",
-    "long_run_kl": "nats",
-}
 _WHAT = ("measure", "metric", "unit", "hardware", "timed_engine")
 _POINT = ("mean", "low", "high")
 
@@ -40,13 +31,14 @@ def tidy(parts: list[Section]) -> pd.DataFrame:
     rows = []
     for section in parts:
         for group in section.groups:
-            head = [section.title, group.runs[0].data[1], *map(group.config.get, factors)]
+            checksum = group.runs[0].record["data"]["checksum"]
+            head = [section.title, checksum, *map(group.config.get, factors)]
             statuses = [group.statuses[each] for each in STATUSES]
-            pools = [((None, None), group.measures), *group.timings.items()]
-            for (hardware, engine), measures in pools:
-                for name, (n, point) in measures.items():
-                    scale = (section.metric, section.unit)
-                    metric, unit = scale if name in SCORES else (None, _UNITS.get(name))
+            pools = [((None, None), group.estimates), *group.timings.items()]
+            for (hardware, engine), estimates in pools:
+                for name, (n, point) in estimates.items():
+                    measure, scale = MEASURES[name], (section.metric, section.unit)
+                    metric, unit = scale if measure in SCORES else (None, measure.unit)
                     what = [name, metric, unit or None, hardware, engine or None]
                     rows.append([*head, *what, n, *point.values(), *statuses])
     columns = ["data", "checksum", *factors, *_WHAT, "n", *_POINT, *STATUSES]

@@ -1,12 +1,27 @@
-"""A mean and its interval as text, with the digits that the interval supports."""
+"""Numbers and intervals as text."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from tfbptt.core.stats import Interval, Limits, bounded
-from tfbptt.report.page import number, with_interval
 
 _MOST_PLACES = 7
 _LARGEST = 1e9
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def with_interval(point: Mapping[str, Any] | None, digits: int = 3) -> str:
+    """{mean, low, high} as `mean (low to high)`."""
+    mean, low, high = ((point or {}).get(key) for key in ("mean", "low", "high"))
+    if number(low, digits) == number(high, digits):
+        return number(mean, digits)
+    return f"{number(mean, digits)} ({number(low, digits)} to {number(high, digits)})"
 
 
 def _half(point: Interval) -> float:
@@ -29,6 +44,7 @@ def _places(point: Interval) -> int | None:
 
 
 def cell(point: Interval, limits: Limits) -> str:
+    """`mean ± half`, with the digits that the interval supports."""
     mean, half, shown = point["mean"], _half(point), bounded(point, limits)
     if (places := _places(point)) is None:
         if half and shown != point:
