@@ -13,7 +13,7 @@ from tfbptt.cells import Tanh
 from tfbptt.claims.account import Account, Panel, Series, over
 from tfbptt.claims.base import Claim, scores
 from tfbptt.claims.book.decoupling import Decoupling
-from tfbptt.claims.plan import Measurement, Setup
+from tfbptt.claims.setup import Measurement, Setup
 from tfbptt.claims.verdicts import estimated
 from tfbptt.data import Delay, Lorenz
 from tfbptt.measure import timing

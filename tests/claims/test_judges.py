@@ -14,7 +14,7 @@ from tfbptt.claims.book.linear_memory import LinearMemory
 from tfbptt.claims.book.linear_time import LinearTime
 from tfbptt.claims.book.sequential import Sequential
 from tfbptt.claims.book.shared_weights import SharedWeights
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.since.chaos import Chaos
 from tfbptt.claims.since.feedback_gradient import FeedbackGradient
 from tfbptt.claims.since.linear_scan import LinearScan

@@ -13,7 +13,7 @@ from tfbptt.claims.book.backprop import Backprop
 from tfbptt.claims.book.exposure_bias import oracle
 from tfbptt.claims.book.expressiveness import ceiling, parity_by_hand
 from tfbptt.claims.book.shared_weights import worked_example
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.sharding import TwoProcesses
 from tfbptt.claims.untrained import SCALAR, Rig, matched_width
 from tfbptt.core.options import Device

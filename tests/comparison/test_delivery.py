@@ -12,7 +12,7 @@ from tfbptt.comparison.baseline import BaselineFit
 from tfbptt.comparison.refit import on_all_rows, refit
 from tfbptt.core.stored import read_comparison
 from tfbptt.data import Plant, Table
-from tfbptt.execution.trials import run_serially
+from tfbptt.execution.launchers import IN_PROCESS
 
 STORED = Path(__file__).parents[1] / "released/d835dd5/halving/compare.json"
 PLANT = {"inputs": "valve", "targets": "level", "length": 16}
@@ -45,7 +45,7 @@ def test_the_delivered_model_knows_the_newest_rows(tmp_path, arm):
     record = read_comparison(STORED)
     record["recommendation"]["arm"] = arm
     record |= {"arms": [record["arms"][0] | {"name": arm, "best_run": arm}], "data": scored["data"]}
-    assert refit(record, source, tmp_path, run_serially)["refit"] == {"arm": arm, "rows": 600}
+    assert refit(record, source, tmp_path, IN_PROCESS)["refit"] == {"arm": arm, "rows": 600}
     after = tfbptt.load(tmp_path).simulate(table, 500, level=90).level
     with pytest.warns(UserWarning, match="outside the training range"):
         before = tfbptt.load(tmp_path, arm).simulate(table, 500).level

@@ -11,7 +11,7 @@ from tfbptt.comparison.run import run_comparison
 from tfbptt.core.records import COMPARISON, RESULT, SETUP
 from tfbptt.core.stored import OtherRun
 from tfbptt.data import Plant, Table
-from tfbptt.execution.trials import run_serially
+from tfbptt.execution.launchers import IN_PROCESS
 from tfbptt.training.settings import Settings
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -33,7 +33,7 @@ def refusal(source, settings, plan, folder):
 def stop_after_tuning(title, trials, steps_to_come=0):
     if title == "Training":
         raise KeyboardInterrupt
-    return run_serially(title, trials)
+    return IN_PROCESS(title, trials)
 
 
 @pytest.fixture

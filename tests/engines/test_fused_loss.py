@@ -85,8 +85,10 @@ def test_a_cuda_graph_gives_the_value_and_gradient_of_the_loss(gpu, case):
 
 
 def test_a_graph_outlives_those_that_were_recorded_before_it(gpu):
-    batch = random_batch(rows=16, steps=128).to(gpu)
-    modules = [Hybrid(inputs=2, outputs=2, skip=True).double().to(gpu) for _ in "ab"]
+    """In float32 and over many rows, the gradient's products use cuBLAS's workspace."""
+    batch = random_batch(rows=16, steps=128, inputs=1, outputs=1).to(gpu)
+    batch = Batch(batch.x.float(), batch.y.float(), batch.mask)
+    modules = [Hybrid(inputs=1, outputs=1, output_lags=4, skip=True).to(gpu) for _ in "ab"]
     for each in modules:
         each.differentiate(batch)
     modules[0].cpu()

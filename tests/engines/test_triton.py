@@ -24,7 +24,7 @@ from tfbptt.engines.loop import Loop
 from tfbptt.engines.scan import Scan
 from tfbptt.engines.triton.check import FORCED_STEPS
 from tfbptt.network.heads import RULES
-from tfbptt.network.stacked import Network
+from tfbptt.network.stacked import StackNetwork
 
 pytestmark = TRITON
 HELPERS = Path(__file__).parents[1] / "helpers"
@@ -156,7 +156,7 @@ def test_a_tensor_of_the_wrong_size_is_refused_and_so_is_a_second_derivative():
 
 def test_auto_checks_a_networks_kernels_once_and_then_runs_them(first_use, capsys):
     options = ModuleOptions(inputs=1, outputs=3, head="categorical", width=4, output_lags=2)
-    first, second = (Network(Tanh, options, True).to(DEVICE) for _ in range(2))
+    first, second = (StackNetwork(Tanh, options, True).to(DEVICE) for _ in range(2))
     x, random = torch.randn(1, 3, 1, device=DEVICE), torch.get_rng_state()
     with torch.inference_mode():
         found = first.free(x, first.start(1))[0]

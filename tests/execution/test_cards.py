@@ -11,7 +11,7 @@ from running import HELPERS, small_fit, weights_in
 
 from tfbptt import Hybrid, OutputRecurrent, SequenceData, engines
 from tfbptt.claims.book.decoupling import Decoupling
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.core.batch import Batch
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import CARDS, hardware, pick_device, true_float32, visible_cards

@@ -7,7 +7,7 @@ from pathlib import Path
 import hydra
 import pytest
 
-from tfbptt.cli.schema import register_configs, resolved
+from tfbptt.commands.config import register_configs, resolved
 from tfbptt.core.migrations import migrated_config
 from tfbptt.core.records import flatten
 

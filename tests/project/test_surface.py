@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 import tfbptt
 import tfbptt.data
 from tfbptt.cli.main import COMMANDS
-from tfbptt.cli.schema import register_configs
+from tfbptt.commands.config import register_configs
 from tfbptt.core.options import ModuleOptions, model_options
 from tfbptt.core.records import flatten
 from tfbptt.models import SequenceModule

@@ -17,7 +17,7 @@ from tfbptt.models import MODELS
 from tfbptt.report.scale import write_scale_page
 from tfbptt.speed.scale import plan, race
 from tfbptt.speed.scale.findings import conclusions, least_time
-from tfbptt.speed.scale.plan import ARMS, FORCED, RIVALS, Scale, Size, Sweep
+from tfbptt.speed.scale.sizes import ARMS, FORCED, RIVALS, Scale, Size, Sweep
 
 DEFAULTS = yaml.safe_load((Path(__file__).parents[2] / "tfbptt/conf/scale.yaml").read_text())
 del DEFAULTS["defaults"]

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, ClassVar
 
 from tfbptt.claims.account import Account
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.verdicts import Check, Judgement, decide
 from tfbptt.core.fields import Options
 from tfbptt.core.records import Record

@@ -5,19 +5,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tfbptt.claims.base import BOOK, SINCE, Claim, Trials, source_of
-from tfbptt.claims.plan import Measurement, Setup
+from tfbptt.claims.setup import Measurement, Setup
 from tfbptt.claims.verdicts import QUALIFIED, with_control
 from tfbptt.core.classes import path_of
 from tfbptt.core.records import CLAIMS, RESULT, Record, write_record
 from tfbptt.core.stats import CONFIDENCE
-from tfbptt.execution.trials import Runner, Trial, run_serially
+from tfbptt.execution.launchers import IN_PROCESS
+from tfbptt.execution.trials import Runner, Trial
 
 
 def run_claims(
     claims: Mapping[str, Claim],
     setup: Setup,
     folder: Path,
-    runner: Runner = run_serially,
+    runner: Runner = IN_PROCESS,
     commands: Mapping[str, str] = {},
 ) -> Record:
     """`commands` are those that repeat each claim, by its id."""

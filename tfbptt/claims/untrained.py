@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from tfbptt.claims.plan import Setup, dataset_of
+from tfbptt.claims.setup import Setup, dataset_of
 from tfbptt.core.batch import Batch
 from tfbptt.core.machine import pick_device
 from tfbptt.core.records import Record

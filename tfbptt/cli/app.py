@@ -17,7 +17,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from tfbptt.cli.arguments import for_hydra, from_first_folder, split_folders
+from tfbptt.cli.arguments import as_meant, for_hydra, from_first_folder, split_folders
 from tfbptt.cli.jobs import Jobs, chosen_launcher, config_dirs, own_log, register_grid
 from tfbptt.cli.refusals import explain, with_way_on
 from tfbptt.commands import command_named
@@ -81,7 +81,7 @@ class Command:
 
     def run(self, config: DictConfig) -> int:
         """The command on one config, in Hydra's folder for it. It gives the exit code."""
-        hydra, keys = HydraConfig.get(), from_first_folder(resolved(config))
+        hydra, keys = HydraConfig.get(), as_meant(resolved(config))
         if self.name == "report":
             keys["folders"] = {e: from_first_folder({"run": e})["run"] for e in self.folders}
         asked_for_basic = "hydra/launcher=basic" in hydra.overrides.hydra

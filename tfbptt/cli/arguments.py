@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 
 from tfbptt.commands.overrides import NAME_LISTS, completed, key_of, quoted
 from tfbptt.core.errors import UserError
+from tfbptt.core.migrations import migrated_config
 from tfbptt.core.records import Record
 
 _CONFIG_FOLDERS = ("-cp", "--config-path", "-cd", "--config-dir")
@@ -73,6 +74,12 @@ def overrides_in(folder: Path) -> list[str]:
     """Those of the run whose .hydra/ folder this is, if there is one."""
     file = folder / "overrides.yaml"
     return list(map(str, OmegaConf.load(file))) if file.is_file() else []
+
+
+def as_meant(keys: Record) -> Record:
+    """A job's resolved keys. Those from a stored .hydra/ folder mean what they meant then."""
+    rerun = HydraConfig.get().job.config_name == "_rerun"
+    return from_first_folder(migrated_config(keys) if rerun else keys)
 
 
 def from_first_folder(keys: Record, prefix: str = "") -> Record:

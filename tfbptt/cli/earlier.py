@@ -10,11 +10,12 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from tfbptt.cli.arguments import from_first_folder, overrides_in
+from tfbptt.cli.arguments import as_meant, overrides_in
 from tfbptt.cli.jobs import Point, in_standard_form
 from tfbptt.commands.compare import differences
 from tfbptt.commands.overrides import sets
 from tfbptt.core.errors import UserError
+from tfbptt.core.migrations import migrated_overrides
 from tfbptt.core.records import Record, digest, flatten
 from tfbptt.core.stored import OtherRun
 from tfbptt.execution.plans import run_name
@@ -22,9 +23,7 @@ from tfbptt.execution.plans import run_name
 
 def overrides_of(folder: Path) -> list[str]:
     """Those that a point's folder was last run with. Empty if they are not known."""
-    stored = overrides_in(folder / ".hydra")
-    # One release wrote data=_1_table for data=table where it kept a folder's older defaults.
-    return in_standard_form([re.sub(r"^(data|experiment)=_1_", r"\1=", each) for each in stored])
+    return in_standard_form(migrated_overrides(overrides_in(folder / ".hydra")))
 
 
 def _by_defaults_alone(error: OtherRun, point: Point) -> bool:
@@ -90,6 +89,6 @@ def _holds(command: str, folder: Path, point: Point) -> bool:
     if folder.name.endswith(digest(earlier)[:8]) and not {*earlier} <= {*point.overrides}:
         return False
     with suppress(UserError):
-        error = differences(from_first_folder(point.keys), folder)
+        error = differences(as_meant(point.keys), folder)
         return error is not None and _by_defaults_alone(error, point)
     return False

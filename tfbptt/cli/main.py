@@ -47,9 +47,9 @@ def _run(arguments: list[str]) -> int:
         print(_USAGE.format(commands="\n".join(lines)), end="")
         return 0
     if command == "--version":
-        from importlib.metadata import version
+        from tfbptt.core.machine import VERSION
 
-        print(version("tfbptt"))
+        print(VERSION)
         return 0
     if command in ("-sc", "--shell-completion"):
         return _complete(arguments)

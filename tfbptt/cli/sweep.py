@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tfbptt.cli.arguments import from_first_folder
+from tfbptt.cli.arguments import as_meant
 from tfbptt.cli.earlier import overrides_of, refuse_other_defaults
 from tfbptt.cli.jobs import Job, Jobs, Point, chosen_launcher, config_dirs
 from tfbptt.commands.display import figure, show
@@ -90,7 +90,7 @@ class FitSweep:
 
     def _trial(self, point: Point) -> Trial:
         try:
-            trial = fit_of(from_first_folder(point.keys), self.jobs.folder)
+            trial = fit_of(as_meant(point.keys), self.jobs.folder)
             trial.about()  # reads the data's files, and downloads them while there is a network
         except UserError as error:
             return Refused(self.jobs.folder, point.keys, str(error), traceback.format_exc())

@@ -33,7 +33,7 @@ def run(request: Request) -> Reply:
     bench = typed(Bench, request.keys)
     record = run_bench(bench, request.folder, lambda name: note(f"Timing {name}"))
     machine = record["hardware"]["device_name"]
-    summary: Summary = [f"Least times in ms, forward and backward, in float32 on {machine}."]
+    summary: Summary = [f"Median times in ms, forward and backward, in float32 on {machine}."]
     for name, rows in record["tables"].items():
         if rows:
             summary += [f"\n{_TITLES[name]}", *_times(rows)]
@@ -62,6 +62,8 @@ def _times(rows: Sequence[Record]) -> Summary:
         lines.append([label, *(figure(row["times"].get(name, {}).get("ms")) for row in rows)])
     notes = {}
     for shape, row in zip(shapes, rows, strict=True):
+        if row.get("disturbed"):
+            notes["disturbed"] = f"Do not trust these times: {row['disturbed']}."
         for name, why in row["not_measured"].items():
             notes[name] = f"{name} is not measured: {why}"
         for name, error in row["wrong"].items():

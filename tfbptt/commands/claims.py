@@ -4,8 +4,8 @@ import shlex
 from dataclasses import dataclass, fields
 
 from tfbptt.claims.base import SINCE, Claim, source_of
-from tfbptt.claims.plan import Setup
 from tfbptt.claims.run import run_claims
+from tfbptt.claims.setup import Setup
 from tfbptt.commands.config import typed
 from tfbptt.commands.overrides import key_of
 from tfbptt.commands.request import Reply, Request

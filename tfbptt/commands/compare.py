@@ -105,7 +105,7 @@ def _interval(score: Interval, metric: str) -> str:
 
 
 def _coverage(record: ComparisonRecord) -> Summary:
-    found = {arm["name"]: each for arm in record["arms"] if (each := arm.get("coverage"))}
+    found = {arm["name"]: each for arm in record["arms"] if (each := arm["coverage"])}
     if not found:
         return []
     level, horizon = next(iter(found.values()))["level"], record["horizon"]

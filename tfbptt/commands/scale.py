@@ -8,7 +8,7 @@ from tfbptt.execution.terminal import note
 
 
 def run(request: Request) -> Reply:
-    from tfbptt.speed.scale.plan import Scale  # loads torch, which --help does without
+    from tfbptt.speed.scale.sizes import Scale  # loads torch, which --help does without
 
     check_alone()
     plan, folder = typed(Scale, request.keys), request.folder
@@ -16,7 +16,7 @@ def run(request: Request) -> Reply:
     sweeps = plan.sweeps(device)
     from tfbptt.report.scale import scale_summary, write_scale_page
     from tfbptt.speed.scale.findings import SCALE
-    from tfbptt.speed.scale.race import run_scale
+    from tfbptt.speed.scale.run import run_scale
 
     note(f"Timing every network at every size, in {plan.rounds} rounds.")
     record = run_scale(plan, sweeps, device, folder)

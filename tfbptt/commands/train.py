@@ -44,7 +44,7 @@ def summary(record: RunRecord) -> Summary:
     free = f"free {figure(accuracy['free'])}"
     if run := accuracy.get("free_run"):
         free = f"free run's {run['metric'].replace('_', ' ')} {figure(run['value'])}"
-    passing = f", {figure(ms)} of them in the pass" if (ms := time.get("pass_ms")) else ""
+    passing = f", {figure(ms)} of them in the pass" if (ms := time["pass_ms"]) else ""
     device = record["hardware"]["device"].upper()
     measures = {
         "test score": f"{accuracy['metric']}{unit}: forced {figure(accuracy['forced'])}, {free}",
@@ -54,9 +54,9 @@ def summary(record: RunRecord) -> Summary:
         "memory": f"{record['memory']['saved_bytes']:,} bytes saved for the backward pass; "
         f"{record['parameters']:,} parameters",
     }
-    if peak := record["memory"].get("peak_bytes"):
+    if peak := record["memory"]["peak_bytes"]:
         measures["memory"] += f"; at most {peak / 2**20:,.0f} MiB in use"
-    if busy := time.get("busy"):
+    if busy := time["busy"]:
         measures["busy"] = f"the times are too long: {busy}"
     if valid := accuracy.get("valid_time"):
         measures["valid for"] = (
@@ -69,11 +69,11 @@ def summary(record: RunRecord) -> Summary:
     for key, given in record["config"]["forcing"].items():
         if given == "auto" and key in (used := record.get("forcing", {})):
             measures[f"forcing.{key}"] = f"{used[key]:.3g}, found by auto"
-    if record.get("converged") is False:
+    if record["converged"] is False:
         measures["improving"] = (
             f"still, at the last step; try steps={3 * record['config']['steps']}"
         )
-    if step := record.get("stopped_at"):
+    if step := record["stopped_at"]:
         measures["stopped"] = f"early, at step {step:,} of {record['config']['steps']:,}"
     outcome = f"{record['model']} on {record['data']['name']}: {record['status']}."
     return [

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from tfbptt.core.machine import hardware, pick_device
 from tfbptt.core.schemas import Race, RunRecord
-from tfbptt.measure.step import training_step
 from tfbptt.measure.timing import time_in_turns, using_threads
 from tfbptt.training.build import build_module, windows_for
 from tfbptt.training.fit import Fit
@@ -18,7 +17,7 @@ def race_arms(fits: Mapping[str, Fit], records: Sequence[RunRecord]) -> Race | N
     None for other fits, and for those that this process cannot repeat on like hardware.
     """
     settings, ran_on = next(iter(fits.values())).settings, records[0]["hardware"]
-    shared = any(each["hardware"].get("shared") or each["time"].get("busy") for each in records)
+    shared = any(each["hardware"].get("shared") or each["time"]["busy"] for each in records)
     uneven = any(each.settings.forced_first for each in fits.values())
     if not (shared or uneven) or settings.device.processes > 1 or settings.device.mixed:
         return None
@@ -27,6 +26,8 @@ def race_arms(fits: Mapping[str, Fit], records: Sequence[RunRecord]) -> Race | N
         here = hardware(device, settings.device.precision)
     if here["device_name"] != ran_on["device_name"]:
         return None
+    from tfbptt.measure.step import training_step  # loads Lightning, which a refusal does without
+
     steps, phases = {}, {name: _phases(fit.settings.forced_first) for name, fit in fits.items()}
     for name, fit in fits.items():
         data = windows_for(fit.source, fit.settings, fit.dataset)

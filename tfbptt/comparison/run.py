@@ -26,7 +26,8 @@ from tfbptt.core.schemas import ComparisonRecord
 from tfbptt.data.folds import folds_of
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows
-from tfbptt.execution.trials import Runner, Trial, run_serially
+from tfbptt.execution.launchers import IN_PROCESS
+from tfbptt.execution.trials import Runner, Trial
 from tfbptt.training.build import check_on, checked_network, windows_for
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings, describe, validation_score
@@ -35,7 +36,7 @@ Trials = dict[ArmTrial, Settings]
 
 
 def run_comparison(
-    source: Source, settings: Settings, plan: Plan, folder: Path, runner: Runner = run_serially
+    source: Source, settings: Settings, plan: Plan, folder: Path, runner: Runner = IN_PROCESS
 ) -> ComparisonRecord:
     """`settings.model` holds the options of all three models; its width is the hybrid's."""
     stages = _Stages(source, settings, plan, folder, runner)

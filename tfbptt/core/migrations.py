@@ -5,6 +5,7 @@ default. To move a class that configs name, list its old path in `_MOVED`. To ad
 give its value for older records below. `read_record` and `load_checkpoint` apply all of this.
 """
 
+import re
 from collections.abc import Collection
 from dataclasses import fields
 from typing import Any, NamedTuple
@@ -94,6 +95,8 @@ def migrated_run(record: Keys) -> Keys:
     """A result.json, or the part of one that a sweep's plan has for each run."""
     if isinstance(record.get("config"), dict):
         record["config"] = migrated_config(record["config"])
+    if isinstance(record.get("sharded"), dict):  # a measurement of the claim `decoupling`
+        record["sharded"].setdefault("engine", "fused")
     if is_of_fit(record):
         record = {"converged": None, "stopped_at": None} | record
         times = record["time"]
@@ -138,3 +141,36 @@ def migrated_checkpoint(content: Keys) -> Keys:
         merged = config["model"] | config
         content["hyper_parameters"] = {key: each for key, each in merged.items() if key in known}
     return {"intervals": None} | content
+
+
+def migrated_last(saved: Keys, batches_in_update: int) -> Keys:
+    """A `last.ckpt`, as Lightning's checkpoint. Its step is all that the loops need to know."""
+    if "loops" in saved:
+        return saved
+    steps = saved["fit"]["step"]
+
+    def counted(count: int, *stages: str) -> Keys:
+        counts = dict.fromkeys(("ready", "completed", *stages), count)
+        return {"total": counts, "current": counts}
+
+    batches = counted(steps * batches_in_update, "started", "processed")
+    updates = {"step": counted(steps), "zero_grad": counted(steps, "started")}
+    loop = {
+        "epoch_loop.state_dict": {"_batches_that_stepped": steps},
+        "epoch_loop.batch_progress": batches | {"is_last_batch": False},
+        "epoch_loop.automatic_optimization.optim_progress": {"optimizer": updates},
+        "epoch_loop.manual_optimization.optim_step_progress": counted(steps),
+    }
+    return saved | {
+        "pytorch-lightning_version": "2.6.0",
+        "epoch": 0,
+        "global_step": steps,
+        "loops": {"fit_loop": loop},
+        "optimizer_states": [saved["optimizer"]],
+        "lr_schedulers": [{"lr_lambdas": [], "_step_count": steps + 1}],
+    }
+
+
+def migrated_overrides(overrides: list[str]) -> list[str]:
+    """Those in a .hydra/ folder. d835dd5 wrote data=_1_table where it kept older defaults."""
+    return [re.sub(r"^(data|experiment)=_1_", r"\1=", each) for each in overrides]

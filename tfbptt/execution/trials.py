@@ -122,7 +122,3 @@ class Runner(Protocol):
 
         A progress display names them by `title`, and its time left counts the `steps_after` them.
         """
-
-
-def run_serially(title: str, trials: Sequence[Trial], steps_after: int = 0) -> list[Record]:
-    return [trial() for trial in trials]

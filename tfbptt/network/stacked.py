@@ -19,8 +19,7 @@ from tfbptt.core.errors import UserError, check_choice
 from tfbptt.core.options import WIRINGS, Backprop, HiddenState, ModuleOptions, OutputFeedback
 from tfbptt.core.streams import Stream
 from tfbptt.engines import Engine, Feedback, Request, WholeBatch
-from tfbptt.network import base
-from tfbptt.network.base import NO_DRAWS, Draws, StepsOf
+from tfbptt.network.base import NO_DRAWS, Draws, Network, StepsOf
 from tfbptt.network.cuda_graphs import Graphs
 from tfbptt.network.heads import HEADS
 
@@ -29,7 +28,7 @@ _MOST_HELD = 2**24  # values of a truncated pass that may be held at once, to fu
 _MOST_IN_A_GRAPH = 2**26  # a graph keeps its memory, and a larger pass gains little from one
 
 
-class StackNetwork(base.Network):
+class StackNetwork(Network):
     """Its state is [B, depth, S, H]."""
 
     def __init__(self, kind: type[Layer], options: ModuleOptions, feeds_back: bool) -> None:
@@ -165,9 +164,6 @@ class StackNetwork(base.Network):
         engine = self.engine(True, training=feedback.truth is not None)
         with _without_autocast_on_gpu(x):
             return engine.fed_back(self.stack, x, state, feedback, draws.keep)
-
-
-Network = StackNetwork
 
 
 def _without_autocast_on_gpu(like: Tensor) -> AbstractContextManager[Any]:

@@ -27,8 +27,7 @@ class _Direct(torch.optim.Optimizer):
         group = self.param_groups[0]
         weights = group["params"]
         gradients, states = [each.grad for each in weights], list(map(self.state.get, weights))
-        # Under float16, a GradScaler leaves it to the optimiser to skip a step that overflowed.
-        usual = len(self.param_groups) == 1 and not (group["amsgrad"] or hasattr(self, "found_inf"))
+        usual = len(self.param_groups) == 1 and not group["amsgrad"]
         if not (usual and all(states)) or any(each is None for each in gradients):
             # Once a plain Adam has been built, torch's own `step` runs the step hooks, as this one
             # does. Unwrapped, it leaves them to run once.
@@ -83,6 +82,10 @@ def build_optimizer(
         if options["fused"] and "decoupled_weight_decay" not in options:
             kind = Adam if kind is torch.optim.Adam else AdamW
     try:
-        return kind(parameters, lr=lr, **options)  # type: ignore[call-arg]
+        optimizer = kind(parameters, lr=lr, **options)  # type: ignore[call-arg]
     except (TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"{kind.__name__} refuses its options: {error}. Mend optimizer.*") from None
+    # Under float16, a fused optimiser would else get its gradients still scaled, and so would the
+    # clipping before it.
+    optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
+    return optimizer

@@ -22,7 +22,7 @@ from tfbptt.speed.scale.findings import (
     point_at,
     size_of,
 )
-from tfbptt.speed.scale.plan import ARMS, Size
+from tfbptt.speed.scale.sizes import ARMS, Size
 
 _BOUND = "max(work ÷ P, span)"
 _COUNTS: dict[str, Callable[[Record], float]] = {

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
-from tfbptt.core.ckpt_migrations import migrated_last
 from tfbptt.core.errors import UserError
+from tfbptt.core.migrations import migrated_last
 from tfbptt.core.records import LAST, Record
 from tfbptt.core.schemas import Description
 from tfbptt.data.dataset import Dataset
@@ -85,7 +85,7 @@ class Fit(Trial):
         if saved and saved.get("identity") != self.identity:
             raise UserError(
                 f"{last} belongs to a run with other settings or data. Remove it, or choose "
-                "another folder with hydra.run.dir=DIR."
+                "another folder."
             )
         identity, saved = rank.share([self.identity, saved])
         if identity != self.identity:

@@ -6,7 +6,7 @@ from functools import partial
 
 from tfbptt.claims.account import Account, Panel, Series, counted, error
 from tfbptt.claims.base import Measured
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.untrained import HIDDEN, ONE_STEP, Rig
 from tfbptt.claims.verdicts import ROUNDING, Check, exact, worst
 from tfbptt.core.fields import option

@@ -8,7 +8,7 @@ import torch
 
 from tfbptt.claims.account import Account, Panel, Series, Tabular, counted, error, spread
 from tfbptt.claims.base import Claim, Trials
-from tfbptt.claims.plan import MAX_COUNTED_LENGTH, Setup
+from tfbptt.claims.setup import MAX_COUNTED_LENGTH, Setup
 from tfbptt.claims.sharding import TwoProcesses, pieces
 from tfbptt.claims.untrained import FORCED, HIDDEN, Rig, matched_width
 from tfbptt.claims.verdicts import FLAT, ROUNDING, Check, exact, ratios
@@ -98,8 +98,7 @@ class Decoupling(Claim):
         others = dict(records["shards"]["models"])
         evidence = {
             "models": {FORCED: others.pop(FORCED)},
-            # Records of the first release name no engine; theirs was always `fused`.
-            "sharded": {"engine": "fused"} | records["shards"]["sharded"],
+            "sharded": records["shards"]["sharded"],
             "timed": {key: records["speed"][key] for key in ("arms", "disturbed", "hardware")},
         }
         return evidence, {"models": others}

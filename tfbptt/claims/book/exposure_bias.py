@@ -8,7 +8,7 @@ import numpy as np
 
 from tfbptt.claims.account import Account, Panel, Series, Tabular, mean, over, spread
 from tfbptt.claims.base import Claim, Trials, by_rule, scores
-from tfbptt.claims.plan import Setup, dataset_of
+from tfbptt.claims.setup import Setup, dataset_of
 from tfbptt.claims.untrained import FORCED, MAX_WIDTH
 from tfbptt.claims.verdicts import Check, learnt, worse
 from tfbptt.core.fields import option

@@ -8,7 +8,7 @@ import torch
 
 from tfbptt.claims.account import Account, Panel, Series, Tabular, mean, over, show, spread
 from tfbptt.claims.base import Claim, Trials, scores
-from tfbptt.claims.plan import Setup, dataset_of
+from tfbptt.claims.setup import Setup, dataset_of
 from tfbptt.claims.untrained import FORCED, HIDDEN, Rig, matched_width
 from tfbptt.claims.verdicts import ROUNDING, SOLVED, Check, exact, leads, solved, worst
 from tfbptt.core.batch import lagged

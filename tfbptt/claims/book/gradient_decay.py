@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tfbptt.claims.account import Account, Panel, Series, counted, mean
 from tfbptt.claims.base import Measured
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.untrained import HIDDEN, MAX_WIDTH, Rig
 from tfbptt.claims.verdicts import ROUNDING, Check, estimated, exact, worst
 from tfbptt.core.batch import Batch
@@ -17,7 +17,7 @@ from tfbptt.core.fields import option
 from tfbptt.core.records import Record
 from tfbptt.core.stats import NON_NEGATIVE, geometric
 from tfbptt.measure.gradient import relative_error
-from tfbptt.network.stacked import Network
+from tfbptt.network.stacked import StackNetwork
 
 # The factor by which one step back changes the gradient's norm.
 VANISHES, EXPLODES = 0.95, 1.05
@@ -25,7 +25,7 @@ _SETTLING = 16  # steps from rest, before those that are measured
 _NEAR_LINEAR = 1e-3  # the drive's scale in the control
 
 
-def by_lag(network: Network, batch: Batch, lags: int) -> tuple[Tensor, Tensor]:
+def by_lag(network: StackNetwork, batch: Batch, lags: int) -> tuple[Tensor, Tensor]:
     """∇h(τ-k) o(τ) for k = 0..lags, by autograd and by the Jacobians: [lags + 1, B, H] each."""
     layer: Any = network.stack.layers[0]
     state, states = network.start(len(batch.x)).state[:, 0].unbind(1), []

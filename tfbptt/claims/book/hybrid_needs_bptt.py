@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 
 from tfbptt.claims.account import Account, Panel, Series, error, mean, over
 from tfbptt.claims.base import Claim, Trials, scores
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.untrained import FORCED, MAX_WIDTH, ONE_STEP, Rig
 from tfbptt.claims.verdicts import Check, exact, leads, solved
 from tfbptt.core.errors import check_range

@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 
 from tfbptt.claims.account import Account, Panel, Series, counted, error, times
 from tfbptt.claims.base import Measured
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.untrained import HIDDEN, MAX_WIDTH, Rig
 from tfbptt.claims.verdicts import ROUNDING_32, Check, exact, linear
 from tfbptt.core.fields import option

@@ -1,11 +1,11 @@
 """BPTT takes time in proportion to the sequence's length."""
 
-from dataclasses import MISSING, dataclass, replace
+from dataclasses import MISSING, dataclass
 from functools import partial
 
 from tfbptt.claims.account import Account, Panel, Series, counted, mean
 from tfbptt.claims.base import Claim, Trials
-from tfbptt.claims.plan import MIN_LENGTH, Setup, check_lengths
+from tfbptt.claims.setup import MIN_LENGTH, Setup, check_lengths
 from tfbptt.claims.untrained import FORCED, HIDDEN, MAX_WIDTH, SCALAR, Rig, Untrained
 from tfbptt.claims.verdicts import LEAST_LINEAR, Check, estimated, linear
 from tfbptt.core.fields import option
@@ -23,8 +23,6 @@ _MOST_VALUES = 2**22  # of length × width
 # Unless the user gives lengths, these are doubled until the shortest takes _CLEAR times as long as
 # a step's fixed cost. That cost then takes at most 0.17 off the slope.
 _FIRST_LENGTHS, _CLEAR = [128, 256, 512, 1024], 3
-# No count depends on the timed lengths, but its trial's name does. These keep that name.
-_IN_NAME = [1024, 2048, 4096, 8192]
 
 
 def _time_slopes(case: Record) -> list[float]:
@@ -54,9 +52,8 @@ class LinearTime(Claim):
         return _MOST_VALUES // self.width
 
     def trials(self, setup: Setup) -> Trials:
-        counting = replace(self, timed_lengths=self.timed_lengths or _IN_NAME)
         return {
-            "work": setup.measurement(counting.count),
+            "work": setup.measurement(self.count),
             "time": setup.measurement(self.time, timed=True),
         }
 

@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 
 from tfbptt.claims.account import Account, Panel, Series, Tabular, counted, error, spread, times
 from tfbptt.claims.base import Claim, Trials
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.untrained import FORCED, HIDDEN, Rig
 from tfbptt.claims.verdicts import LEAST_LINEAR, ROUNDING, Check, exact, ratios
 from tfbptt.core.fields import option

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tfbptt.claims.account import Account, Panel, Series, Tabular, error, over
 from tfbptt.claims.base import Measured
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.untrained import HIDDEN, MAX_WIDTH, Rig
 from tfbptt.claims.verdicts import ROUNDING, Check, exact, worst
 from tfbptt.core.batch import Batch

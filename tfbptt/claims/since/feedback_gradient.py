@@ -5,7 +5,7 @@ from dataclasses import MISSING, dataclass
 from tfbptt.claims.account import Account, Panel, Series, mean, over
 from tfbptt.claims.base import Claim, Trials, by_rule, scores
 from tfbptt.claims.book.exposure_bias import NOISES, oracle, plants
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.untrained import FORCED, MAX_WIDTH
 from tfbptt.claims.verdicts import Check, learnt, worse
 from tfbptt.core.fields import option

@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 
 from tfbptt.claims.account import Account, Panel, Series, counted, error, mean, over
 from tfbptt.claims.base import Claim, Trials, scores
-from tfbptt.claims.plan import Setup
+from tfbptt.claims.setup import Setup
 from tfbptt.claims.untrained import MAX_WIDTH, Rig
 from tfbptt.claims.verdicts import ROUNDING, Check, exact, linear, solved
 from tfbptt.core.fields import option

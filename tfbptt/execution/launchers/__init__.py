@@ -91,3 +91,6 @@ class InProcess(Launcher):
     ) -> Iterator[tuple[Trial, Record]]:
         for trial in trials:
             yield trial, trial(on_step)
+
+
+IN_PROCESS = InProcess()

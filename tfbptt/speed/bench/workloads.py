@@ -14,7 +14,7 @@ from tfbptt import engines
 from tfbptt.cells import CELLS, Layer, Stateless
 from tfbptt.core.options import ModuleOptions
 from tfbptt.engines import Request
-from tfbptt.network.stacked import Network
+from tfbptt.network.stacked import StackNetwork
 from tfbptt.speed.bench.contest import Contender, Dimensions
 
 READS = 8
@@ -107,7 +107,7 @@ class OutputRecurrence(Workload):
     """A NARX network from rest, lags included: [x, y] [B, T, 2] gives o [B, T, 1]."""
 
     kind = Stateless
-    module: Network
+    module: StackNetwork
 
     def __init__(self, own_outputs: bool, shape: Dimensions, device: torch.device) -> None:
         super().__init__(shape, device)
@@ -115,11 +115,11 @@ class OutputRecurrence(Workload):
         options = ModuleOptions(
             inputs=1, outputs=1, width=shape.width, input_lags=LAGS - 1, output_lags=LAGS
         )
-        self.module = Network(Stateless, options, feeds_back=True).to(device)
+        self.module = StackNetwork(Stateless, options, feeds_back=True).to(device)
         self.given, self.slope = self._random(2), self._random(1)
 
     def _forward(self, engine: str, module: nn.Module, given: Tensor) -> Callable[[], Tensor]:
-        assert isinstance(module, Network)
+        assert isinstance(module, StackNetwork)
         module.engine_name = engine
         (x, y), rest = (each.contiguous() for each in given.split(1, -1)), module.start(len(given))
         if self.own_outputs:

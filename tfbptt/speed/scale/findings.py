@@ -5,7 +5,7 @@ from itertools import groupby
 
 from tfbptt.core.records import Record
 from tfbptt.core.stats import MATCHED_WITHIN, geometric
-from tfbptt.speed.scale.plan import ARMS, FORCED, RIVALS, Size, Sweep
+from tfbptt.speed.scale.sizes import ARMS, FORCED, RIVALS, Size, Sweep
 
 SCALE = "scale.json"
 # A difference counts if all of its interval lies beyond this ratio. Among dozens of intervals,

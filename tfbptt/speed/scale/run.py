@@ -14,7 +14,7 @@ from tfbptt.measure.step import random_batch, training_step
 from tfbptt.measure.timing import time_in_turns, using_threads
 from tfbptt.models import MODELS, SequenceModule
 from tfbptt.speed.scale.findings import SCALE, conclusions
-from tfbptt.speed.scale.plan import ARMS, Scale, Sweep
+from tfbptt.speed.scale.sizes import ARMS, Scale, Sweep
 
 
 @true_float32()  # TF32 would speed up cuDNN's networks alone
