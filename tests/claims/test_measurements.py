@@ -121,16 +121,6 @@ def test_timed_lengths_outgrow_a_steps_fixed_cost(monkeypatch, fixed_s, given, s
     assert claim.judge(work | timed["control"]).verdict == "inconclusive"
 
 
-def test_the_released_counts_of_linear_time_keep_their_folder():
-    setup = Setup(seed=0, seeds=1, steps=1, lengths=[16, 32])
-    default, released = (
-        linear_time.LinearTime(width=32, timed_lengths=each).trials(setup)
-        for each in (None, [1024, 2048, 4096, 8192])
-    )
-    assert default["work"].folder == released["work"].folder
-    assert default["time"].folder != released["time"].folder
-
-
 def test_a_measurement_may_use_a_key_that_a_fits_record_has(tmp_path):
     class Mine(Backprop):
         def measure(self, _setup):

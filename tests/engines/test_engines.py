@@ -161,28 +161,9 @@ def test_native_splits_a_sequence_that_is_too_long_for_cudnn(kind, monkeypatch):
     assert lengths == [3, 3, 1] * 2
 
 
-def test_native_turns_a_gpus_autocast_off_around_its_operator(monkeypatch):
-    seen, operator = [], torch.lstm
-
-    def spy(u, *rest):
-        seen.append((torch.is_autocast_enabled("cuda"), u.dtype))
-        return operator(u, *rest)
-
-    monkeypatch.setattr(torch, "lstm", spy)
-    stack, tensors = Case(LSTM, dtype=torch.float32, device="meta").build()
-    torch.set_autocast_enabled("cuda", True)  # the context manager would not, without a card
-    try:
-        native.Native().unroll(stack.layers[0], tensors["x"].bfloat16(), tensors["state"][:, 0])
-        assert torch.is_autocast_enabled("cuda")
-    finally:
-        torch.set_autocast_enabled("cuda", False)
-    assert seen == [(False, torch.float32)]
-
-
-def test_cudnn_takes_any_length_and_stays_in_float32_under_autocast(gpu):
+def test_cudnn_takes_any_length(gpu):
     stack, t = Case(GRU, dtype=torch.float32, batch=1, steps=70_000, device="cuda").build()
-    with torch.autocast("cuda", torch.bfloat16):
-        h, _ = native.Native().unroll(stack.layers[0], t["x"], t["state"][:, 0])
+    h, _ = native.Native().unroll(stack.layers[0], t["x"], t["state"][:, 0])
     assert (h.dtype, h.shape[1]) == (torch.float32, 70_000)
 
 

@@ -94,5 +94,5 @@ def test_an_arm_is_timed_at_its_own_share_of_forced_steps(monkeypatch, spend):
         str(share): Fit(Path(), Plant(length=8), replace(base, forced_first=share))
         for share in (0.0, 0.1, 0.9)
     }
-    race = race_arms(fits, [{"hardware": hardware(CPU), "time": {}}])
+    race = race_arms(fits, [{"hardware": hardware(CPU), "time": {"busy": None}}])
     assert race["step_ms"] == pytest.approx({"0.0": 11_000, "0.1": 10_000, "0.9": 2000})

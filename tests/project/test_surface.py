@@ -1,4 +1,4 @@
-"""The public surface is the one in surface.txt. A line there may be added, and never removed.
+"""surface.txt lists what the manual shows, and no more. An entry leaves it only by the changelog.
 
 `python tests/project/test_surface.py` prints the present one.
 """
@@ -108,22 +108,32 @@ def listed():
     return {name: rest.split() for name, _, rest in (line.partition(":") for line in lines)}
 
 
-def test_nothing_public_is_lost_and_nothing_becomes_public_unlisted():
-    present, promised = items(config_surface() | python_surface()), items(listed())
-    assert not promised - present, "programs written against a release would break"
-    assert not present - promised, "list it in tests/surface.txt, if it is meant to be public"
+def shown(surface):
+    """Its part that the manual's code spans and blocks name."""
+    manual = "".join(each.read_text() for each in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))
+    words = {*re.findall(r"[\w.]*\w", code), *re.findall(r"\w+", code)}
+    words |= {f"data.{each}" for each in words}  # as tables.md has them
+    # The manual gives a first argument by its place, and not by its name.
+    return {
+        name: [each for each in members if each.partition("@")[0] in words or each.endswith("@0")]
+        for name, members in surface.items()
+        if re.split(r"[ =.]", name)[-1] in words
+    }
+
+
+def test_the_list_is_what_the_manual_shows_and_all_of_it_exists():
+    present, promised = config_surface() | python_surface(), items(listed())
+    assert not promised - items(present), "programs that follow a release's manual would break"
+    assert promised == items(shown(present))
 
 
 def test_the_manual_names_every_command_choice_and_key_of_a_fit():
-    manual = "".join(each.read_text() for each in (ROOT / "docs").glob("*.md"))
-    words = set(re.findall(r"[\w.]*\w", manual))
-    words |= {f"data.{each}" for each in re.findall(r"`(\w+)`", manual)}  # as tables.md has them
-    for name, members in listed().items():
-        assert re.split(r"[ =.]", name)[-1] in words | set(re.findall(r"\w+", manual)), name
-        if "=" in name or name in ("tfbptt train", "tfbptt compare"):
-            assert not set(members) - words, name
+    fits = ("tfbptt train", "tfbptt compare")
+    keys = {name: each for name, each in config_surface().items() if "=" in name or name in fits}
+    assert not items(keys) - items(shown(keys))
 
 
 if __name__ == "__main__":
-    for name, members in (config_surface() | python_surface()).items():
+    for name, members in shown(config_surface() | python_surface()).items():
         print(f"{name}:", *members)

@@ -15,7 +15,8 @@ from tfbptt.measure.cost import measure_cost
 from tfbptt.measure.timing import Timings
 from tfbptt.models import MODELS
 from tfbptt.report.scale import write_scale_page
-from tfbptt.speed.scale import plan, race
+from tfbptt.speed.scale import run as race
+from tfbptt.speed.scale import sizes
 from tfbptt.speed.scale.findings import conclusions, least_time
 from tfbptt.speed.scale.sizes import ARMS, FORCED, RIVALS, Scale, Size, Sweep
 
@@ -108,7 +109,7 @@ def test_the_default_networks_have_equal_parameter_counts():
 
 
 def test_threads_are_swept_on_a_cpu_alone(monkeypatch):
-    monkeypatch.setattr(plan, "cores", lambda: 6)
+    monkeypatch.setattr(sizes, "cores", lambda: 6)
     by_id = {each.id: each.sizes for each in scale_of(**TINY).sweeps(CPU)}
     assert by_id["threads"] == [Size(8, 2, 4, each) for each in (1, 2, 4, 6)]
     assert by_id["threads_one_sequence"] == [Size(16, 1, 4, each) for each in (1, 2, 4, 6)]
@@ -130,7 +131,7 @@ def test_all_points_run_in_one_race_and_keep_their_own_times(engine, tmp_path, m
         return Timings(ms, None)
 
     monkeypatch.setattr(race, "time_in_turns", time_in_turns)
-    monkeypatch.setattr(plan, "cores", lambda: 2)
+    monkeypatch.setattr(sizes, "cores", lambda: 2)
     scale = scale_of(**TINY | {"batch": 1}, engine=engine)
     points = race.run_scale(scale, scale.sweeps(CPU), CPU, tmp_path)["points"]
     assert (len(races), len(points), torch.get_num_threads()) == (1, 3 * len(ARMS), 1)
