@@ -46,11 +46,14 @@ def summary(record: RunRecord) -> Summary:
         free = f"free run's {run['metric'].replace('_', ' ')} {figure(run['value'])}"
     passing = f", {figure(ms)} of them in the pass" if (ms := time["pass_ms"]) else ""
     device = record["hardware"]["device"].upper()
+    counts = f"not counted: {parallelism.get('reason')}"
+    if parallelism["span"] is not None:
+        counts = f"span {parallelism['span']:,}, work {parallelism['work']:,}"
     measures = {
         "test score": f"{accuracy['metric']}{unit}: forced {figure(accuracy['forced'])}, {free}",
         "wall time": f"{time['train_s']:.2f} s for {record['steps']:,} steps, "
         f"{figure(time['step_ms'])} ms each{passing} (engine {record['engine']}, {device})",
-        "parallelism": f"span {parallelism['span']:,}, work {parallelism['work']:,}",
+        "parallelism": counts,
         "memory": f"{record['memory']['saved_bytes']:,} bytes saved for the backward pass; "
         f"{record['parameters']:,} parameters",
     }

@@ -38,6 +38,7 @@ class Times(TypedDict):
 class Parallelism(TypedDict):
     work: int | None
     span: int | None
+    reason: NotRequired[str | None]  # why a network's counts are None
     measured_on: NotRequired[str | None]
 
 

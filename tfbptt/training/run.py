@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import pytorch_lightning as pl
 
@@ -16,7 +17,6 @@ from tfbptt.core.machine import hardware, software
 from tfbptt.core.records import BEST, LAST, RESULT, Record, write_record
 from tfbptt.core.schemas import Description, RunRecord
 from tfbptt.data.module import SequenceData
-from tfbptt.engines.feedback import HARD_RULES
 from tfbptt.execution.ranks import rank_of
 from tfbptt.execution.signals import Interrupted, SignalReceived, noting_signals
 from tfbptt.measure.cost import measure_cost, training_precision, warm_up
@@ -45,11 +45,13 @@ def _notes(module: SequenceModule, settings: Settings) -> Iterator[str]:
         )
     if settings.match_parameters:
         yield f"match_parameters made the width {module.options.width}."
-    if module.forcing.name not in ("always", "detached") and module.network.rule in HARD_RULES:
-        yield (
-            "The model's own bits or symbols are fed back as hard choices, which carry no "
-            "gradient. With model.feedback=mean they are probabilities, which do."
-        )
+
+
+def _precision(module: SequenceModule) -> str:
+    network: Any = module.network
+    if hasattr(network, "precision"):
+        return str(network.precision()).removeprefix("torch.")
+    return str(network.request(module.own_outputs).dtype).removeprefix("torch.")
 
 
 class Run:
@@ -80,7 +82,7 @@ class Run:
         self._engine = warm_up(module, batch, wanted.mixed)
         with training_precision(module, wanted.mixed):
             cost = measure_cost(module, batch) if self.writes else _UNMEASURED
-            precision = str(module.network.request(module.own_outputs).dtype).removeprefix("torch.")
+            precision = _precision(module)
         machine = hardware(self.device, precision, wanted.processes, wanted.nodes)
         if settings.trainer.get("profiler") or settings.trainer.get("detect_anomaly"):
             machine["profiled"] = True  # its steps are slower, so no report may pool their time
