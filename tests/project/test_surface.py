@@ -40,7 +40,7 @@ NAMES = {
     ],
 }
 # Arguments that the commands work out and pass on.
-INTERNAL = {"self", "change_size", "first_bias", "dataset", "condition", "float64"}
+INTERNAL = {"self", "change_size", "first_bias", "dataset", "condition", "float64", "grid"}
 
 
 def choices(group):

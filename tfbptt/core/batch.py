@@ -19,7 +19,7 @@ class Batch(NamedTuple):
 class Carry(NamedTuple):
     """All that a network remembers between two calls. It has S state tensors of width H."""
 
-    state: Tensor  # [B, depth, S, H]; S is 0 without a hidden recurrence
+    state: Any  # the built-in network's is [B, depth, S, H]; S is 0 without a hidden recurrence
     past_x: Tensor  # [B, input lags, I], the newest first
     past_y: Tensor  # [B, output lags, O]: what was fed back, the newest first
 
@@ -27,7 +27,8 @@ class Carry(NamedTuple):
 class Forecaster(Protocol):
     """What scoring and prediction ask of networks and baselines alike.
 
-    Each has a carry of its own: a named tuple of tensors with the batch first, or of such tuples.
+    Each has a carry of its own: a nest of tuples, lists and dicts that holds tensors. They have
+    the batch first and a fixed size, unless the forecaster has `foldable = False`.
     """
 
     def start(self, batch: int) -> Any:
@@ -42,14 +43,27 @@ class Forecaster(Protocol):
 
 def map_carries(function: Callable[..., Tensor], *carries: Any) -> Any:
     """The carry whose every tensor is the function of those at that place in `carries`."""
-    if isinstance(carries[0], Tensor):
+    first = carries[0]
+    if isinstance(first, Tensor):
         return function(*carries)
-    return carries[0]._make(map_carries(function, *each) for each in zip(*carries, strict=True))
+    if isinstance(first, dict):
+        return {key: map_carries(function, *(each[key] for each in carries)) for key in first}
+    if not isinstance(first, tuple | list):
+        return first
+    parts = (map_carries(function, *each) for each in zip(*carries, strict=True))
+    return getattr(first, "_make", type(first))(parts)
+
+
+def leaves_of(carry: Any) -> list[Any]:
+    """All that a carry holds, in the order in which `map_carries` visits it."""
+    if not isinstance(carry, dict | tuple | list):
+        return [carry]
+    parts = carry.values() if isinstance(carry, dict) else carry
+    return [leaf for part in parts for leaf in leaves_of(part)]
 
 
 def tensors_of(carry: Any) -> list[Tensor]:
-    """A carry's tensors, in the order in which `map_carries` visits them."""
-    return [carry] if isinstance(carry, Tensor) else [t for part in carry for t in tensors_of(part)]
+    return [each for each in leaves_of(carry) if isinstance(each, Tensor)]
 
 
 def refilled(carry: Any, tensors: Iterable[Tensor]) -> Any:
@@ -71,11 +85,13 @@ def unflattened(vector: Tensor, like: Any) -> Any:
 
 def rows_at_once(carry: Any) -> int:
     """How many steps, over all series, fit in 2**24 values, if each reads as many as a carry."""
-    return max(2**24 // max(sum(each[0].numel() for each in tensors_of(carry)), 1), 1)
+    return max(2**24 // max(sum(each[:1].numel() for each in tensors_of(carry) if each.ndim), 1), 1)
 
 
 def tensor_of(carry: Any) -> Tensor:
     """Any one of a carry's tensors, to tell the forecaster's device and precision."""
+    if isinstance(carry, Carry):  # its state may be a user's
+        return carry.past_y
     return carry if isinstance(carry, Tensor) else tensor_of(carry[0])
 
 

@@ -174,6 +174,7 @@ class ModuleOptions(Architecture, Training):
     change_size: Sequence[float] | None = None  # [O], the spread of what `difference` forecasts
     first_bias: Sequence[float] | None = None  # [O], where the output's bias c starts
     float64: bool = False
+    grid: Sequence[int] = ()  # a field's axes of space; `inputs` and `outputs` count all its points
 
     def __post_init__(self) -> None:
         super().__post_init__()

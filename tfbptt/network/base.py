@@ -52,6 +52,7 @@ class Network(nn.Module, ABC):
     # The shapes of the dropout masks: `keep` for one step of one sequence, and `keep_W`.
     hidden_shape: tuple[int, ...] = ()
     recurrent_shape: tuple[int, ...] = ()
+    foldable = True  # whether its carry has the batch first, and a fixed size
     layer_sizes: tuple[int, ...] = ()  # the values that each layer computes for one step
 
     def __init__(self, options: ModuleOptions, feeds_back: bool) -> None:
@@ -77,6 +78,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def like(self) -> Tensor:
         """Any tensor on the network's device and in its precision."""
+
+    @abstractmethod
+    def precision(self) -> str:
+        """What a training pass computes in, under the present autocast."""
 
     @abstractmethod
     def engine(self, own_outputs: bool, training: bool = True) -> Engine:

@@ -64,6 +64,9 @@ class StackNetwork(Network):
             self._engines[name, request] = engines.choose(name, request)
         return self._engines[name, request]
 
+    def precision(self) -> str:
+        return str(self.request(False).dtype).removeprefix("torch.")
+
     def run_on(self, engine_name: str) -> None:
         self.engine_name = engine_name
 

@@ -44,6 +44,10 @@ class Differenced:
     def __init__(self, inner: Forecaster, lag: int, size: Sequence[float]) -> None:
         self.inner, self.lag, self.size = inner, lag, list(size)
 
+    @property
+    def foldable(self) -> bool:
+        return getattr(self.inner, "foldable", True)
+
     def start(self, batch: int) -> Levels:
         inner = self.inner.start(batch)
         zeros = tensor_of(inner).new_zeros
