@@ -102,11 +102,12 @@ def test_a_comparisons_times_name_engine_and_device_and_are_not_pooled(compared)
     assert "other conditions: 1 of the runs" in page
     assert "To target" not in page
 
-    page, rows, machines = page_with(
-        disturb, {"hardware": {"device": "gpu", "device_name": "Card"}, "disturbed": "in use"}
-    )
+    card = json.loads((compared / "compare.json").read_text())["hardware"] | {"device_name": "Card"}
+    race = {"hardware": card, "disturbed": "in use", "step_ms": {}}
+    page, rows, machines = page_with(disturb, race)
     letter, engine = rows[1][-1].split(" ", 1)
-    assert (machines[letter], engine) == ("Card, unknown, busy machine", "loop (Python loop)")
+    assert engine == "loop (Python loop)"
+    assert re.fullmatch("Card, .*, busy machine", machines[letter])
 
 
 @pytest.mark.slow

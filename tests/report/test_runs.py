@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from scipy import stats
 
 import tfbptt
 from tfbptt.core.stats import NON_NEGATIVE, interval
+from tfbptt.execution.plans import PLAN
 from tfbptt.report.numbers import cell
 from tfbptt.report.render import lay_out
 from tfbptt.report.runs.collect import collect
@@ -286,3 +288,12 @@ def test_another_commands_page_is_never_overwritten(record, cli, tmp_path):
     assert done.code == 2
     assert "a report.html of its own" in done.err
     assert (tmp_path / "done/report.html").read_text() == "kept"
+
+
+@pytest.mark.parametrize("damage", [{"config": {}}, {"config": 3}, {"data": {"name": "a"}}])
+def test_a_damaged_plan_is_named_and_skipped(damage, add, real_record, tmp_path):
+    add(0)
+    planned = {key: real_record[key] for key in ("identity", "config", "data")} | damage
+    (tmp_path / PLAN).write_text(json.dumps({"format": 1, "runs": {"later": planned}}))
+    with pytest.warns(UserWarning, match=f"{PLAN} is damaged"):
+        assert set(tfbptt.results(tmp_path).missing) == {0}

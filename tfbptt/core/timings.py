@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfbptt.core.records import Record
 from tfbptt.core.schemas import RunRecord
 
 _BUSY = ", busy machine"
 _INTERPRETED = ("loop", "book")
 
 
-def machine(hardware: Record, busy: object = None) -> str:
+def machine(hardware: Mapping[str, Any], busy: object = None) -> str:
     """All of it in one line, since times are pooled where their lines are equal."""
     rest = {key: value for key, value in hardware.items() if key != "device"}
     parts = [str(rest.pop(key, "unknown")) for key in ("device_name", "precision")]

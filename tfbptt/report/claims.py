@@ -73,6 +73,7 @@ def _section(claim: Record) -> Record:
 def _panel(stored: Record) -> Panel:
     """A log axis with a few values has its ticks at those."""
     panel = Panel(**stored)
+    panel.y = panel.y or None
     panel.series = [Series(**each) for each in stored["series"]]
     if panel.log_x and not panel.ticks and len(panel.series[0].x) <= _MOST_TICKS:
         panel.ticks = panel.series[0].x

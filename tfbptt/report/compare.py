@@ -9,9 +9,10 @@ from statistics import fmean, median
 from typing import Any
 
 from tfbptt.core.figures import counted
-from tfbptt.core.records import COMPARISON, RESULT, Record, read_record
+from tfbptt.core.records import COMPARISON, RESULT
+from tfbptt.core.schemas import ArmRecord, ComparisonRecord
 from tfbptt.core.stats import over
-from tfbptt.core.stored import read_run
+from tfbptt.core.stored import read_comparison, read_run
 from tfbptt.core.timings import machine
 from tfbptt.report import compare_figures as figures
 from tfbptt.report.numbers import number
@@ -29,7 +30,7 @@ _PACE = [Measure("score_in_time", "", "in time"), Measure("seconds_to_target", "
 
 
 def write_compare_page(folder: Path) -> Path:
-    record = read_record(folder / COMPARISON)
+    record = read_comparison(folder / COMPARISON)
     arms = {entry["name"]: Arm(folder, entry, record) for entry in record["arms"]}
     file, groups = file_name(record), list[Group](arms.values())
     section = Section(file, file, record["metric"], record["unit"], ["arm"], groups)
@@ -58,7 +59,7 @@ def write_compare_page(folder: Path) -> Path:
         record=record,
         pace=pace,
         mixed=mixed,
-        findings=figures.findings(record.get("findings", ())),
+        findings=figures.findings(record["findings"]),
         samples=figures.predictions(best, symbols=section.metric == "accuracy"),
         other_samples=figures.other_targets(best),
         residuals=[] if section.metric == "accuracy" else figures.residuals(best),
@@ -74,7 +75,7 @@ def _exact(value: float | None, n: int = 1) -> Estimate:
 class Arm(Group):
     """Where compare.json has a number, the page shows that one, as the terminal does."""
 
-    def __init__(self, folder: Path, entry: Record, comparison: Record) -> None:
+    def __init__(self, folder: Path, entry: Any, comparison: ComparisonRecord) -> None:
         runs = {run: as_run(folder / run, read_run(folder / run / RESULT)) for run in entry["runs"]}
         super().__init__(list(runs.values()))
         self.name = self.config["arm"] = entry["name"]
@@ -97,7 +98,7 @@ class Arm(Group):
             for key, pool in self.pools.items()
         }
         # After a race, its times stand in for those of the fits, which shared their machine.
-        if (race := comparison.get("race")) and self.is_network:
+        if (race := comparison["race"]) and self.is_network:
             raced = {each.key: _exact(entry[each.key], len(runs)) for each in _TIMES}
             where = machine(race["hardware"], race["disturbed"])
             self.timings = {(where, self.best["engine"] or ""): raced}
@@ -108,7 +109,7 @@ def _median(measure: Measure, runs: Sequence[Any]) -> float | None:
     return median(values) if values else None
 
 
-def _settings(arm: Record) -> str:
+def _settings(arm: ArmRecord) -> str:
     return ", ".join(
         f"{key}={f'{value:g}' if isinstance(value, float) else value}"
         for key, value in arm["settings"].items()

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfbptt.core.figures import Figure, Panel, Series, counted
 from tfbptt.core.records import Record
+from tfbptt.core.schemas import ComparisonRecord, Finding, Pace
 from tfbptt.core.stats import over
 from tfbptt.report.runs import figures as of_runs
 from tfbptt.report.runs.figures import FIT_TIME, VALIDATION, axis_of, panel_of
@@ -21,7 +22,7 @@ _INTO_TEST = "steps into the test part"
 Accuracies = Mapping[str, Any]  # the `accuracy` of some arms' best runs, the recommended one first
 
 
-def of_arms(section: Section, record: Record, pace: Record | None) -> list[Figure]:
+def of_arms(section: Section, record: ComparisonRecord, pace: Pace | None) -> list[Figure]:
     """The figures that show all arms."""
     steps = record["horizon"]
     reach = f"for {steps} step{'s' * (steps > 1)} from each origin" if steps else ""
@@ -41,7 +42,7 @@ def of_arms(section: Section, record: Record, pace: Record | None) -> list[Figur
     curves = [of_runs.curve(section, name, runs, "train_s") for name, runs in pools.items()]
     if curves := [each for each in curves if each.points]:
         panel = panel_of(section, VALIDATION, axis_of(section, FIT_TIME), curves)
-        panel.marks = {"target": pace["target"]} if pace else {}
+        panel.marks = {"target": pace["target"]} if pace and pace["target"] is not None else {}
         panel.view_x = 0, 1.05 * max(each.x[-1] for each in curves)
         text = "The validation score, with intervals over seeds. Time counts training steps alone."
         text += of_runs.timed_on_text(section)
@@ -93,7 +94,7 @@ def _horizon(section: Section, arms: Sequence[Group], restarts: bool) -> Figure:
     )
 
 
-def findings(stored: Sequence[Record]) -> Figure | None:
+def findings(stored: Sequence[Finding]) -> Figure | None:
     if not (asked := [each for each in stored if each["ratio"]["mean"]]):
         return None
     rows = [Series(" over ".join(each["arms"]), each["arms"][0], [each["ratio"]]) for each in asked]

@@ -5,28 +5,26 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import msgspec
 
 from tfbptt.core.errors import UserError
-from tfbptt.core.migrations import migrated_config
 from tfbptt.core.records import RESULT, flatten
-from tfbptt.core.schemas import RunRecord
+from tfbptt.core.schemas import Description, RunRecord, is_of_fit
 from tfbptt.core.stored import read_run
 from tfbptt.execution.plans import PLAN, read_plan
-from tfbptt.report.runs.measures import MEASURES
 
 STATUSES = ("finished", "diverged", "failed", "interrupted", "running", "missing")
-# A larger number is damage: its square, in a variance, would overflow.
-_Number = Annotated[float, msgspec.Meta(gt=-1e150, lt=1e150)]
+# A sweep's report shows none of these, and those of a thousand runs would fill the memory.
+_BULKY = ("sample", "other_samples", "by_horizon", "free_by_group")
 
 
 class Run(NamedTuple):
     folder: Path
     status: str
     record: RunRecord  # a run that never started has only some of its keys
-    config: dict[str, Any]  # flat, with lists as JSON text; empty if the run was refused
+    config: dict[str, Any]  # flat, such as `model.width`
 
 
 @dataclass
@@ -44,10 +42,12 @@ def collect(folders: Iterable[str | Path]) -> Collection:
     for folder in records:
         try:
             record = read_run(folder / RESULT)
-            if record["status"] == "finished" and not {"config", "accuracy"} & record.keys():
+            if record["status"] == "finished" and not is_of_fit(record):
                 found.others += 1
-            else:
-                runs.append(as_run(folder, record))
+                continue
+            for key in _BULKY if is_of_fit(record) else ():
+                record["accuracy"].pop(key, None)
+            runs.append(as_run(folder, record))
         except UserError as error:
             found.damaged.append(str(error))
     for root in plans:
@@ -98,37 +98,27 @@ def _walk(roots: list[Path], found: Collection) -> tuple[list[Path], list[Path]]
     return records, plans
 
 
-class _Data(TypedDict):
-    name: str
-    checksum: str
-    files: list[str]
-
-
-def as_run(folder: Path, record: Any, file: Path | None = None) -> Run:
-    """Checks what the record's type leaves open: its config, its data and its numbers' size."""
-    status = record["status"]
-    try:
-        if status not in STATUSES or (status == "finished" and "accuracy" not in record):
-            raise ValueError
-        if status == "finished":
-            msgspec.convert([each.read(record) for each in MEASURES.values()], list[_Number | None])
-        config = _flat_config(record) if record.get("data") else {}
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError):
-        raise UserError(
-            f"{file or folder / RESULT} is damaged: a key is missing or of the wrong kind."
-        ) from None
-    return Run(folder, status, record, config)
-
-
 def _flat_config(record: Any) -> dict[str, Any]:
-    files = msgspec.convert(record["data"], _Data)["files"]
-    stored = migrated_config(record["config"])  # a sweep's plan holds configs as they were written
+    """With lists as JSON text. A run that was refused before it had data has none."""
+    if "data" not in record:
+        return {}
+    # `read_run` checks these parts of a fit that started, but not of one that is only planned.
+    files = msgspec.convert(record, Description)["data"]["files"]
     config = {
         key.removesuffix(".name"): json.dumps(value, ensure_ascii=False)
         if isinstance(value, list)
         else value
-        for key, value in flatten(stored).items()
+        for key, value in flatten(record["config"]).items()
         # Checksums identify the files, so runs on two copies of one file are pooled.
         if not (files and key.startswith("data.") and key.endswith("path"))
     }
     return config | {"model": str(config["model"])}
+
+
+def as_run(folder: Path, record: Any, file: Path | None = None) -> Run:
+    try:
+        return Run(folder, record["status"], record, _flat_config(record))
+    except (KeyError, RecursionError, msgspec.ValidationError):
+        raise UserError(
+            f"{file or folder / RESULT} is damaged: a key is missing or of the wrong kind."
+        ) from None

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
-from tfbptt.core.schemas import RunRecord
+from tfbptt.core.records import flatten
+from tfbptt.core.schemas import RunRecord, is_of_fit
 from tfbptt.core.stats import SHARE, Interval, Limits, interval, limits_of
 from tfbptt.core.timings import engine_text, pools, usual_machine
 from tfbptt.report.runs.collect import Run
@@ -105,8 +106,9 @@ class Section:
         return max(own, key=lambda key: len(group.pools[key]), default=("", ""))
 
     def point(self, group: Group, measure: Measure) -> Interval:
-        timings = group.timings.get(self.usual_pool(group), {})
-        return point_of(timings if measure in TIMED else group.estimates, measure)
+        if measure in TIMED:
+            return point_of(group.timings.get(self.usual_pool(group), {}), measure)
+        return point_of(group.estimates, measure)
 
     def by_validation(self, groups: Iterable[Group]) -> list[Group]:
         """The best first, and one with a diverged run after all others."""
@@ -134,7 +136,7 @@ def spelt(value: Any) -> str:
 
 def file_name(record: Mapping[str, Any]) -> str:
     """Of the data's file, or else the data's name. The record may come from another system."""
-    path = str(record["config"].get("data", {}).get("path") or record["data"]["name"])
+    path = str(flatten(record["config"]).get("data.path") or record["data"]["name"])
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1] if record["data"]["files"] else path
 
 
@@ -169,7 +171,7 @@ def sections(runs: Iterable[Run]) -> list[Section]:
 
 def _metric(runs: Iterable[Run]) -> tuple[str, str] | None:
     """With its unit, of the first run that started."""
-    scores = (each.record["accuracy"] for each in runs if "accuracy" in each.record)
+    scores = (each.record["accuracy"] for each in runs if is_of_fit(each.record))
     return next(((each["metric"], each["unit"]) for each in scores), None)
 
 
