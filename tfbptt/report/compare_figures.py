@@ -156,7 +156,7 @@ def residuals(arms: Accuracies) -> list[Figure]:
             continue
         steps, lags = range(1, len(truth) + 1), range(1, min(_MOST_LAGS, known // 4) + 1)
         in_time, by_lag = [], []
-        for kind, stroke in (("free", "trace"), ("forced", "reference")):
+        for kind, stroke in (("free", "trace"), ("forced", "dashed")):
             if kind in sample:  # the first release stored the free run alone
                 errors = truth - np.array(sample[kind], float)
                 in_time.append(Series(kind, model, counted(errors), steps, stroke=stroke))

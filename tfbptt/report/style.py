@@ -41,6 +41,7 @@ STROKES: dict[str, Look] = {
     "truth": _PLAIN | {"alpha": 0.25, "linewidth": 4.5},
     "faint": _PLAIN | {"color": MUTED, "alpha": 0.25, "linewidth": 0.7, "zorder": 1},
     "reference": _PLAIN | {"linewidth": 1},
+    "dashed": _PLAIN | {"linewidth": 1.1, "linestyle": (0, (3, 1.5))},
     "front": _PLAIN | _RINGS | {"linewidth": 1, "drawstyle": "steps-post", "clip_on": False},
     # A dot marks the end, since a run that stands still has no line.
     "orbit": _PLAIN | {"linewidth": 0.4, "marker": "o", "markersize": 4, "markevery": [-1]},

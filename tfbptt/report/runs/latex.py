@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from tfbptt.core.text import blanked
 from tfbptt.report.page import templates
@@ -27,6 +28,7 @@ _SPECIAL = str.maketrans(
 )
 
 
+@lru_cache  # most cells of a large sweep repeat
 def escape(text: str) -> str:
     apart = re.sub("-(?=-)", "-\0", blanked(text, keep=""))  # TeX would join -- into a dash
     return apart.translate(_SPECIAL).replace("\0", "{}")
