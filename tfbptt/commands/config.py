@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -19,6 +20,7 @@ from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.migrations import moved
 from tfbptt.core.options import Architecture, Backprop, Device, HiddenState, OutputFeedback, Shape
 from tfbptt.core.records import Record, replaced
+from tfbptt.data.array_files import holds_a_field
 from tfbptt.data.source import Source
 from tfbptt.network.forcing import RULES, Forcing
 from tfbptt.training.settings import LIGHTNING, RUN_DIR, Settings
@@ -41,15 +43,24 @@ def register_configs() -> None:
     store = ConfigStore.instance().store
     for name in tfbptt.data.__all__:
         kind = getattr(tfbptt.data, name)
-        if issubclass(kind, Source) and kind is not tfbptt.data.Arrays:
-            keys = OmegaConf.to_container(OmegaConf.structured(kind))
-            store(name, {"_target_": f"tfbptt.data.{name}", **cast(Record, keys)}, "source")
+        if issubclass(kind, Source):
+            keys = cast(Record, OmegaConf.to_container(OmegaConf.structured(kind)))
+            # The arrays x and y come from Python alone.
+            keys = {key: value for key, value in keys.items() if key not in ("x", "y")}
+            store(name, {"_target_": f"tfbptt.data.{name}", **keys}, "source")
+    OmegaConf.register_new_resolver("suggested_for_arrays", _suggested_for_arrays, replace=True)
     store("_settings", _defaults(Settings))
     store("_processes", _defaults(Device), "device")
     for name, part in (("_shape", Shape), ("_cell", HiddenState), ("_feedback", OutputFeedback)):
         store(name, _defaults(part), "model")
     for rule, names in RULES.items():
         store(f"_{rule}", _defaults(Forcing, names), "forcing")
+
+
+def _suggested_for_arrays(path: Any, classes: Any) -> Any:
+    """Columns of numbers get a table's suggestions. A field and classes get those of `_fields`."""
+    name = "_fields" if classes or (path and holds_a_field(path)) else "_numbers"
+    return OmegaConf.create((files(CONFIGS) / "data" / f"{name}.yaml").read_text()).suggested
 
 
 def _defaults(options: Any, names: Collection[str] | None = None) -> Record:

@@ -1,72 +1,271 @@
-"""Arrays from Python as a data set. Shapes: N sequences, T steps, I inputs, O outputs."""
+"""Arrays as a data set, from Python or from a file. Shapes: N sequences, T steps, C channels."""
 
-from dataclasses import KW_ONLY, dataclass, field, fields
+import math
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tfbptt.core.errors import UserError
+from tfbptt.core.fields import option
+from tfbptt.data.array_files import array_file, other_arrays, read_array
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble, plain_schema
-from tfbptt.data.source import SHARES, Source, check_shares, cuts_by_share
+from tfbptt.data.fields import assemble_fields
+from tfbptt.data.sequences import MOST_LOADED, Sequences, mapping_of
+from tfbptt.data.source import SHARES, Source, check_shares, cut_in_time, cuts_by_share
 from tfbptt.data.table import Table
+
+MAX_STEPS = 2**25  # of all sequences together; a few numbers are kept for each
+MAX_SEQUENCES = 2**20
+MAX_STEP_VALUES = 2**21  # of x or of y, in one step
+MAX_CLASSES = 2**16
+_FIELD_WINDOW, _FIELD_BATCH, _FIELD_HORIZON = 20, 4, 20
+_LARGE_GRID, _LARGE_GRID_WINDOW = 2**14, 10  # in points, and in steps
+_BATCH_POINTS = 2**18  # a field's batch has fewer windows where they would hold more points
+_CLASS_WINDOW = 1024
+_SHAPES = "[steps, channels], [sequences, steps, channels, *grid] or a list of sequences"
 
 
 @dataclass(eq=False)
 class Arrays(Source):
-    """Inputs x, or None for a plain forecast, and targets y. NaN marks a missing value.
+    """Inputs x, or None for a plain forecast, and targets y. NaN or a mask marks a missing value.
 
-    [T] or [T, columns] is one series, which is split in time as a table is. [N, T, columns] is N
-    sequences, of which the first train, the next validate and the last test.
+    [T] or [T, C] is one series, which is split in time as a table is. [N, T, C, *grid], or a list
+    of N arrays [T, C, *grid], is N sequences: the first train, the next validate and the last test.
+    With `classes`, y holds one index from 0 for each step, and may be [N, T].
     """
 
     x: Any = field(default=None, repr=False)
     y: Any = field(default=None, repr=False)
     _: KW_ONLY
+    path: str | None = None  # in place of x and y: an npz file with those names, or y as npy
+    classes: int | None = option(None, 2, MAX_CLASSES)
     split: list[float] = field(default_factory=lambda: list(SHARES))
-    length: int = Table.length
-    batch_size: int = Table.batch_size
-    warmup: int = Table.warmup
+    # For these three, None follows from the data.
+    length: int | None = None  # type: ignore[assignment]
+    batch_size: int | None = None  # type: ignore[assignment]
+    warmup: int | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
+        if self.path is None and self.x is None and self.y is None:
+            raise UserError("No arrays are given. Give data.path=FILE.npz, or Arrays(x, y).")
+        if self.path is not None and not (self.x is None and self.y is None):
+            raise UserError("Arrays takes x and y, or a path. Leave one of them out.")
+        x, y = self._arrays()
+        if self.path is None:
+            self.x, self.y = x, y
+        else:
+            self.path = str(self.path)
+        self.grid = y.grid if isinstance(y, Sequences) else ()
+        for key, value in self._defaults(_as_sequences(x), _as_sequences(y)).items():
+            if getattr(self, key) is None:
+                setattr(self, key, value)
         super().__post_init__()
         check_shares(self.split)
-        self.y = _numbers("y", self.y)
-        self.x = self.y[..., :0] if self.x is None else _numbers("x", self.x)
-        if self.x.shape[:-1] != self.y.shape[:-1] or not self.y.size:
-            raise UserError(
-                f"x has the shape {self.x.shape} and y {self.y.shape}. Give both the same steps, "
-                "as [steps, columns] or [sequences, steps, columns], and at least one target."
-            )
+
+    def files(self) -> list[Path]:
+        return [] if self.path is None else [array_file(self.path)]
+
+    def _arrays(self) -> tuple[Any, Any]:
+        """x and y. Columns that fit in memory are arrays of float64, and all else `Sequences`."""
+        x, y = self.x, self.y
+        for file in self.files():
+            x, y = (read_array(file, name) for name in "xy")
+        y = _numbers("y", y)
+        x = None if x is None else _numbers("x", x)
+        if self.classes and isinstance(y, np.ndarray) and y.ndim == 2 and y.shape[1] > 1:
+            y = y[..., None]
+            x = x[..., None] if isinstance(x, np.ndarray) and x.ndim == 2 else x
+        if x is None and isinstance(y, np.ndarray):
+            x = np.empty((*y.shape[: 1 if y.ndim == 2 else 2], 0))
+        elif x is None:
+            x = Sequences([np.empty((steps, 0)) for steps in y.lengths])
+        _check_shapes(x, y, self.classes)
+        if all(map(_loaded_as_columns, (x, y))):
+            return _loaded("x", x), _loaded("y", y)
+        return _as_sequences(x), _as_sequences(y)
+
+    def _defaults(self, x: Sequences, y: Sequences) -> dict[str, int]:
+        longest = int(y.lengths.max())
+        if self.classes and len(y.lengths) > 1:
+            # Such sequences start at rest, so a window is a whole one and every step is scored.
+            length = int(np.clip(longest, 2, _CLASS_WINDOW))
+            return {"length": length, "batch_size": 32, "warmup": 0 if x.channels else 1}
+        if not y.grid:
+            return {"length": Table.length, "batch_size": Table.batch_size, "warmup": Table.warmup}
+        points = math.prod(y.grid)
+        length = _FIELD_WINDOW if points <= _LARGE_GRID else _LARGE_GRID_WINDOW
+        warmup = max(min(length, longest) // 5, 1)
+        batch_size = int(np.clip(_BATCH_POINTS // (length * points), 1, _FIELD_BATCH))
+        found = {"length": length, "batch_size": batch_size, "warmup": warmup}
+        ahead = max(min(_FIELD_HORIZON, longest - warmup), 1)
+        return found if x.channels else found | {"horizon": ahead}
 
     def build(self) -> Dataset:
-        schema = plain_schema(self.x.shape[-1], self.y.shape[-1])
+        x, y = self._arrays() if self.path else (self.x, self.y)
+        notes = [
+            f"Only x and y are read from the file, and not {', '.join(others[:8])}."
+            for file in self.files()
+            if (others := other_arrays(file))
+        ]
+        if isinstance(y, np.ndarray) and y.ndim == 2 and not self.classes:
+            dataset = self._table(x, y).build()
+            return replace(dataset, notes=(*notes, *dataset.notes))
+        # An array of columns from Python is taken as it is, with its padding.
+        columns = isinstance(y, np.ndarray)
+        padded = bool(self.path or self.classes or not columns)
+        x, y = _as_sequences(x), _as_sequences(y)
+        series = list(map(Series, x.arrays, y.arrays))
+        parts = self._split(list(map(_unpadded, series)) if padded else series, notes)
+        schema, protocol = plain_schema(x.channels, y.channels), Protocol()
+        if self.classes:
+            _check_classes(y, self.classes)
+            protocol = Protocol(head="categorical", metric="accuracy", classes=self.classes)
+        if y.grid or (max(x.size, y.size) > MOST_LOADED and not columns):
+            return assemble_fields(*parts, protocol, schema, notes)
+        loaded = [part._replace(series=list(map(_loaded_series, part.series))) for part in parts]
+        return assemble(loaded[0], loaded[1], loaded[2], protocol, schema, notes=notes)
+
+    def _table(self, x: np.ndarray, y: np.ndarray) -> Table:
+        schema = plain_schema(x.shape[1], y.shape[1])
         inputs, targets = schema["inputs"], schema["targets"]
-        if self.y.ndim == 2:
-            frame = pd.DataFrame(np.hstack([self.x, self.y]), columns=[*inputs, *targets])
-            keys = {each.name: getattr(self, each.name) for each in fields(Source)}
-            table = Table(path=frame, inputs=inputs, targets=targets, split=self.split, **keys)
-            return table.build()
-        first, second = cuts_by_share(len(self.y), self.split)
-        if not 0 < first < second < len(self.y):
-            raise UserError(
-                f"{len(self.y)} sequences are too few for data.split={self.split}. Give more, or "
-                "give one long series as [steps, columns]."
+        frame = pd.DataFrame(np.hstack([x, y]), columns=[*inputs, *targets])
+        keys = {each.name: getattr(self, each.name) for each in fields(Source)}
+        return Table(path=frame, inputs=inputs, targets=targets, split=self.split, **keys)
+
+    def _split(self, series: list[Series], notes: list[str]) -> tuple[Split, Split, Split]:
+        """Whole sequences are held out. A single one is split in time."""
+        if len(series) == 1:
+            cuts = cuts_by_share(len(series[0].y), self.split)
+            return cut_in_time(series, [cuts], self.window_warmup(cuts[0]))
+        warmup = self.window_warmup(int(np.median([len(each.y) for each in series])))
+        kept = [each for each in series if len(each.y) > warmup]
+        if len(kept) < len(series):
+            notes.append(
+                f"{len(series) - len(kept):,} of the sequences are left out, as they end within "
+                f"the warm-up of {warmup} steps. A lower data.warmup keeps more."
             )
-        series, warmup = list(map(Series, self.x, self.y)), self.window_warmup(self.y.shape[1])
-        parts = series[:first], series[first:second], series[second:]
-        train, validation, test = (Split(each, warmup) for each in parts)
-        return assemble(train, validation, test, Protocol(), schema)
+        if len(kept) < 3:
+            raise UserError(
+                f"{len(kept)} sequences are too few for training, validation and test. Give at "
+                "least three, or one long one, which is split in time."
+            )
+        first, second = cuts_by_share(len(kept), self.split)
+        second = min(max(second, 2), len(kept) - 1)  # each part gets at least one
+        first = min(max(first, 1), second - 1)
+        train, validation, test = kept[:first], kept[first:second], kept[second:]
+        return Split(train, warmup), Split(validation, warmup), Split(test, warmup)
 
 
-def _numbers(name: str, given: Any) -> np.ndarray:
-    try:
-        values = None if np.iscomplexobj(given) else np.asarray(given).astype(float)
-    except (TypeError, ValueError, RuntimeError):
-        values = None
-    if values is None or not 1 <= values.ndim <= 3 or np.isinf(values).any():
-        raise UserError(
-            f"{name} is no array of finite numbers with one to three dimensions. Give "
-            "Arrays(x, y), with x=None for a plain forecast, and NaN for a missing value."
-        )
+def _numbers(name: str, given: Any) -> np.ndarray | Sequences:
+    """An array of at least two axes, or sequences of unequal length. No value is copied."""
+    if isinstance(given, Sequences):
+        return given
+    if isinstance(given, list | tuple) and given and np.iterable(given[0]):
+        arrays = [_array(name, each) for each in given]
+        mapped = any(mapping_of(each) is not None for each in arrays)
+        if len({each.shape for each in arrays}) > 1 or mapped:
+            arrays = [each[:, None] if each.ndim == 1 else each for each in arrays]
+            if len(shapes := sorted({each.shape[1:] for each in arrays})) > 1:
+                raise UserError(
+                    f"The steps of {name} have the shape {shapes[0]} in one sequence and "
+                    f"{shapes[1]} in another. Only the number of steps, the first axis, may differ."
+                )
+            return Sequences(arrays)
+        given = np.stack(arrays)
+    values = _array(name, given)
     return values[:, None] if values.ndim == 1 else values
+
+
+def _array(name: str, given: Any) -> np.ndarray:
+    try:
+        if hasattr(given, "detach"):  # a tensor, perhaps on a GPU; NumPy has no bfloat16
+            given = given.detach().cpu()
+            given = (given.float() if given.element_size() == 2 else given).numpy()
+        values = np.asarray(given)
+        if values.dtype.kind not in "biufc":
+            values = values.astype(float)
+        if np.ma.is_masked(given):
+            values = np.where(np.ma.getmaskarray(given), np.nan, values)
+        if values.ndim and values.dtype.kind != "c":
+            return values
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise UserError(
+        f"{name} is no array of real numbers. Give Arrays(x, y), each as {_SHAPES}, with x=None "
+        "for a plain forecast."
+    )
+
+
+def _as_sequences(values: np.ndarray | Sequences) -> Sequences:
+    if isinstance(values, Sequences):
+        return values
+    return Sequences(values[None] if values.ndim == 2 else values)
+
+
+def _check_shapes(given_x: Any, given_y: Any, classes: int | None) -> None:
+    shapes = [getattr(each, "shape", "of a list of sequences") for each in (given_x, given_y)]
+    x, y = _as_sequences(given_x), _as_sequences(given_y)
+    if len(y.arrays) > MAX_SEQUENCES or y.lengths.sum() > MAX_STEPS:
+        raise UserError(
+            f"y has more than {MAX_SEQUENCES:,} sequences or {MAX_STEPS:,} steps in all, which are "
+            f"the limits. Give a part of it, and check that it is {_SHAPES}."
+        )
+    if not (len(y.arrays) and y.size and np.array_equal(x.lengths, y.lengths)):
+        raise UserError(
+            f"x has the shape {shapes[0]} and y {shapes[1]}. Give both the same steps, as "
+            f"{_SHAPES}, and at least one target."
+        )
+    if x.grid not in ((), y.grid):
+        raise UserError(
+            f"x has the grid {x.grid} and y {y.grid}. Give x the grid of y, or no axes of space: "
+            "[sequences, steps, channels]."
+        )
+    if (values := max(x.channels, y.channels) * math.prod(y.grid)) > MAX_STEP_VALUES:
+        raise UserError(
+            f"One step has {values:,} values; the limit is {MAX_STEP_VALUES:,}. Give a coarser grid."
+        )
+    if classes and (y.channels > 1 or y.grid):
+        raise UserError(
+            f"With classes, y holds one index for each step, but it has the shape {shapes[1]}. "
+            "Give [sequences, steps]; for one-hot targets, that is y.argmax(-1)."
+        )
+
+
+def _check_classes(y: Sequences, classes: int) -> None:
+    for piece in y.read():
+        wrong = piece[~np.isin(piece, np.arange(classes)) & ~np.isnan(piece)]
+        if wrong.size:
+            raise UserError(
+                f"y holds {wrong[0]:g}, and with classes={classes} a target is a whole number from "
+                f"0 to {classes - 1}. Write NaN for a step that has no target."
+            )
+
+
+def _loaded_as_columns(values: np.ndarray | Sequences) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim <= 3 and not _stays_mapped(values)
+
+
+def _stays_mapped(values: np.ndarray) -> bool:
+    return values.size > MOST_LOADED and mapping_of(values) is not None
+
+
+def _loaded(name: str, values: np.ndarray) -> np.ndarray:
+    values = np.array(values, float)
+    if np.isinf(values).any():
+        raise UserError(f"{name} holds an infinite value. Write NaN for a missing value.")
+    return values
+
+
+def _loaded_series(series: Series) -> Series:
+    return Series(_loaded("x", series.x), _loaded("y", series.y))
+
+
+def _unpadded(series: Series) -> Series:
+    """Without the steps at its end that have no target at all."""
+    stop = len(series.y)
+    while stop and np.isnan(series.y[stop - 1]).all():
+        stop -= 1
+    return series.cut(0, stop)

@@ -28,6 +28,7 @@ class Series(NamedTuple):
 class Part:
     """Scaled series, end to end. The first `warmup` steps of each are read but never scored."""
 
+    # For arrays that outgrow memory, these two are `Rows`: index them by an array of rows.
     x: np.ndarray  # [R, I] float32
     y: np.ndarray  # [R, O] float32, or [R, 1] int64
     known: np.ndarray  # [R] bool: every target of the step was observed
@@ -93,6 +94,8 @@ class Dataset:
     # Plain JSON values that a saved model needs to read new data: `inputs` and `targets` (names)
     # and whatever the source adds.
     schema: dict[str, Any]
+    # Of a field: its axes of space. I and O then count each channel at each point, in C order.
+    grid: tuple[int, ...] = ()
     refit: Part | None = None  # all of a protocol's training rows, for a fit after the choices
     other_tests: dict[str, Part] = field(default_factory=dict)
     # Of a chaotic task: two sets of long runs without noise, in its own units: [2, N, T, O].
@@ -140,6 +143,15 @@ def plain_schema(inputs: int, targets: int) -> dict[str, Any]:
     return {"kind": "table", **names}
 
 
+def check_scored(name: str, known: Sequence[np.ndarray], warmup: int) -> None:
+    """`known` [T] says, for each series of the part, which steps have all their targets."""
+    if not any(each[warmup:].any() for each in known):
+        raise UserError(
+            f"The {name} part has no step to score: none with known targets after its "
+            f"{warmup} warm-up steps. Give more data, or change data.split or data.warmup."
+        )
+
+
 def assemble(
     train: Split,
     validation: Split,
@@ -174,12 +186,7 @@ def assemble(
         series = [split.series[at] for at in kept]
         labels = [split.labels[at] for at in kept if split.labels]
         known = [~np.isnan(each.y).any(1) for each in series]
-        if not any(each[split.warmup :].any() for each in known):
-            raise UserError(
-                f"The {name} part has no step to score: none with known targets after its "
-                f"{split.warmup} warm-up steps. Give more data, or change data.split or "
-                "data.warmup."
-            )
+        check_scored(name, known, split.warmup)
         scalers, naive = [y_scaler] * len(series), None
         if scales:
             before = [

@@ -1,5 +1,6 @@
 """Windows cut from a source's parts, the same for every model. It needs no Lightning."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -15,7 +16,10 @@ from tfbptt.core.streams import Stream
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.source import Source
 
-_GROUP_ROWS = 2**16
+_GROUP_ROWS, _GROUP_VALUES = (
+    2**16,
+    2**24,
+)  # the most in a batch of whole series, unless one has more
 
 
 def windows(part: Part, series: np.ndarray, offsets: np.ndarray, steps: int) -> Batch:
@@ -32,8 +36,9 @@ def windows(part: Part, series: np.ndarray, offsets: np.ndarray, steps: int) -> 
 def like_lengths(part: Part) -> Iterator[np.ndarray]:
     """The indices of series of a like length, as many as make one batch."""
     order = np.argsort(-part.lengths, kind="stable")
+    rows = min(_GROUP_ROWS, _GROUP_VALUES // (part.x.shape[1] + part.y.shape[1]))
     while len(order):
-        series, order = np.split(order, [max(_GROUP_ROWS // int(part.lengths[order[0]]), 1)])
+        series, order = np.split(order, [max(rows // int(part.lengths[order[0]]), 1)])
         yield series
 
 
@@ -83,6 +88,7 @@ class Windows:
             "head": self.dataset.protocol.head,
             "warmup": self.warmup,
             "horizon": self.horizon or DEFAULT_HORIZON,
+            **({"grid": list(self.dataset.grid)} if self.dataset.grid else {}),
         }
 
     @property
@@ -113,8 +119,9 @@ class Windows:
                 )
         scale = dataset.error_scale
         if scale.max() > 3 * scale.min():
+            largest = dataset.schema["targets"][scale.argmax() // math.prod(dataset.grid)]
             notes.append(
-                f"The targets differ in size, and {dataset.schema['targets'][scale.argmax()]} "
+                f"The targets differ in size, and {largest} "
                 "weighs most in the test scores; a run's accuracy.free_by_target has each. "
                 "Validation weighs them alike."
             )

@@ -1,0 +1,72 @@
+"""A data set of fields, or of any sequences that outgrow memory. It is scaled by channel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from tfbptt.core.errors import UserError
+from tfbptt.data.dataset import Dataset, Part, Protocol, Split, check_scored
+from tfbptt.data.scales import Scaler
+from tfbptt.data.sequences import MOST_LOADED, Rows, Sequences
+
+# A fit validates ten times, and a large validation part would take longer than its training.
+MOST_VALIDATED = 2**24  # values
+
+
+def assemble_fields(
+    train: Split,
+    validation: Split,
+    test: Split,
+    protocol: Protocol,
+    schema: dict[str, Any],
+    notes: Sequence[str] = (),
+) -> Dataset:
+    """As `assemble`, for series whose x and y are [T, channels, *grid]. x may have no grid."""
+    training_x, training_y = _sequences(train)
+    grid, numbers = training_y.grid, protocol.head == "gaussian"
+    x_scaler = training_x.scaler()
+    y_scaler = training_y.scaler() if numbers else Scaler.identity(1)
+    every = math.ceil(_sequences(validation)[1].size / MOST_VALIDATED)
+    if len(chosen := validation.series[:: max(every, 1)]) < len(validation.series):
+        notes = [
+            *notes,
+            f"To keep validation quick, it reads {len(chosen):,} of its "
+            f"{len(validation.series):,} sequences, evenly spread. The test reads all of its own.",
+        ]
+
+    def scaled(name: str, split: Split) -> Part:
+        inputs, targets = _sequences(split)
+        x, y = Rows.checked("x", inputs, x_scaler, grid), Rows.checked("y", targets, y_scaler, grid)
+        if grid and not y.complete.any():
+            raise UserError(
+                f"Every step of the {name} part lacks a value of y, and only complete steps are "
+                "scored. Fill the points that have none, such as land in a sea, with a constant."
+            )
+        check_scored(name, np.split(y.complete, targets.lengths.cumsum()[:-1]), split.warmup)
+        values = _loaded_if_small(x), _loaded_if_small(y)
+        if not numbers:
+            values = values[0], np.asarray(y).astype(np.int64)
+        return Part(*values, y.complete, targets.lengths, split.warmup)
+
+    return Dataset(
+        train=scaled("training", train),
+        validation=scaled("validation", validation._replace(series=chosen)),
+        test=scaled("test", test),
+        protocol=protocol,
+        x_scaler=x_scaler.map(lambda each: each.repeat(math.prod(grid))),
+        y_scaler=y_scaler.map(lambda each: each.repeat(math.prod(grid))),
+        schema=schema,
+        grid=grid,
+        notes=tuple(notes),
+    )
+
+
+def _sequences(split: Split) -> tuple[Sequences, Sequences]:
+    x, y = zip(*split.series, strict=True)
+    return Sequences(x), Sequences(y)
+
+
+def _loaded_if_small(rows: Rows) -> np.ndarray:
+    return np.asarray(rows) if math.prod(rows.shape) <= MOST_LOADED else cast(np.ndarray, rows)
