@@ -19,6 +19,8 @@ _ZIP_HEADER = struct.Struct("<26xHH")  # before each member; it ends with two fi
 
 
 def array_file(path: Any) -> Path:
+    if not path:
+        raise UserError("No arrays are given. Give data.path=FILE.npz, or Arrays(x, y).")
     if not (file := Path(str(path)).expanduser()).is_file():
         what = "is not a file" if file.exists() else "does not exist"
         raise UserError(f"{file.absolute()} {what}. Check data.path.")

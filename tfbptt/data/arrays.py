@@ -21,6 +21,7 @@ MAX_STEPS = 2**25  # of all sequences together; a few numbers are kept for each
 MAX_SEQUENCES = 2**20
 MAX_STEP_VALUES = 2**21  # of x or of y, in one step
 MAX_CLASSES = 2**16
+_TABLE_WINDOWS = {"length": Table.length, "batch_size": Table.batch_size, "warmup": Table.warmup}
 _FIELD_WINDOW, _FIELD_BATCH, _FIELD_HORIZON = 20, 4, 20
 _LARGE_GRID, _LARGE_GRID_WINDOW = 2**14, 10  # in points, and in steps
 _BATCH_POINTS = 2**18  # a field's batch has fewer windows where they would hold more points
@@ -49,24 +50,23 @@ class Arrays(Source):
     warmup: int | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        if self.path is None and self.x is None and self.y is None:
-            raise UserError("No arrays are given. Give data.path=FILE.npz, or Arrays(x, y).")
-        if self.path is not None and not (self.x is None and self.y is None):
+        given, defaults = self.x is not None or self.y is not None, _TABLE_WINDOWS
+        if given and self.path is not None:
             raise UserError("Arrays takes x and y, or a path. Leave one of them out.")
-        x, y = self._arrays()
-        if self.path is None:
-            self.x, self.y = x, y
-        else:
-            self.path = str(self.path)
-        self.grid = y.grid if isinstance(y, Sequences) else ()
-        for key, value in self._defaults(_as_sequences(x), _as_sequences(y)).items():
+        self.grid: tuple[int, ...] = ()
+        if given or self.path is not None:
+            x, y = self._arrays()
+            self.x, self.y, self.path = (x, y, None) if given else (None, None, str(self.path))
+            self.grid = _as_sequences(y).grid
+            defaults = self._defaults(_as_sequences(x), _as_sequences(y))
+        for key, value in defaults.items():
             if getattr(self, key) is None:
                 setattr(self, key, value)
         super().__post_init__()
         check_shares(self.split)
 
     def files(self) -> list[Path]:
-        return [] if self.path is None else [array_file(self.path)]
+        return [array_file(self.path)] if self.x is None and self.y is None else []
 
     def _arrays(self) -> tuple[Any, Any]:
         """x and y. Columns that fit in memory are arrays of float64, and all else `Sequences`."""
@@ -94,7 +94,7 @@ class Arrays(Source):
             length = int(np.clip(longest, 2, _CLASS_WINDOW))
             return {"length": length, "batch_size": 32, "warmup": 0 if x.channels else 1}
         if not y.grid:
-            return {"length": Table.length, "batch_size": Table.batch_size, "warmup": Table.warmup}
+            return _TABLE_WINDOWS
         points = math.prod(y.grid)
         length = _FIELD_WINDOW if points <= _LARGE_GRID else _LARGE_GRID_WINDOW
         warmup = max(min(length, longest) // 5, 1)
@@ -104,7 +104,7 @@ class Arrays(Source):
         return found if x.channels else found | {"horizon": ahead}
 
     def build(self) -> Dataset:
-        x, y = self._arrays() if self.path else (self.x, self.y)
+        x, y = self._arrays() if self.files() else (self.x, self.y)
         notes = [
             f"Only x and y are read from the file, and not {', '.join(others[:8])}."
             for file in self.files()
@@ -225,7 +225,7 @@ def _check_shapes(given_x: Any, given_y: Any, classes: int | None) -> None:
         )
     if (values := max(x.channels, y.channels) * math.prod(y.grid)) > MAX_STEP_VALUES:
         raise UserError(
-            f"One step has {values:,} values; the limit is {MAX_STEP_VALUES:,}. Give a coarser grid."
+            f"One step has {values:,} values; the limit is {MAX_STEP_VALUES:,}. Coarsen the grid."
         )
     if classes and (y.channels > 1 or y.grid):
         raise UserError(

@@ -10,8 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfbptt.core.errors import UserError
+from tfbptt.core.errors import UserError, check_choice
 from tfbptt.data.scales import Scaler, Scales, knee_of, naive_error
+from tfbptt.data.sequences import Rows
+
+# The metrics that suit each head. MASE follows from a table's own scales.
+_METRICS = {
+    "gaussian": ("rmse", "mse", "mae", "mase"),
+    "categorical": ("accuracy", "nll"),
+    "bernoulli": ("accuracy", "nll"),
+}
 
 
 class Series(NamedTuple):
@@ -38,6 +46,20 @@ class Part:
     # Where each series has its own scale, and MASE divides its errors by its own naive one:
     scalers: Scaler | None = None  # of [N, O]
     naive_errors: np.ndarray | None = None  # [N, O]
+    # Of a field: its axes of space. I and O then count each channel at each point, in C order.
+    grid: tuple[int, ...] = ()
+    clean: np.ndarray | None = None  # [R, O]: y without the sensor's noise, where that is known
+
+    @property
+    def truth(self) -> np.ndarray:
+        """What predictions are scored against: [R, O]. A model reads y."""
+        return self.y if self.clean is None else self.clean
+
+    @cached_property
+    def largest(self) -> float:
+        """The size of the largest scaled value, and at least 1."""
+        sizes = [each.largest if isinstance(each, Rows) else each for each in (self.x, self.y)]
+        return max(float(np.abs(each).max(initial=1)) for each in sizes)
 
     @cached_property
     def series(self) -> np.ndarray:
@@ -72,7 +94,7 @@ class Protocol:
     """How a data set is scored, and what is known of it beforehand."""
 
     head: str = "gaussian"
-    metric: str = "rmse"  # rmse, mse, mase, accuracy or nll
+    metric: str = "rmse"  # one of those in _METRICS
     unit: str = ""
     classes: int = 0  # the number of symbols, for the categorical head
     unit_factor: float | None = 1.0  # from the file's unit to `unit`; None scores standardised
@@ -80,6 +102,18 @@ class Protocol:
     arx_order: tuple[int, int] | None = None  # output and input lags, where a protocol fixes them
     direct_lags: int | None = None  # the same for the linear map straight to the whole horizon
     lyapunov_steps: float | None = None  # of chaotic data: steps in which errors grow e-fold
+
+    def __post_init__(self) -> None:
+        check_choice("The Protocol's head", self.head, _METRICS)
+        if self.metric not in _METRICS[self.head]:
+            raise UserError(
+                f"The metric {self.metric!r} cannot score the {self.head} head. Give the Protocol "
+                f"one of these metrics: {', '.join(_METRICS[self.head])}."
+            )
+        if (self.head == "categorical") != (self.classes > 0):
+            raise UserError(
+                'A Protocol has head="categorical" and classes=N together. Give both, or neither.'
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,14 +128,18 @@ class Dataset:
     # Plain JSON values that a saved model needs to read new data: `inputs` and `targets` (names)
     # and whatever the source adds.
     schema: dict[str, Any]
-    # Of a field: its axes of space. I and O then count each channel at each point, in C order.
-    grid: tuple[int, ...] = ()
     refit: Part | None = None  # all of a protocol's training rows, for a fit after the choices
     other_tests: dict[str, Part] = field(default_factory=dict)
     # Of a chaotic task: two sets of long runs without noise, in its own units: [2, N, T, O].
     true_runs: np.ndarray | None = None
     notes: tuple[str, ...] = ()  # what the user should know of how the data was read
     checksums: list[str] = field(default_factory=list)  # of the files, as `Source.read` found them
+    # Score every model from as few origins as one that is not foldable, to compare it with those.
+    few_origins: bool = False
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self.train.grid
 
     @property
     def inputs(self) -> int:
@@ -180,6 +218,11 @@ def assemble(
         logarithm = list(logarithm) or [False] * len(y_scaler.mean)
         scales = Scales.fit(pasts, schema.get("period") or 1, logarithm)
         protocol = replace(protocol, metric="mase")
+    elif protocol.metric == "mase":
+        raise UserError(
+            "MASE needs series that have scales of their own. Give the Protocol the metric mae, "
+            "or read a table with data.scale=series."
+        )
 
     def scaled(name: str, split: Split) -> Part:
         kept = [at for at, each in enumerate(split.series) if len(each.y) > split.warmup]

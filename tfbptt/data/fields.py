@@ -48,7 +48,7 @@ def assemble_fields(
         values = _loaded_if_small(x), _loaded_if_small(y)
         if not numbers:
             values = values[0], np.asarray(y).astype(np.int64)
-        return Part(*values, y.complete, targets.lengths, split.warmup)
+        return Part(*values, y.complete, targets.lengths, split.warmup, grid=grid)
 
     return Dataset(
         train=scaled("training", train),
@@ -58,7 +58,6 @@ def assemble_fields(
         x_scaler=x_scaler.map(lambda each: each.repeat(math.prod(grid))),
         y_scaler=y_scaler.map(lambda each: each.repeat(math.prod(grid))),
         schema=schema,
-        grid=grid,
         notes=tuple(notes),
     )
 

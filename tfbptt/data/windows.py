@@ -33,12 +33,12 @@ def windows(part: Part, series: np.ndarray, offsets: np.ndarray, steps: int) -> 
     return Batch(x, y, torch.from_numpy(mask))
 
 
-def like_lengths(part: Part) -> Iterator[np.ndarray]:
-    """The indices of series of a like length, as many as make one batch."""
+def like_lengths(part: Part, most: int = _GROUP_ROWS) -> Iterator[np.ndarray]:
+    """The indices of series of a like length, as many as make one batch, up to `most`."""
     order = np.argsort(-part.lengths, kind="stable")
     rows = min(_GROUP_ROWS, _GROUP_VALUES // (part.x.shape[1] + part.y.shape[1]))
     while len(order):
-        series, order = np.split(order, [max(rows // int(part.lengths[order[0]]), 1)])
+        series, order = np.split(order, [np.clip(rows // part.lengths[order[0]], 1, most)])
         yield series
 
 

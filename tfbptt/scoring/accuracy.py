@@ -1,22 +1,21 @@
 """What a record says of a finished model's accuracy, for networks and baselines alike."""
 
+from dataclasses import replace
+
 import numpy as np
-import torch
 
 from tfbptt.core.batch import Forecaster, tensor_of
-from tfbptt.core.machine import true_float32
 from tfbptt.core.records import Record, plain
 from tfbptt.core.schemas import Accuracy, Validation
 from tfbptt.data.dataset import Part
-from tfbptt.data.windows import Windows, windows
-from tfbptt.network.heads import HEADS, RULES
+from tfbptt.data.windows import Windows
 from tfbptt.scoring.intervals import Intervals, coverage
 from tfbptt.scoring.long_run import long_run
+from tfbptt.scoring.samples import field_sample, samples
 from tfbptt.scoring.scores import VALIDATION_ORIGINS, Scores, error_of, from_mean, score
 
 _CURVE_POINTS = 64
-_SAMPLE_STEPS = 240
-_MOST_SAMPLES, _MOST_GROUPS = 12, 2000
+_MOST_GROUPS = 2000
 _MOST_BLOCKS = 20
 _FREE_RUN_MEASURES = {"categorical": "symbol_accuracy", "bernoulli": "note_overlap"}
 # A chaotic forecast is valid while its RMSE stays under this share of the data's spread.
@@ -79,14 +78,18 @@ def accuracy_record(
     if protocol.metric == "nll":
         record["free_run"] = {"metric": _FREE_RUN_MEASURES[protocol.head], "value": scores.free_run}
     else:
-        record["sample"], *others = _samples(model, data)
+        record["sample"], *others = samples(model, data)
         if others:
             record["other_samples"] = others
+    if dataset.grid:
+        record["field_sample"], record["sample"]["field"] = field_sample(model, data)
+    if protocol.metric == "accuracy" and len(dataset.test.lengths) > 1:
+        record["sequence_accuracy"] = _sequence_accuracy(model, data, scores)
     if 1 < len(labels := dataset.test.labels) <= _MOST_GROUPS:
         total, count = (np.bincount(dataset.test.series, row) for row in scores.free_steps.by_row)
         means = from_mean(scores.metric, total / np.where(count > 0, count, np.nan))
         record["free_by_group"] = dict(zip(labels, means, strict=True))
-    if protocol.head == "gaussian" and dataset.outputs > 1:
+    if protocol.head == "gaussian" and len(scores.free_by_target) > 1:
         names = dataset.schema["targets"]
         record["free_by_target"] = dict(zip(names, scores.free_by_target, strict=True))
     if protocol.lyapunov_steps:
@@ -108,61 +111,21 @@ def _by_horizon(scores: Scores) -> Record:
     return {"steps": [each[-1] + 1 for each in stretches], "free": from_mean(scores.metric, means)}
 
 
+def _sequence_accuracy(model: Forecaster, data: Windows, scores: Scores) -> dict[str, float]:
+    """The share of the test sequences whose every scored step is right. Each runs to its end."""
+    part, shares = data.dataset.test, {}
+    if data.horizon:
+        scores = score(model, data.dataset, part, None)
+    for name, tally in (("forced", scores.forced_steps), ("free", scores.free_steps)):
+        right, count = (np.bincount(part.series, row) for row in tally.by_row)
+        shares[name] = float((right == count)[count > 0].mean())
+    return shares
+
+
 def _valid_time(model: Forecaster, data: Windows, lyapunov_steps: float) -> Record:
-    dataset = data.dataset
+    dataset = replace(data.dataset, protocol=replace(data.dataset.protocol, metric="mse"))
     scores = score(model, dataset, dataset.test, round(10 * lyapunov_steps), VALIDATION_ORIGINS)
     total, count = scores.free_steps.by_ahead
     valid = np.sqrt(total / count) < _VALID_ERROR * np.sqrt(np.mean(dataset.error_scale**2))
     steps = int(np.cumprod(valid).sum())
     return {"steps": steps, "lyapunov_times": steps / lyapunov_steps}
-
-
-def _samples(model: Forecaster, data: Windows) -> list[Record]:
-    """True and predicted values to draw, of the first few targets and series."""
-    part, found = data.dataset.test, []
-    numbers = data.dataset.protocol.head == "gaussian"
-    for series in range(max(len(part.labels), 1)):
-        found += _sample(model, data, series)[: _MOST_SAMPLES if numbers else 1]
-        if len(found) >= _MOST_SAMPLES:
-            break
-    return found[:_MOST_SAMPLES]
-
-
-@torch.no_grad()
-@true_float32()
-def _sample(model: Forecaster, data: Windows, series: int) -> list[Record]:
-    """Each target at the start of a test series: forced, and free for a horizon at a time."""
-    dataset, part = data.dataset, data.dataset.test
-    stop = min(int(part.lengths[series]), part.warmup + _SAMPLE_STEPS)
-    carry = model.start(1)
-    x, y, mask = windows(part, np.array([series]), np.array([0]), stop).to(tensor_of(carry).device)
-    if part.warmup:
-        _, carry = model.forced(x[:, : part.warmup], y[:, : part.warmup], carry)
-    free, forced = [], []
-    for start in range(part.warmup, stop, data.horizon or stop):
-        span = slice(start, start + (data.horizon or stop))
-        free.append(model.free(x[:, span], carry)[0][0])
-        o, carry = model.forced(x[:, span], y[:, span], carry)
-        forced.append(o[0])
-
-    def predicted(outputs: list[torch.Tensor]) -> torch.Tensor:
-        modes = RULES[HEADS[dataset.protocol.head].mode_rule](torch.cat(outputs))
-        return modes.argmax(-1, keepdim=True) if dataset.protocol.head == "categorical" else modes
-
-    def in_units(values: torch.Tensor) -> np.ndarray:
-        scaled, factor = values.double().cpu().numpy(), dataset.protocol.unit_factor
-        return (scaled if factor is None else factor * dataset.in_units(part, scaled, series)).T
-
-    known = mask[0, part.warmup :].cpu().numpy()
-    truth = np.where(known, in_units(y[0, part.warmup :]), np.nan)
-    columns = zip(
-        dataset.schema["targets"],
-        truth,
-        *(in_units(predicted(each)) for each in (free, forced)),
-        strict=False,
-    )
-    group = {"group": part.labels[series]} if part.labels else {}
-    return [
-        dict(zip(("target", "truth", "free", "forced"), each, strict=True)) | group
-        for each in columns
-    ]

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.core.batch import Batch, Forecaster, map_carries, rows_at_once, tensor_of
+from tfbptt.core.batch import Forecaster, map_carries, rows_at_once, tensor_of
 from tfbptt.core.machine import true_float32
 from tfbptt.data.dataset import Dataset, Part
-from tfbptt.data.windows import whole_series
+from tfbptt.data.windows import like_lengths
 from tfbptt.network.heads import HEADS, RULES
 
 # An output this many training standard deviations out, or a logit this large, has run away.
@@ -25,8 +25,13 @@ RUNAWAY = 1e6
 TEST_ORIGINS = 4096
 VALIDATION_ORIGINS = 128
 _FREE_STEPS_PER_ORIGIN = 512  # with many series or a long horizon, there are fewer origins
+_FIELD_VALUES_PER_ORIGIN = 2**14  # the same for a large field
+_UNFOLDED_CALLS = 1024  # free steps of a model that is not foldable; on the test part, TEST_ORIGINS
+_FOLDED_RUNS = 1024  # free runs in one batch
 _CHUNK_ROWS = 2**14  # steps times series in one call, which bounds memory
 _CHUNK_VALUES = 2**21  # the same times the outputs, for a large alphabet
+_CHUNK_POINTS = 2**18  # or times a field's points, at each of which a network holds some 100 values
+_UNFOLDED_ROWS = 2**10  # for a model that is not foldable, as attention grows with their square
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 # Scored outputs: whether they ran free, o [N, O], their rows of the part [N] and steps ahead [N].
@@ -72,7 +77,7 @@ class Scores:
     metric: str
     forced_steps: Tally
     free_steps: Tally
-    free_by_target: np.ndarray  # [O], of numbers alone
+    free_by_target: np.ndarray  # [targets], of numbers alone; a field's targets are its channels
     diverged: bool
     loss: float  # the head's, for each step of the forced pass
     horizon: int | None
@@ -108,27 +113,27 @@ class _Measure:
     def __init__(self, dataset: Dataset, part: Part, targets_alike: bool) -> None:
         self.dataset, self.part, self.metric = dataset, part, dataset.protocol.metric
         self.head = HEADS[dataset.protocol.head](dataset.outputs)
-        self.power = 1 if self.metric == "mase" else 2
+        self.power = 1 if self.metric in ("mae", "mase") else 2
         weights = dataset.error_scale**self.power
         self.weights = np.full_like(weights, weights.mean()) if targets_alike else weights
 
-    def errors(self, o: Tensor, rows: np.ndarray) -> np.ndarray:
-        """[N, O]: squared and in standard deviations, or absolute and in naive errors."""
+    def errors(self, o: Tensor, y: Tensor, rows: np.ndarray) -> np.ndarray:
+        """[N, O]: squared or absolute, and in standard deviations or, for MASE, in naive errors."""
         dataset, part = self.dataset, self.part
-        guess, truth = o.double().numpy(), part.y[rows]
+        guess, truth = o.double().numpy(), y.numpy()
         if part.naive_errors is None and dataset.y_scaler.knee is None:
-            return np.square(guess - truth)
+            return np.asarray(np.abs(guess - truth) ** self.power)
         series = part.series[rows]
         error = dataset.in_units(part, guess, series) - dataset.in_units(part, truth, series)
         unit = dataset.spread if part.naive_errors is None else part.naive_errors[series]
         return np.asarray(np.abs(error / unit) ** self.power)
 
     @np.errstate(over="ignore", invalid="ignore")  # `score` reports a runaway as diverged
-    def __call__(self, o: Tensor, rows: np.ndarray, free: bool) -> np.ndarray:
-        """The outputs o [N, O] for those rows of the part give [N]."""
-        o, y = o.double(), torch.from_numpy(self.part.y[rows])
-        if self.metric in ("rmse", "mse", "mase"):
-            return np.asarray((self.errors(o, rows) * self.weights).mean(-1))
+    def __call__(self, o: Tensor, y: Tensor, rows: np.ndarray, free: bool) -> np.ndarray:
+        """The outputs o [N, O] and the truth y of those rows of the part give [N]."""
+        o = o.double()
+        if self.dataset.protocol.head == "gaussian":
+            return np.asarray((self.errors(o, y, rows) * self.weights).mean(-1))
         if self.metric == "nll" and not free:
             return self.head.loss(o, y).numpy()
         guess, truth = RULES[self.head.mode_rule](o), self.head.encode(y, o.dtype)
@@ -144,12 +149,24 @@ def _reach(part: Part, horizon: int | None) -> int:
     return min(horizon or longest, longest)
 
 
-def _origins(part: Part, horizon: int | None, most: int) -> np.ndarray:
-    """The steps at which free runs begin: every one that leaves a whole horizon, up to `most`."""
+def _foldable(model: Forecaster) -> bool:
+    """Whether its carries from several steps can be joined into one batch."""
+    return getattr(model, "foldable", True)
+
+
+def _origins(part: Part, horizon: int | None, most: int, few: bool) -> np.ndarray:
+    """The steps at which free runs begin: every one that leaves a whole horizon, up to `most`.
+
+    There are `few` where each origin needs calls of its own.
+    """
     if horizon is None:
         return np.array([part.warmup])
     counts = np.maximum(part.lengths - part.warmup - horizon + 1, 1)
-    share = min(most / counts.max(), most * _FREE_STEPS_PER_ORIGIN / counts.sum() / horizon)
+    free_steps: float = most * _FREE_STEPS_PER_ORIGIN
+    if part.grid:
+        free_steps = min(free_steps, most * _FIELD_VALUES_PER_ORIGIN / part.y.shape[1])
+    allowed = min(most, max(most, _UNFOLDED_CALLS) / horizon) if few else most
+    share = min(allowed / counts.max(), free_steps / counts.sum() / horizon)
     steps = np.arange(counts.max())
     # The golden ratio spreads them evenly with no period, which could fall in with a season.
     return part.warmup + steps[steps * _GOLDEN % 1 < share]
@@ -172,23 +189,25 @@ def score(
     """
     reach = _reach(part, horizon)
     forced, free = (Tally(np.zeros((2, len(part.y))), np.zeros((2, n))) for n in (1, reach))
-    measure, origins = _Measure(dataset, part, targets_alike), _origins(part, horizon, most_origins)
+    measure = _Measure(dataset, part, targets_alike)
+    origins = _origins(part, horizon, most_origins, dataset.few_origins or not _foldable(model))
     # The limit grows with the data's largest value, since repeating an outlier is no runaway.
-    limit = RUNAWAY * max(float(np.abs(each).max(initial=1)) for each in (part.x, part.y))
+    limit = RUNAWAY * part.largest
     diverged, loss, by_target = False, 0.0, np.zeros(dataset.outputs)
     for is_free, o, rows, ahead in _passes(model, part, origins, reach, dataset.outputs):
         diverged |= not bool((o.double().abs() < limit).all())
-        (free if is_free else forced).add(measure(o, rows, is_free), rows, ahead)
+        y = torch.from_numpy(part.truth[rows])
+        (free if is_free else forced).add(measure(o, y, rows, is_free), rows, ahead)
         if not is_free:
-            loss += float(measure.head.loss(o, torch.from_numpy(part.y[rows])).sum())
+            loss += float(measure.head.loss(o, y).sum())
         elif dataset.protocol.head == "gaussian" and not diverged:
-            by_target += measure.errors(o, rows).sum(0)
+            by_target += measure.errors(o, y, rows).sum(0)
     loss /= max(forced.by_row[1].sum(), 1)
     if dataset.inputs:
         # Each row counts as often as free runs predict it, so without feedback both scores agree.
         forced.by_row *= free.by_row[1]
     by_target *= dataset.error_scale**measure.power / max(free.by_row[1].sum(), 1)
-    by_target = from_mean(measure.metric, by_target)
+    by_target = from_mean(measure.metric, by_target.reshape(-1, math.prod(part.grid)).mean(1))
     if measure.metric == "mase":  # the mean over series, however long each is
         for tally in (forced, free):
             tally.by_row /= np.bincount(part.series, tally.by_row[1]).clip(min=1)[part.series]
@@ -201,8 +220,8 @@ def errors_ahead(
     model: Forecaster, part: Part, horizon: int | None, most_origins: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Scaled errors [N, O], and their steps ahead [N] from 0. The forced pass gives the first."""
-    reach, origins = _reach(part, horizon), _origins(part, horizon, most_origins)
-    found = []
+    reach, found = _reach(part, horizon), []
+    origins = _origins(part, horizon, most_origins, not _foldable(model))
     for is_free, o, rows, ahead in _passes(model, part, origins, reach, part.y.shape[1]):
         kept = ahead >= (1 if is_free else 0)
         found.append(((o.numpy() - part.y[rows])[kept], ahead[kept]))
@@ -210,56 +229,70 @@ def errors_ahead(
     return errors, ahead
 
 
+def rows_in_a_call(part: Part, outputs: int, carry: Any) -> int:
+    """How many steps, over all series, one call of a forecaster may take."""
+    by_size = _CHUNK_VALUES // outputs, _CHUNK_POINTS // math.prod(part.grid)
+    return max(min(_CHUNK_ROWS, *by_size, rows_at_once(carry)), 1)
+
+
 def _passes(
     model: Forecaster, part: Part, origins: np.ndarray, reach: int, outputs: int
 ) -> Iterator[_Chunk]:
     """The forced pass over each series, and a free run of `reach` steps from each origin."""
-    for series, batch in whole_series(part):
-        yield from _passes_over_batch(model, batch, part, series, origins, reach, outputs)
+    at_once = rows_in_a_call(part, outputs, model.start(1))
+    if not _foldable(model):
+        at_once = min(at_once, _UNFOLDED_ROWS)
+    for series in like_lengths(part, at_once):
+        yield from _passes_over_batch(model, part, series, origins, reach, at_once)
 
 
 def _passes_over_batch(
-    model: Forecaster,
-    batch: Batch,
-    part: Part,
-    series: np.ndarray,
-    origins: np.ndarray,
-    reach: int,
-    outputs: int,
+    model: Forecaster, part: Part, series: np.ndarray, origins: np.ndarray, reach: int, at_once: int
 ) -> Iterator[_Chunk]:
-    """The forced pass keeps its carry at each origin, and free runs from many go as one batch."""
-    size, steps = batch.mask.shape
-    starts, lengths, scored = part.starts[series], part.lengths[series], batch.mask.numpy()
+    """The forced pass keeps its carry at each origin. Free runs from many origins then go as one
+    batch, or one origin after another if the model is not foldable."""
+    starts, lengths = part.starts[series], part.lengths[series]
+    size, steps, foldable = len(series), int(lengths.max()), _foldable(model)
     last_origin = np.maximum(lengths - reach, part.warmup)
     begins = {int(each) for each in origins if each <= last_origin.max()}
     carry = model.start(size)
-    x, y, _ = batch.to(tensor_of(carry).device)
-    at_once = min(_CHUNK_ROWS, _CHUNK_VALUES // outputs, rows_at_once(carry))
+    device = tensor_of(carry).device
+
+    def rows_at(member: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows [N, T] of series [N] at those steps, and which of them are scored."""
+        length = lengths[member, None]
+        rows = starts[member, None] + np.minimum(step, length - 1)
+        return rows, part.known[rows] & (step < length) & (step >= part.warmup)
+
+    def read(values: np.ndarray, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(values.take(rows, 0)).to(device)
 
     def free_runs(waiting: list[tuple[int, Any]]) -> Iterator[_Chunk]:
         origin = np.repeat([each for each, _ in waiting], size)
         member = np.tile(np.arange(size), len(waiting))
-        fits = origin <= last_origin[member]
-        origin, member = origin[fits], member[fits]
-        state = map_carries(lambda *each: torch.cat(each)[fits], *(each for _, each in waiting))
+        fits, state = origin <= last_origin[member], waiting[0][1]
+        if foldable:
+            state = map_carries(lambda *each: torch.cat(each)[fits], *(each for _, each in waiting))
+            origin, member, fits = origin[fits], member[fits], fits[fits]
         chunks = range(0, min(reach, steps - int(origin.min())), max(at_once // len(member), 1))
         for start in chunks:
             ahead = np.arange(start, min(start + chunks.step, chunks.stop))
-            step = origin[:, None] + ahead
-            at = member[:, None], np.minimum(step, steps - 1)
-            o, state = model.free(x[at], state)
-            run, column = np.nonzero(scored[at] & (step < steps))
-            yield True, o.cpu()[run, column], starts[member[run]] + step[run, column], ahead[column]
+            rows, scored = rows_at(member, origin[:, None] + ahead)
+            o, state = model.free(read(part.x, rows), state)
+            run, column = np.nonzero(scored & fits[:, None])
+            yield True, o.cpu()[run, column], rows[run, column], ahead[column]
 
     waiting: list[tuple[int, Any]] = []
+    together = min(at_once, _FOLDED_RUNS) if foldable else 1
     breaks = {*range(0, steps, max(at_once // size, 1)), *begins, steps}
     for start, stop in pairwise(sorted(breaks)):
         if start in begins:
-            # Copies, since a view of the last state would hold its whole chunk.
+            # Copies, since a view would hold its whole chunk, and a model may change its state.
             waiting.append((start, map_carries(Tensor.clone, carry)))
-        o, carry = model.forced(x[:, start:stop], y[:, start:stop], carry)
-        member, column = np.nonzero(scored[:, start:stop])
-        yield False, o.cpu()[member, column], starts[member] + start + column, 0 * column
-        if waiting and (len(waiting) * size >= min(at_once, 1024) or stop == steps):
+        rows, scored = rows_at(np.arange(size), np.arange(start, stop))
+        o, carry = model.forced(read(part.x, rows), read(part.y, rows), carry)
+        member, column = np.nonzero(scored)
+        yield False, o.cpu()[member, column], rows[member, column], 0 * column
+        if waiting and (len(waiting) * size >= together or stop == steps):
             yield from free_runs(waiting)
             waiting = []

@@ -1,6 +1,7 @@
 """A record's free run beside the truth, at the size of TensorBoard's cards."""
 
 import numpy as np
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from tfbptt.core.records import Record
@@ -14,6 +15,8 @@ def _card() -> Figure:
 
 
 def free_run(sample: Record) -> Figure:
+    if "field" in sample:
+        return _field(sample["field"])
     figure = _card()
     axes = figure.add_axes((0.16, 0.24, 0.82, 0.6))
     axes.plot(np.array(sample["truth"], float), color=_TRUTH, linewidth=3, label="truth")
@@ -21,6 +24,23 @@ def free_run(sample: Record) -> Figure:
     axes.set_xlabel("first target, by steps of the test part")
     axes.locator_params(nbins=4)
     figure.legend(loc="upper right", ncols=2, frameon=False, borderaxespad=0)
+    return figure
+
+
+def _field(field: Record) -> Figure:
+    """The truth and the free run over space and time, both in the truth's range of colours."""
+    figure, truth = _card(), np.array(field["truth"], float)
+    margins = {"left": 0.16, "right": 0.98, "bottom": 0.24, "top": 0.85, "wspace": 0.08}
+    left, right = figure.subplots(1, 2, sharey=True, gridspec_kw=margins)
+    colours = Normalize()
+    colours.autoscale(np.ma.masked_invalid(truth))
+    extent = (0, field["steps"], 0, field["points"])
+    for axes, key, title in ((left, "truth", "truth"), (right, "free", "free run")):
+        values = np.array(field[key], float).T
+        axes.imshow(values, "RdBu_r", colours, aspect="auto", origin="lower", extent=extent)
+        axes.set(title=title, xlabel="steps")
+        axes.locator_params(nbins=3)
+    left.set_ylabel("space")
     return figure
 
 
