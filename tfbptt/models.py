@@ -22,15 +22,24 @@ from tfbptt.core.clock import Stopwatch
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import tf32_only_if_asked
 from tfbptt.core.migrations import moved
-from tfbptt.core.options import LR_SCHEDULES, Backprop, ModuleOptions, model_options, named
+from tfbptt.core.options import (
+    LR_SCHEDULES,
+    STACK_ONLY,
+    Backprop,
+    ModuleOptions,
+    model_options,
+    named,
+    stack_only,
+)
 from tfbptt.core.records import FORMAT, plain
 from tfbptt.data.module import HeldOut, as_batch, facts_of
 from tfbptt.engines.feedback import RULES
 from tfbptt.network import auto_alpha
 from tfbptt.network.base import Draws
+from tfbptt.network.build import build_network
 from tfbptt.network.draws import Sampler, Shard
 from tfbptt.network.forcing import AUTO, Forcing
-from tfbptt.network.stacked import build_network
+from tfbptt.network.recipes import as_stored, recipe_of
 from tfbptt.network.transforms import Differenced, PerTarget, transformed
 from tfbptt.optim.choice import build_optimizer, clip_gradients
 from tfbptt.optim.conditioning import Conditioning, Coordinates
@@ -56,11 +65,18 @@ class SequenceModule(pl.LightningModule):
         foreign = model_options("hybrid") - model_options(self.name)
         if refused := sorted(foreign & given.keys()):
             raise TypeError(f"{type(self).__name__} has no option {refused[0]}")
-        # Plain values alone, so that the checkpoint loads under weights_only.
+        # A recipe may hold a user's classes and objects. All else is plain values.
+        recipes = {
+            key: recipe_of(key, given.pop(key))
+            for key in ("network", "loss")
+            if not isinstance(given.get(key), str | None)
+        }
         given = {
             key: each if isinstance(each, type) else plain(each) for key, each in given.items()
         }
-        self.options = ModuleOptions(**moved(given))
+        self.options = ModuleOptions(**moved(given), **recipes)
+        if refused := [key for key in STACK_ONLY if key in given and self.options.network]:
+            raise stack_only(refused[0])
         self.forcing = Forcing(**named(self.options.forcing))
         if self.forcing.used.get("every") == AUTO:
             raise UserError(
@@ -70,10 +86,15 @@ class SequenceModule(pl.LightningModule):
         if self._adapts_alpha:
             self.forcing.alpha = 1.0
         self.backprop = Backprop(**named(self.options.backprop))
-        self.network = build_network(self.name, self.options)
-        stored = {key: each for key, each in vars(self.options).items() if key not in foreign}
+        self.network: Any = build_network(self.name, self.options)
+        unused = {*foreign, *(STACK_ONLY if self.options.network else ())}
+        # Plain values alone, so that the checkpoint loads under weights_only.
         self.save_hyperparameters(
-            {key: path_of(each) if isinstance(each, type) else each for key, each in stored.items()}
+            {
+                key: path_of(each) if isinstance(each, type) else as_stored(each)
+                for key, each in vars(self.options).items()
+                if key not in unused
+            }
         )
         self.conditioning: Conditioning | None = None
         self._coordinates: Coordinates | None = None
@@ -131,9 +152,14 @@ class SequenceModule(pl.LightningModule):
     def on_before_batch_transfer(self, batch: Any, _loader: int) -> Batch:
         return as_batch(batch)
 
-    def on_train_start(self) -> None:
+    def on_fit_start(self) -> None:
         if self.device.type == "cuda":
             tf32_only_if_asked()
+        self.network.prepare(self.own_outputs)
+        if self._adapts_alpha and not self.network.foldable:
+            raise UserError("forcing.alpha=auto needs a state of fixed size. Give a number.")
+
+    def on_train_start(self) -> None:
         self._processes = self.trainer.world_size
         self._accumulated = self.trainer.accumulate_grad_batches
         if self.follows_trainer:

@@ -6,6 +6,7 @@ defaults:
   - device: auto
   - optimizer: auto
   - backprop: full
+  - loss: mse
   - callbacks: null
   - logger: null
   - trainer: null

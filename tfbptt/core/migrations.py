@@ -26,6 +26,8 @@ _ADDED = {
     "condition": Added(False),
     "forced_first": Added(0.0),
     "window": Added(0),
+    "loss": Added({"name": "mse"}),
+    "model.network": Added(None),
     **{f"data.{key}": Added(None, ["Table"]) for key in ("test_continues", "scale", "logarithm")},
     **{f"data.{key}": Added(None, ["Lorenz"]) for key in ("noise_std", "dt", "observed")},
 }

@@ -31,6 +31,7 @@ class Shape(Options):
 
     key_prefix = "model."
 
+    network: Any = option(None)  # a user's own nn.Module: `_target_`, and its arguments
     width: int = option(32, 1, MAX_WIDTH, by_data=True)  # units in a layer
     depth: int = option(1, 1, 16, by_data=True)  # layers
     input_lags: int = option(0, 0, MAX_LAGS, by_data=True)  # past inputs that a step reads
@@ -82,6 +83,21 @@ class Architecture(OutputFeedback, HiddenState, Shape):
     """All `model.*` keys."""
 
 
+# The options that only the built-in network has.
+STACK_ONLY = ["width", "depth", "skip", "dropout", "cell", "gate_bias", "recurrent_dropout"]
+STACK_ONLY += ["condition", "engine"]
+
+
+@dataclass
+class Loss(Options):
+    """For numbers. A user's own has `_target_` and its arguments in place of these."""
+
+    key_prefix = "loss."
+
+    name: str = option("mse", among=("mse", "mae", "huber"))
+    delta: float = option(1.0, 1e-12)  # of huber, in standard deviations
+
+
 @dataclass
 class Backprop(Options):
     key_prefix = "backprop."
@@ -105,12 +121,13 @@ class Backprop(Options):
 
 @dataclass(kw_only=True)
 class Training(Options):
-    """How a module learns. The first three are a name, or a mapping with a name and options."""
+    """How a module learns. The first four are a name, or a mapping with a name and options."""
 
     key_prefix = ""
 
     forcing: Any = field(default_factory=lambda: {"name": "always"})
     backprop: Any = field(default_factory=lambda: {"name": "full"})
+    loss: Any = field(default_factory=lambda: {"name": "mse"})
     optimizer: Any = field(default_factory=lambda: {"_target_": "torch.optim.Adam"})
     engine: str = option("auto")
     # It fixes the first weights, the coins of forcing and dropout, and the noise.
@@ -155,6 +172,13 @@ class Device(Options):
             )
 
 
+def stack_only(key: str) -> UserError:
+    return UserError(
+        f"{key} is a key of the built-in network, and means nothing for model.network. Leave it "
+        "out, and give your network's own arguments as model.network.ARG=VALUE."
+    )
+
+
 def named(choice: str | Mapping[str, Any]) -> dict[str, Any]:
     """A choice as its dataclass's keywords: "sparse", or {"name": "sparse", "every": 8}."""
     return {"name": choice} if isinstance(choice, str) else dict(choice)
@@ -178,6 +202,15 @@ class ModuleOptions(Architecture, Training):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for key in STACK_ONLY if self.network else ():
+            if getattr(self, key) != getattr(ModuleOptions, key):
+                raise stack_only(key)
+        if named(self.loss) != {"name": "mse"} and self.head != "gaussian":
+            raise UserError(
+                "loss serves numbers; symbols and bits have their likelihood. Remove it."
+            )
+        if self.grid and self.per_target and self.network:
+            raise UserError("model.per_target would cut a field into points. Set it to false.")
         if self.condition and self.head != "gaussian":
             raise UserError("condition=true serves targets that are numbers. Set condition=false.")
         forcing = named(self.forcing)

@@ -19,7 +19,9 @@ RULES: dict[str, Callable[[Tensor], Tensor]] = {
     "argmax": lambda o: one_hot(o.argmax(-1, keepdim=True), o.shape[-1], o.dtype),
     "threshold": lambda o: (o > 0).to(o.dtype),
 }
-HARD_RULES = ("argmax", "threshold")  # they carry no gradient
+# A hard choice has no slope, so it takes the gradient of the probabilities that it rounds: the
+# straight-through estimator (Bengio et al., 2013).
+HARD_RULES = {"argmax": "softmax", "threshold": "sigmoid"}
 
 
 class Feedback(NamedTuple):
@@ -34,3 +36,21 @@ class Feedback(NamedTuple):
     truth: Tensor | None = None  # [B, T, O]
     weight: Tensor | None = None  # [B, T]
     detached: bool = False  # whether the rule's value is a constant to the gradient
+
+    def own(self, o: Tensor, t: int) -> Tensor:
+        """The rule's value for the outputs o [B, O] of step t."""
+        o = o if self.noise is None else o + self.noise[:, t]
+        own = RULES[self.rule](o)
+        if self.detached:
+            return own.detach()
+        if self.rule in HARD_RULES and o.requires_grad:
+            soft = RULES[HARD_RULES[self.rule]](o)
+            return own + (soft - soft.detach())
+        return own
+
+    def fed(self, o: Tensor, t: int) -> Tensor:
+        """What is fed back after step t."""
+        if self.truth is None or self.weight is None:
+            return self.own(o, t)
+        own, weight = self.own(o, t), self.weight[:, t, None]
+        return weight * self.truth[:, t] + (1 - weight) * own

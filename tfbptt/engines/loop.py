@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tfbptt.cells import Layer, Stack
 from tfbptt.engines.base import Engine
-from tfbptt.engines.feedback import RULES, Feedback
+from tfbptt.engines.feedback import Feedback
 
 
 class Loop(Engine):
@@ -38,13 +38,7 @@ class Loop(Engine):
                     h = h * keep[:, t, level]
             o = stack.readout(h, u)
             outputs.append(o)
-            fed = RULES[feedback.rule](o if feedback.noise is None else o + feedback.noise[:, t])
-            if feedback.detached:
-                fed = fed.detach()
-            if feedback.truth is not None and feedback.weight is not None:
-                weight = feedback.weight[:, t, None]
-                fed = weight * feedback.truth[:, t] + (1 - weight) * fed
-            past = [fed, *past[:-1]]
+            past = [feedback.fed(o, t), *past[:-1]]
         if stack.kind.states:
             state = torch.stack([torch.stack(list(each), 1) for each in carried], 1)
         return torch.stack(outputs, 1), state, torch.stack(past, 1)

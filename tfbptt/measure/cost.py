@@ -2,17 +2,20 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tfbptt.core.batch import Batch
+from tfbptt.core.errors import UserError
 from tfbptt.core.options import Backprop
 from tfbptt.core.records import Record
 from tfbptt.engines import Engine
 from tfbptt.measure.memory import saved_bytes
-from tfbptt.measure.work_span import work_and_span
+from tfbptt.measure.work_span import Uncounted, work_and_span
 from tfbptt.models import SequenceModule
 
 # The engines that repeat the same operations at every step, so short passes give a long one's.
@@ -40,6 +43,8 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
     # Truncation frees each window before the next, so the second shows the peak.
     held = min(steps, 2 * window) if way == "truncated" else steps
     saved = saved_bytes(lambda: one_pass(held), without=[*batch, *probe.parameters()])
+    if probe.options.network:
+        return {"parallelism": _of_own_network(probe, batch), "memory": {"saved_bytes": saved}}
     probe.network.unfuse(probe.own_outputs)
     measured_on = probe.network.engine(probe.own_outputs).name
     windows, rest = divmod(steps, window)
@@ -55,6 +60,33 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
         "parallelism": {"work": work, "span": span, "measured_on": measured_on},
         "memory": {"saved_bytes": saved},
     }
+
+
+def _of_own_network(probe: SequenceModule, batch: Batch) -> Record:
+    """At the full length, since attention's cost is not linear in it, but on few rows.
+
+    It is counted on the CPU, where torch's fused RNNs and attention have plain equivalents.
+    """
+    probe.cpu()
+    longest = int(batch.mask.sum(1).argmax())
+
+    def counts(rows: int) -> Counts:
+        alike = Batch(*(each[[longest] * rows].cpu() for each in batch))
+        probe.zero_grad()
+        return np.array(work_and_span(lambda: probe.loss(alike, progress=1.0).backward()), object)
+
+    found: Record = {"measured_on": probe.network.engine(probe.own_outputs).name}
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),  # about flags of hardware that is not here
+            torch.backends.mkldnn.flags(enabled=False),
+            sdpa_kernel(SDPBackend.MATH),
+        ):
+            work, span = _extended(counts, len(batch.mask), 2)
+    except (Uncounted, UserError) as error:
+        cause = error if isinstance(error, Uncounted) else f"it fails on a CPU: {error.__cause__}"
+        return found | {"work": None, "span": None, "reason": str(cause)}
+    return found | {"work": work, "span": span}
 
 
 def _from_short_passes(
@@ -103,7 +135,7 @@ def warm_up(module: SequenceModule, batch: Batch, mixed: bool) -> Engine:
     optimizer = probe.build_optimizer()
     with training_precision(module, mixed):
         for own_outputs in {False, module.own_outputs}:
-            module.network.engine(own_outputs).prepare(module.network.request(own_outputs))
+            module.network.prepare(own_outputs)
         if batch.x.is_cuda:
             probe.update(optimizer, batch)
             for progress in (0.0, 1.0):

@@ -1,28 +1,51 @@
 """Work and span, read off the tensor operations that a callable really runs."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+from torch.utils.flop_counter import flop_registry
 
 aten = torch.ops.aten
-_PRODUCTS = {aten.mm, aten.bmm, aten.mv, aten.dot, aten.addmm, aten.baddbmm, aten.addmv}
-_REDUCTIONS = {
-    aten.sum,
-    aten.mean,
-    aten.amax,
-    aten.cumsum,
-    aten.mse_loss,
-    aten.mse_loss_backward,
-    aten._softmax,
-    aten._log_softmax,
-    aten._softmax_backward_data,
-    aten._log_softmax_backward_data,
-    aten.binary_cross_entropy_with_logits,
-}
+
+
+def _operators(names: str) -> set[Any]:
+    return {getattr(aten, each) for each in names.split()}
+
+
+_PRODUCTS = _operators("mm bmm mv dot addmm baddbmm addmv")
+_CONVOLUTIONS = _operators("convolution convolution_backward")
+_TRANSFORMS = _operators("_fft_r2c _fft_c2r _fft_c2c")
+# One operation for each element that they read.
+_REDUCTIONS = _operators(
+    "sum mean prod amax amin aminmax max min argmax argmin var var_mean std linalg_vector_norm "
+    "cumsum cumprod logcumsumexp mse_loss mse_loss_backward binary_cross_entropy_with_logits "
+    "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data "
+    "avg_pool2d avg_pool3d _adaptive_avg_pool2d max_pool2d_with_indices max_pool3d_with_indices "
+    "avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward "
+    "max_pool2d_with_indices_backward max_pool3d_with_indices_backward "
+    "upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward "
+    "upsample_linear1d_backward upsample_bilinear2d_backward upsample_trilinear3d_backward"
+)
+# They make, copy or pick values, and compute none.
+_MOVES = _operators(
+    "cat stack clone copy copy_ _to_copy fill fill_ zero_ flip roll repeat tril triu tril_ triu_ "
+    "index index_put index_put_ _index_put_impl_ index_select index_add gather scatter scatter_ "
+    "scatter_add scatter_add_ masked_fill masked_fill_ nonzero constant_pad_nd embedding "
+    "embedding_dense_backward slice_backward select_backward unfold_backward diagonal_backward "
+    "as_strided_scatter _unsafe_view unsafe_split_with_sizes bernoulli_ normal_ "
+    "uniform_ count_nonzero all any _local_scalar_dense lift_fresh_copy"
+)
+
+
+class Uncounted(Exception):
+    """An operator has neither a formula for its work, nor a decomposition into ones that have."""
 
 
 class Parallelism(NamedTuple):
@@ -38,14 +61,25 @@ def _tensors(values: Any) -> Iterator[Tensor]:
             yield from _tensors(each)
 
 
-def _operations(operator: Any, read: list[Tensor], written: list[Tensor]) -> int:
-    if operator.overloadpacket in _PRODUCTS:
-        return 2 * written[0].numel() * read[-2].shape[-1]
-    if operator.overloadpacket in _REDUCTIONS:
+def _operations(operator: Any, args: Any, result: Any, read: list[Tensor]) -> int | None:
+    """None if the operator is not known."""
+    packet, name, written = operator.overloadpacket, operator.__name__, next(_tensors(result))
+    if packet in _PRODUCTS:
+        return 2 * written.numel() * read[-2].shape[-1]
+    if packet in _CONVOLUTIONS:
+        return int(flop_registry[packet](*args, out_val=result))
+    if packet in _TRANSFORMS:  # 5 N log N, the convention, and half of that for real values
+        larger = max(read[0], written, key=Tensor.numel)
+        size = math.prod(larger.shape[each] for each in args[1])
+        return round((5 if larger.is_complex() else 2.5) * larger.numel() * math.log2(size))
+    if packet in _REDUCTIONS:
         return read[0].numel()
-    if torch.Tag.pointwise in operator.tags and operator.overloadpacket is not aten.clone:
-        return written[0].numel() if written[0].is_floating_point() else 0
-    return 0
+    if (torch.Tag.pointwise in operator.tags and packet is not aten.clone) or (
+        operator.namespace == "prims"  # what decompositions end in; none is a product
+    ):
+        return written.numel() if written.is_floating_point() or written.is_complex() else 0
+    makes = not read or name.startswith("new_") or "_like." in name
+    return 0 if makes or packet in _MOVES or torch.Tag.inplace_view in operator.tags else None
 
 
 class _Tracker(TorchDispatchMode):
@@ -59,6 +93,12 @@ class _Tracker(TorchDispatchMode):
         self, operator: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         result = operator(*args, **(kwargs or {}))
+        if operator.overloadpacket is aten.unsafe_split:
+            # torch's RNNs change each gate in place. In one storage, each would seem to wait.
+            whole = self._depth.get(StorageWeakRef(args[0].untyped_storage()), 0)
+            result = [each.clone() for each in result]
+            self._depth |= {StorageWeakRef(each.untyped_storage()): whole for each in result}
+            return result
         written = list(_tensors(result))
         if operator.is_view or not written:
             return result
@@ -71,8 +111,20 @@ class _Tracker(TorchDispatchMode):
             if operator._schema.is_mutable or storage not in sources:
                 self._depth[storage] = depth
                 self.span = max(self.span, depth)
-        self.work += _operations(operator, read, written)
+        if (work := _operations(operator, args, result, read)) is None:
+            work = _decomposed(operator, args, kwargs or {})
+        self.work += work
         return result
+
+
+def _decomposed(operator: Any, args: Any, kwargs: Any) -> int:
+    """The work of torch's own plain equivalent, run on copies."""
+    composite = operator.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    plain = operator.decompose if composite else decomposition_table.get(operator)
+    if plain is None:
+        raise Uncounted(f"the operator {operator} cannot be counted")
+    copies = tree_map_only(Tensor, Tensor.clone, args)
+    return work_and_span(lambda: plain(*copies, **kwargs)).work
 
 
 def work_and_span(run: Callable[[], object]) -> Parallelism:

@@ -5,6 +5,7 @@ under Lightning's automatic optimisation and under DDP.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from tfbptt.core.batch import map_carries, refilled, tensors_of
 from tfbptt.core.options import Backprop
 
-# Recurrence, readout and summed loss over some steps. It must draw no random numbers.
+# Recurrence, readout and summed loss over some steps. Run again, it must give the same.
 WindowLoss = Callable[[slice, Any], tuple[Tensor, Any]]
 
 
@@ -27,7 +28,20 @@ def through_time(
     windows = [slice(start, start + size) for start in range(0, steps, size)]
     way = _Recomputed if how.name == "recompute" else _Truncated
     trained = [each for each in network.parameters() if each.requires_grad]
+    if how.name == "recompute" and (buffers := list(network.buffers())):
+        window_loss = partial(_counted_once, window_loss, buffers)
     return way.apply(window_loss, windows, carry, *trained)
+
+
+def _counted_once(
+    window_loss: WindowLoss, buffers: list[Tensor], steps: slice, carry: Any
+) -> tuple[Tensor, Any]:
+    """Running statistics, such as batch norm's, take in a window's first run and not its second."""
+    before = [each.clone() for each in buffers] if torch.is_grad_enabled() else []
+    result = window_loss(steps, carry)
+    for buffer, kept in zip(buffers, before, strict=False):
+        buffer.data.copy_(kept)
+    return result
 
 
 def _accumulate(totals: Sequence[Tensor], parts: Sequence[Tensor | None]) -> None:
@@ -65,14 +79,14 @@ class _Recomputed(torch.autograd.Function):
     def forward(
         ctx: Any, window_loss: WindowLoss, windows: list[slice], carry: Any, *parameters: Tensor
     ) -> Tensor:
-        carries, losses = [], []
+        carries, losses, ctx.forms = [], [], []
         for window in windows:
             # Copies, since a view of the last state would hold its whole window.
             carries += [each.clone() for each in tensors_of(carry)]
+            ctx.forms.append(map_carries(lambda each: each.new_empty(0), carry))
             loss, carry = window_loss(window, carry)
             losses.append(loss)
         ctx.save_for_backward(*carries)
-        ctx.form = map_carries(lambda each: each.new_empty(0), carry)
         ctx.window_loss, ctx.windows, ctx.parameters = window_loss, windows, parameters
         ctx.device = "cuda" if loss.is_cuda else "cpu"
         ctx.autocast = torch.get_autocast_dtype(ctx.device), torch.is_autocast_enabled(ctx.device)
@@ -81,17 +95,17 @@ class _Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         saved = list(ctx.saved_tensors)
-        size = len(saved) // len(ctx.windows)
         gradients = [torch.zeros_like(each) for each in ctx.parameters]
-        from_later: Sequence[Tensor | None] = [None] * size
-        for window in reversed(ctx.windows):
-            before = [each.detach().requires_grad_(each.numel() > 0) for each in saved[-size:]]
-            del saved[-size:]
+        from_later: Sequence[Tensor | None] = []
+        for window, form in zip(reversed(ctx.windows), reversed(ctx.forms), strict=True):
+            before = [saved.pop().detach() for _ in tensors_of(form)][::-1]
+            for each in before:
+                each.requires_grad_(each.numel() > 0 and each.is_floating_point())
             with torch.enable_grad(), torch.autocast(ctx.device, *ctx.autocast):
-                loss, after = ctx.window_loss(window, refilled(ctx.form, before))
+                loss, after = ctx.window_loss(window, refilled(form, before))
             ends = [(loss, scale)] + [
                 (value, gradient)
-                for value, gradient in zip(tensors_of(after), from_later, strict=True)
+                for value, gradient in zip(tensors_of(after), from_later, strict=False)
                 if gradient is not None and value.requires_grad
             ]
             carried = [each for each in before if each.requires_grad]

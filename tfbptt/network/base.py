@@ -4,6 +4,7 @@ The wiring is here: what a step reads, and what is fed back. A subclass says wha
 Shapes: B batch, T steps, I inputs, O outputs, R values that a step reads, H width, G gates.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,8 +15,9 @@ from torch import Tensor, nn
 from tfbptt.core.batch import Batch, Carry, lagged
 from tfbptt.core.options import Backprop, ModuleOptions
 from tfbptt.engines import Engine, Feedback
+from tfbptt.engines.feedback import HARD_RULES
 from tfbptt.network.backprop import through_time
-from tfbptt.network.heads import HEADS
+from tfbptt.network.heads import head_for
 
 
 class Draws(NamedTuple):
@@ -28,6 +30,7 @@ class Draws(NamedTuple):
     keep_read: Tensor | None = None  # [B, T, I + O], dropout of x and of the y that is read
     keep: Tensor | None = None  # [B, T, depth, H], dropout of each layer's output
     detached: bool = False  # whether the model's own outputs are read as constants
+    seed: int | None = None  # of the random numbers that a user's module draws itself
 
     def during(self, steps: slice) -> "Draws":
         """Their part for those steps."""
@@ -57,17 +60,19 @@ class Network(nn.Module, ABC):
 
     def __init__(self, options: ModuleOptions, feeds_back: bool) -> None:
         super().__init__()
-        head = HEADS[options.head](1 if options.per_target else options.outputs)
+        head = head_for(options)
         inputs, input_lags = options.inputs, options.input_lags
         self.head = head
         self.rule = head.rule(options.feedback)
         self.feeds_back = feeds_back
         self.sample_feedback = options.feedback == "sample"
+        # A hard choice that is asked for by name is a constant, as in Bengio et al. (2015).
+        self.constant_feedback = self.rule in HARD_RULES and options.feedback != "auto"
         self.reads_context = not feeds_back and inputs == 0
         # The lags and the columns of what a step reads of the past.
         self.past_x = (input_lags, inputs)
         self.past_y = (
-            (1 + input_lags, head.outputs + 1)
+            (1 + input_lags, head.outputs + math.prod(options.grid))
             if self.reads_context
             else (options.output_lags if feeds_back else 0, head.outputs)
         )
@@ -87,11 +92,12 @@ class Network(nn.Module, ABC):
     def engine(self, own_outputs: bool, training: bool = True) -> Engine:
         """What computes a pass of that kind."""
 
-    @abstractmethod
-    def run_on(self, engine_name: str) -> None:
-        """From now on, that engine computes the passes."""
+    def prepare(self, own_outputs: bool) -> None:
+        """Before training: refuses what cannot train, and does any one-time work."""
 
-    @abstractmethod
+    def run_on(self, engine_name: str) -> None:
+        """From now on, that engine computes the passes, where there is a choice."""
+
     def unfuse(self, own_outputs: bool) -> None:
         """From now on, such a pass runs plain tensor operations, so that a probe sees each."""
 
@@ -131,12 +137,17 @@ class Network(nn.Module, ABC):
         shape = (*x.shape[:2], self.past_y[1])
         if not self.feeds_back:
             blank = carry.past_y.new_zeros(shape)
-            blank[..., -1] = 1
+            blank[..., self.head.outputs :] = 1
             return self._pass(x, blank, carry, NO_DRAWS)
         noise = None
         if self.sample_feedback:
             noise = self.head.noise(torch.rand(shape, generator=self._generator)).to(carry.past_y)
-        return self._pass(x, Feedback(self.rule, carry.past_y, noise), carry, NO_DRAWS)
+        return self._pass(
+            x,
+            Feedback(self.rule, carry.past_y, noise, detached=self.constant_feedback),
+            carry,
+            NO_DRAWS,
+        )
 
     def loss(
         self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
@@ -150,7 +161,7 @@ class Network(nn.Module, ABC):
         def window_loss(steps: slice, carry: Carry) -> tuple[Tensor, Carry]:
             (x, y, scored), draws = steps_of(steps)
             o, carry = self.forced(x, y, carry, draws)
-            return torch.where(scored, self.head.loss(o, y), 0).sum(), carry
+            return self.head.summed(o, y, scored), carry
 
         rows, length = mask.shape
         return through_time(how, window_loss, length, self.start(rows), self) / count
@@ -168,7 +179,8 @@ class Network(nn.Module, ABC):
         if self.reads_context:
             weight = draws.weight
             known = torch.ones_like(truth[..., :1]) if weight is None else weight[..., None]
-            return x, torch.cat([known * truth, 1 - known], -1), None
+            flag = (1 - known).expand(-1, -1, self.past_y[1] - truth.shape[-1])  # one channel
+            return x, torch.cat([known * truth, flag], -1), None
         return x, truth, draws.weight if self.feeds_back else None
 
     def _pass(

@@ -33,6 +33,13 @@ def _kept(random: np.random.Generator, rate: float, rows: range, size: int) -> n
     return coins >= round(rate * _LEVELS)
 
 
+def free_steps(options: ModuleOptions, length: Tensor) -> Tensor:
+    """How many of the last steps of windows of that length may run free."""
+    if options.inputs:
+        return (length - options.warmup).clamp(min=0)
+    return (length // 2).clamp(max=options.horizon)
+
+
 class Shard(NamedTuple):
     """This process's rows of a batch: DDP deals them out in turn."""
 
@@ -90,7 +97,8 @@ class Sampler:
             depth, *W = network.recurrent_shape
             kept = _kept(self._at(Stream.RECURRENT_DROPOUT), rate, range(depth), math.prod(W))
             keep_W = torch.from_numpy(kept).to(network.like).div_(1 - rate).unflatten(1, W)
-        return Draws(weight, noise, jitter, keep_W, detached=forcing.name == "detached")
+        detached = forcing.name == "detached" or network.constant_feedback
+        return Draws(weight, noise, jitter, keep_W, detached=detached)
 
     def during(self, steps: slice, draws: Draws) -> Draws:
         """A window's part. Its masks are as large as its activations, so none is held for longer.
@@ -101,7 +109,9 @@ class Sampler:
         keep_read = self._mask(options.input_dropout, Stream.INPUT_DROPOUT, steps, self._columns)
         keep = self._mask(options.dropout, Stream.DROPOUT, steps, *self.network.hidden_shape)
         part = draws if steps == slice(None) else draws.during(steps)
-        return part._replace(keep_read=keep_read, keep=keep)
+        place = options.seed, self.step, steps.start or 0, self.shard.rank
+        seed = hash(place) % 2**63 if self.training else None
+        return part._replace(keep_read=keep_read, keep=keep, seed=seed)
 
     @property
     def _columns(self) -> int:
@@ -132,10 +142,7 @@ class Sampler:
         """
         alive = self.alive
         length = alive.sum(1, keepdim=True)
-        if self.options.inputs:
-            free = (length - self.options.warmup).clamp(min=0)
-        else:
-            free = (length // 2).clamp(max=self.options.horizon)
+        free = free_steps(self.options, length)
         if grown < 1:
             free = free.minimum((free**grown).ceil())
         return torch.arange(alive.shape[1], device=alive.device) < length - free

@@ -16,12 +16,10 @@ from tfbptt import engines
 from tfbptt.cells import CELLS, Cell, Layer, Recurrent, Stack, Stateless
 from tfbptt.core.batch import Batch, Carry
 from tfbptt.core.errors import UserError, check_choice
-from tfbptt.core.options import WIRINGS, Backprop, HiddenState, ModuleOptions, OutputFeedback
-from tfbptt.core.streams import Stream
+from tfbptt.core.options import Backprop, ModuleOptions
 from tfbptt.engines import Engine, Feedback, Request, WholeBatch
 from tfbptt.network.base import NO_DRAWS, Draws, Network, StepsOf
 from tfbptt.network.cuda_graphs import Graphs
-from tfbptt.network.heads import HEADS
 
 MAX_PARAMETERS = 200_000_000
 _MOST_HELD = 2**24  # values of a truncated pass that may be held at once, to fuse its loss
@@ -67,6 +65,9 @@ class StackNetwork(Network):
     def precision(self) -> str:
         return str(self.request(False).dtype).removeprefix("torch.")
 
+    def prepare(self, own_outputs: bool) -> None:
+        self.engine(own_outputs).prepare(self.request(own_outputs))
+
     def run_on(self, engine_name: str) -> None:
         self.engine_name = engine_name
 
@@ -97,15 +98,15 @@ class StackNetwork(Network):
             return engine.loss(self.stack, self._whole_batch(batch, draws, how, count))
 
         def summed(network: StackNetwork, given: Sequence[Any]) -> Tensor:
-            whole, drawn = Batch(*given[:3]), Draws._make([*given[3:], draws.detached])
+            whole, drawn = Batch(*given[:3]), Draws._make([*given[3:], *draws[-2:]])
 
             def part(steps: slice) -> tuple[Batch, Draws]:
                 return Batch(*(each[:, steps] for each in whole)), drawn.during(steps)
 
             return network.loss(part, whole.mask, how, 1, False)
 
-        given = [*batch, *draws[:-1]]
-        if mask.is_cuda and engine.opaque and values <= _MOST_IN_A_GRAPH:
+        given = [*batch, *draws[:-2]]
+        if mask.is_cuda and engine.opaque and self.head.loss_name and values <= _MOST_IN_A_GRAPH:
             settings = engine.name, how.window_size(mask.shape[1]), draws.detached
             return self._graphs.replay(summed, self, given, settings, count)
         return summed(self, given) / count
@@ -116,7 +117,7 @@ class StackNetwork(Network):
         x, y, mask = batch
         x, truth, weight = self._as_read(x, y, draws)
         # Unpacked in full, so that a new kind of draw fails here until the kernel has it too.
-        _weight, noise, _jitter, keep_W, _keep_read, keep, detached = draws
+        _weight, noise, _jitter, keep_W, _keep_read, keep, detached, _seed = draws
         return WholeBatch(
             x=x.to(truth.dtype),
             x_lags=self.past_x[0],
@@ -176,11 +177,9 @@ def _without_autocast_on_gpu(like: Tensor) -> AbstractContextManager[Any]:
     return torch.autocast("cuda", enabled=False) if mixed else nullcontext()
 
 
-def build_network(model: str, options: ModuleOptions) -> StackNetwork:
-    """With the first weights of its seed. One past the limit is refused before it takes memory."""
-    check_choice("head", options.head, HEADS)
-    kind: type[Layer] = _cell_class(options) if HiddenState in WIRINGS[model] else Stateless
-    feeds_back = OutputFeedback in WIRINGS[model]
+def stack_network(options: ModuleOptions, feeds_back: bool, has_state: bool) -> StackNetwork:
+    """One past the limit is refused before it takes memory."""
+    kind: type[Layer] = _cell_class(options) if has_state else Stateless
     with torch.device("meta"):
         size = sum(each.numel() for each in StackNetwork(kind, options, feeds_back).parameters())
     if size > MAX_PARAMETERS:
@@ -188,17 +187,14 @@ def build_network(model: str, options: ModuleOptions) -> StackNetwork:
             f"The model would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}. "
             "Lower model.width, model.depth or the lags."
         )
-    with torch.random.fork_rng(devices=[]):
-        first = int(Stream.INITIALISATION.at(options.seed).integers(2**63))
-        torch.default_generator.manual_seed(first)
-        network = StackNetwork(kind, options, feeds_back)
+    network = StackNetwork(kind, options, feeds_back)
     for layer in network.stack.layers:
         # A cell without such a gate has nothing to set, so one sweep can span all cells.
         if isinstance(layer, Recurrent) and layer.keeping_gate is not None:
             layer.favour_keeping(options.gate_bias)
     if options.first_bias:
         network.stack.c.data.copy_(torch.tensor(options.first_bias))
-    return network.double() if options.float64 else network
+    return network
 
 
 def _cell_class(options: ModuleOptions) -> type[Recurrent]:

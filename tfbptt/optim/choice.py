@@ -58,7 +58,7 @@ def clip_gradients(weights: Sequence[Tensor], bound: float) -> Tensor | None:
     gradients = [each.grad for each in weights if each.grad is not None]
     if not gradients:
         return None
-    norm = torch.linalg.vector_norm(torch.cat([each.view(-1) for each in gradients]))
+    norm = torch.linalg.vector_norm(torch.cat([each.reshape(-1) for each in gradients]))
     # Reading the norm from a GPU would wait for it.
     if bound and not (norm.is_cpu and norm.item() <= bound):
         torch._foreach_mul_(gradients, (bound / (norm + 1e-6)).clamp(max=1))
@@ -77,7 +77,9 @@ def build_optimizer(
         choice = {"_target_": NAMED[choice], "weight_decay": 0.0}
     options, parameters = dict(choice), list(parameters)
     kind = locate("optimizer._target_", options.pop("_target_", None), torch.optim.Optimizer)
-    if kind in (torch.optim.Adam, torch.optim.AdamW) and not parameters[0].is_meta:
+    if kind in (torch.optim.Adam, torch.optim.AdamW) and all(
+        p.is_floating_point() and not p.is_meta for p in parameters
+    ):
         options.setdefault("fused", not options.get("foreach"))
         if options["fused"] and "decoupled_weight_decay" not in options:
             kind = Adam if kind is torch.optim.Adam else AdamW

@@ -39,8 +39,11 @@ class SOAP(torch.optim.Optimizer):
             for group in self.param_groups:
                 for each in group["params"]:
                     if each.grad is not None and each.numel():
-                        shape = len(each), -1
-                        _update(each.view(shape), each.grad.view(shape), self.state[each], group)
+                        shape = len(each) if each.ndim else 1, -1
+                        weight = each.reshape(shape)
+                        _update(weight, each.grad.reshape(shape), self.state[each], group)
+                        if not each.is_contiguous():  # then `weight` may be a copy
+                            each.copy_(weight.view(each.shape))
         return loss
 
 

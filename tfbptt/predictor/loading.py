@@ -14,7 +14,8 @@ from tfbptt.core.errors import UserError, check_choice
 from tfbptt.core.options import ModuleOptions
 from tfbptt.core.records import BEST, COMPARISON, REFIT, RESULT, read_record
 from tfbptt.data.dataset import plain_schema
-from tfbptt.network.stacked import build_network
+from tfbptt.network.build import build_network
+from tfbptt.network.recipes import names_code, recipe_of
 from tfbptt.network.transforms import transformed
 from tfbptt.predictor.predictor import PredictionWarning, Predictor
 
@@ -22,14 +23,19 @@ _DAMAGE = (KeyError, IndexError, TypeError, AttributeError, RuntimeError, ValueE
 
 
 def load(
-    run_dir: str | os.PathLike[str], arm: str | None = None, cell: type[Recurrent] | None = None
+    run_dir: str | os.PathLike[str],
+    arm: str | None = None,
+    cell: type[Recurrent] | None = None,
+    *,
+    network: Any = None,
 ) -> Predictor:
     """The model of a run, or of a comparison its recommended arm, or the `arm` named.
 
     After `refit=true` the recommended arm is the one trained on all rows, unless it is named.
 
     It may also be the checkpoint file that your own Trainer wrote.
-    Only built-in classes are built. For a run with a cell of your own, pass its class as `cell`.
+    Only built-in classes are built. For a run with a cell of your own, pass its class as `cell`;
+    for one with a network of your own, pass its class or a `functools.partial` as `network`.
     """
     if not isinstance(run_dir, str | os.PathLike):
         raise UserError(f"load takes the path of a run, not a {type(run_dir).__name__}.")
@@ -59,7 +65,7 @@ def load(
         if "fit" in saved:
             raise UserError(f"{folder / name} is where a run resumes. Give the run's folder.")
         saved["data"] = saved["data"] or _unscaled(saved["hyper_parameters"])
-        predictor = Predictor(saved, partial(_forecaster, saved, cell))
+        predictor = Predictor(saved, partial(_forecaster, saved, cell, network))
         predictor.record = record
     except UserError:
         raise
@@ -97,7 +103,9 @@ def _unscaled(options: dict[str, Any]) -> dict[str, Any]:
     return options | {"schema": plain_schema(*columns), "scalers": scalers}
 
 
-def _forecaster(saved: dict[str, Any], cell: type[Recurrent] | None, **changes: Any) -> Forecaster:
+def _forecaster(
+    saved: dict[str, Any], cell: type[Recurrent] | None, own: Any, **changes: Any
+) -> Forecaster:
     """`changes` replace options of a network. A baseline is always plain torch in float64."""
     if "baseline" in saved:
         return Baseline.restore(saved["baseline"]).forecaster
@@ -110,7 +118,40 @@ def _forecaster(saved: dict[str, Any], cell: type[Recurrent] | None, **changes: 
                 "nothing. In Python, pass the class: tfbptt.load(run_dir, cell=TheCell)."
             )
         options["cell"] = cell
+    options["loss"] = "mse"  # only training reads it
+    if options.get("network"):
+        options |= {"engine": "auto", "network": _own_network(options["network"], own)}
+    elif own is not None:
+        raise UserError("This model has the built-in network. Leave network= out.")
     # The network alone, since Lightning takes longer to load than most predictions take.
     network = build_network(saved["model"], typed := ModuleOptions(**options))
-    network.load_state_dict({k.removeprefix("network."): v for k, v in saved["state_dict"].items()})
+    # torch.compile wraps a module, and adds the wrapper's name to its keys.
+    names = {key.replace("_orig_mod.", ""): key for key in network.state_dict()}
+    stored = {
+        k.removeprefix("network.").replace("_orig_mod.", ""): v
+        for k, v in saved["state_dict"].items()
+    }
+    try:
+        network.load_state_dict({names.get(key, key): each for key, each in stored.items()})
+    except RuntimeError as error:
+        if not (own or cell):
+            raise
+        raise UserError(
+            "The stored weights do not fit the class that you passed: "
+            f"{' '.join(str(error).split())} Pass it as it was in training."
+        ) from None
     return transformed(network.eval().requires_grad_(False), typed)
+
+
+def _own_network(stored: dict[str, Any], given: Any) -> dict[str, Any]:
+    """The caller's class, with the stored arguments where the caller gives none."""
+    if given is None:
+        return stored  # whose class is only a path, which building refuses
+    recipe = recipe_of("network", given)
+    for name, each in stored.items():
+        if name not in recipe and names_code(each):
+            raise UserError(
+                f"The network's argument {name} was code, and loading imports nothing. Pass it "
+                f"too: network=partial(TheNetwork, {name}=...)."
+            )
+    return stored | recipe

@@ -5,19 +5,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from tfbptt.cells import Recurrent
 from tfbptt.core.classes import locate
 from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.memory import memory_limit
-from tfbptt.core.options import Backprop, ModuleOptions, Training, model_options, named
+from tfbptt.core.options import (
+    STACK_ONLY,
+    Backprop,
+    ModuleOptions,
+    Training,
+    model_options,
+    named,
+    stack_only,
+)
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.lyapunov import doubling_steps
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows
 from tfbptt.network.base import Network
+from tfbptt.network.build import build_network
+from tfbptt.network.draws import free_steps
 from tfbptt.network.forcing import AUTO, Forcing
-from tfbptt.network.stacked import build_network
 from tfbptt.network.transforms import changes_of
 from tfbptt.training.linear_start import conditioning_of
 from tfbptt.training.settings import Settings
@@ -50,6 +60,13 @@ def checked_network(settings: Settings, data: Windows) -> Network:
     Forcing(**named(options.forcing))
     network = build_network(settings.model["name"], options)
     _check_size(network, Backprop(**named(options.backprop)), data)
+    free = free_steps(options, torch.tensor(data.length))
+    if settings.forcing["name"] != "always" and free < 2 and (data.horizon or 2) > 1:
+        raise UserError(
+            f"A window of {data.length} steps leaves none that reads the model's own output, so "
+            f"forcing={settings.forcing['name']} would be teacher forcing. Raise window or "
+            "data.length."
+        )
     if settings.window and data.batch_size < settings.device.processes:
         raise UserError(
             f"At window={settings.window} a batch has too few windows for "
@@ -67,7 +84,9 @@ def check_on(device: torch.device, settings: Settings, data: Windows) -> Network
     """As `checked_network`, and it refuses what the engine would on that device."""
     network = checked_network(settings, data).to(device)
     with torch.autocast(device.type, torch.bfloat16, settings.device.mixed):
-        network.engine(own_outputs=settings.forcing["name"] != "always")
+        network.engine(own_outputs := settings.forcing["name"] != "always")
+    if settings.model.get("network"):  # the built-in one would compile its kernels
+        network.prepare(own_outputs)
     return network
 
 
@@ -101,6 +120,22 @@ def _arguments(settings: Settings, data: Windows) -> dict[str, Any]:
             f"model={name} feeds nothing back, so forcing={settings.forcing['name']} means nothing "
             "for it. Use model=hybrid or model=output_recurrent."
         )
+    for key, full in (("network", "model.network"), ("loss", "loss")):
+        if isinstance(recipe := options.get(key), dict) and (
+            key == "network" or "_target_" in recipe
+        ):
+            options[key] = recipe | {
+                "_target_": locate(f"{full}._target_", recipe.get("_target_"), nn.Module)
+            }
+    if own := options.get("network"):
+        if settings.match_parameters:
+            raise stack_only("match_parameters")
+        # What is not at its default is kept, for the options to refuse.
+        options = {
+            k: v
+            for k, v in options.items()
+            if k not in STACK_ONLY or v != getattr(ModuleOptions, k)
+        }
     if settings.forcing["name"] == "sparse" and settings.forcing.get("every") == AUTO:
         every = max(round(doubling_steps(data.dataset)), 1)
         options["forcing"] = settings.forcing | {"every": every}
@@ -114,7 +149,7 @@ def _arguments(settings: Settings, data: Windows) -> dict[str, Any]:
         )
     if lag > 0 and data.spec["head"] == "gaussian":
         options["change_size"] = changes_of(data.dataset.train, lag)[1]
-    if data.dataset.protocol.metric == "nll":
+    if data.dataset.protocol.metric == "nll" and not own:
         options["first_bias"] = _base_rates(data.dataset)
     if settings.match_parameters:
         options["width"] = matched_width(name, data.spec, options)

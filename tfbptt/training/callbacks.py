@@ -119,7 +119,8 @@ class AverageWeights(FitCallback):
         first = (self.state.mean_weights or self._weights).items()
         self._mean = {name: each.to(module.device, copy=True) for name, each in first}
         self.state.mean_weights = self._mean
-        self._names = [name for name, _ in module.named_parameters()]
+        # With batch norm's statistics, and each name of a weight that has several.
+        self._names = [name for name, each in self._weights.items() if each.is_floating_point()]
 
     def after_step(self, trainer: pl.Trainer, module: Any) -> None:
         start, steps = module.schedule
@@ -132,7 +133,7 @@ class AverageWeights(FitCallback):
     def on_validation_start(self, trainer: pl.Trainer, module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking and not self._trained:
             self._trained = {name: each.clone() for name, each in self._weights.items()}
-            module.load_state_dict(self._mean)
+            module.load_state_dict(self._weights | {name: self._mean[name] for name in self._names})
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
         # Not at the validation's end, so that a ModelCheckpoint saves the weights that were scored.

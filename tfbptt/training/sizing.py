@@ -9,7 +9,7 @@ from tfbptt.core.classes import locate
 from tfbptt.core.options import MAX_WIDTH, ModuleOptions, Shape
 from tfbptt.core.records import Record
 from tfbptt.core.stats import MATCHED_WITHIN
-from tfbptt.network.stacked import build_network
+from tfbptt.network.build import build_network
 
 Count = Callable[[int], int]  # a network's parameters at a width
 

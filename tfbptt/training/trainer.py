@@ -80,10 +80,12 @@ def build_trainer(run: Run, on_step: Callable[[int], None]) -> pl.Trainer:
         "enable_model_summary": False,
         **_given_options(run),
     }
+    # A user's network may hold weights that no step uses.
+    ddp = "ddp_find_unused_parameters_true" if settings.model.get("network") else "ddp"
     try:
         trainer = pl.Trainer(
             accelerator=run.device.type,
-            strategy="ddp" if device.processes > 1 else "auto",
+            strategy=ddp if device.processes > 1 else "auto",
             devices=device.count,
             num_nodes=device.nodes,
             precision="bf16-mixed" if device.mixed else "32-true",

@@ -237,7 +237,7 @@ def plan_for(of: Problem) -> tuple[Plan, "array[int]"]:
     drive = gates * padded
     drive_used = drive - padded + of.width
     shares, tile, chunk = _divide(of, reads)
-    chained = (of.rule in (IDENTITY, SOFTMAX, SIGMOID) and not of.detached) or of.past_grad
+    chained = (of.rule != OPEN and not of.detached and (of.taped or of.length > 0)) or of.past_grad
     first_read = 0 if of.x_grad else of.inputs if chained else reads
     for space in (forth, back):
         space.take(max(drive, padded_outputs, reads))
@@ -265,7 +265,7 @@ def plan_for(of: Problem) -> tuple[Plan, "array[int]"]:
             "carry": back.take(lead * tile * 2 * padded),
         }
         partial.append(fields)
-    soft = record.take(of.outputs if of.rule in (SOFTMAX, SIGMOID) else 0)
+    soft = record.take(0 if of.rule in (OPEN, IDENTITY) else of.outputs)
     do, dh, du = grad.take(of.outputs), grad.take(padded), grad.take(reads - first_read)
     pitch, grad_pitch = record.pitch(), grad.pitch()
 

@@ -124,12 +124,12 @@ def backward(
         at = row * steps + t
         now, dnow = tape + at * P.pitch, dtape + at * P.pitch
         do_t = read_if(from_o, do + at * OUT, OUT, 0)
-        if P.past > 0 and (P.rule != "argmax" and P.rule != "threshold"):
+        if P.past > 0:
             down = (1 - tl.load(weight + at, forced != 0, 0)) * read(dlater, OUT)
-            if P.rule == "softmax":
+            if P.rule == "softmax" or P.rule == "argmax":
                 own = read(now + P.rule_at, OUT)
                 down = own * (down - tl.sum(down * own, 0))
-            elif P.rule == "sigmoid":
+            elif P.rule == "sigmoid" or P.rule == "threshold":
                 own = read(now + P.rule_at, OUT)
                 down *= own * (1 - own)
             do_t += tl.where(detached != 0, 0, down)

@@ -78,22 +78,28 @@ def _cell(
 
 
 @triton.jit
-def _rule(P: tl.constexpr, o: tl.tensor) -> tl.tensor:
-    """`RULES[P.rule]` of o [O]."""
-    n = tl.arange(0, padded(P.outputs))
-    if P.rule == "softmax":
-        o = tl.where(n < P.outputs, o, -float("inf"))
+def _soft(P: tl.constexpr, o: tl.tensor) -> tl.tensor:
+    """The probabilities of o [O], whose gradient a hard rule takes too; for numbers, o itself."""
+    if P.rule == "softmax" or P.rule == "argmax":
+        o = tl.where(tl.arange(0, padded(P.outputs)) < P.outputs, o, -float("inf"))
         o = tl.exp(o - tl.max(o, 0))
         o = o / tl.sum(o, 0)
-    elif P.rule == "argmax":
+    elif P.rule == "sigmoid" or P.rule == "threshold":
+        o = sigmoid(o)
+    return o
+
+
+@triton.jit
+def _rule(P: tl.constexpr, o: tl.tensor, soft: tl.tensor) -> tl.tensor:
+    """`RULES[P.rule]` of o [O]."""
+    n = tl.arange(0, padded(P.outputs))
+    if P.rule == "argmax":
         # As in torch: the first of the largest, and NaN is larger than any number.
         o = tl.where(n < P.outputs, tl.where(o == o, o, float("inf")), -float("inf"))
-        o = (n == tl.min(tl.where(o == tl.max(o, 0), n, P.outputs), 0)).to(o.dtype)
-    elif P.rule == "sigmoid":
-        o = sigmoid(o)
+        soft = (n == tl.min(tl.where(o == tl.max(o, 0), n, P.outputs), 0)).to(o.dtype)
     elif P.rule == "threshold":
-        o = (o > 0).to(o.dtype)
-    return o
+        soft = (o > 0).to(o.dtype)
+    return soft
 
 
 @triton.jit(do_not_specialize=["steps", "taped", "dropout", "noisy", "forced"])
@@ -151,10 +157,11 @@ def forward(
             tl.debug_barrier()
         o_t += product(P, OUT, OUT, u, V, H, now, S, P.past if P.skip else 0)
         if P.past:
-            own = _rule(P, o_t + noise_t)
+            soft = _soft(P, o_t + noise_t)
+            own = _rule(P, o_t + noise_t, soft)
             write(later, weight_t * truth_t + (1 - weight_t) * own, OUT)
             copy(later + OUT, now, P.past - OUT)
-            write(now + P.rule_at, own, OUT)
+            write(now + P.rule_at, soft, OUT)
         write(o + at * OUT, o_t, OUT)
         tl.debug_barrier()
         t, now = t + 1, later

@@ -19,7 +19,7 @@ MAX_UNITS = 512
 @dataclass(frozen=True)
 class KernelPlan:
     """A record holds the past [L*O] and the state [depth, S, H] that a step reads, then each
-    layer's gates and its output after dropout, and last the rule's value [O].
+    layer's gates and its output after dropout, and last the outputs' probabilities [O].
 
     The backward pass fills records of the same form with gradients: of the past, of the state,
     of the gates' arguments, and last of o.

@@ -49,13 +49,16 @@ def feed(call: Call, records: Pointer, outputs: Pointer, first: int, rows: int, 
         if given(call.noise):
             for j in range(count):
                 o[j] += call.noise[at * count + j]
-        if of.rule == SOFTMAX:
-            _softmax(o, count, padded)
-            copy(record + plan.soft, o, padded)
-        elif of.rule == SIGMOID:
+        # A hard rule's gradient is that of the probabilities, so those are kept for it too.
+        soft = record + plan.soft
+        if of.rule == SOFTMAX or (of.rule == ARGMAX and plan.chained):
+            copy(soft, o, padded)
+            _softmax(soft, count, padded)
+        elif of.rule == SIGMOID or (of.rule == THRESHOLD and plan.chained):
             for j in range(0, padded, lanes(o)):
-                store(o + j, flush(sigmoid(load(o + j))))
-            copy(record + plan.soft, o, padded)
+                store(soft + j, flush(sigmoid(load(o + j))))
+        if of.rule == SOFTMAX or of.rule == SIGMOID:
+            copy(o, soft, padded)
         elif of.rule == ARGMAX:
             best = _argmax(o, count)
             for j in range(count):
@@ -80,19 +83,19 @@ def feed_backward(
     """Adds to ∇o(t) what reaches it through the newest entry of `past`."""
     plan, of = call.plan, call.plan.of
     count = of.outputs
-    if of.detached or of.rule == ARGMAX or of.rule == THRESHOLD:
+    if of.detached:
         return
     for row in range(rows):
         do, soft = grads + (row * plan.grad_pitch + plan.do), records + row * plan.pitch + plan.soft
         dfed = dpast + row * of.lags * count
         own = 1 - call.weight[(first + row) * of.steps + t] if given(call.weight) else 1.0
-        if of.rule == SOFTMAX:
+        if of.rule == SOFTMAX or of.rule == ARGMAX:
             mean = 0.0
             for j in range(count):
                 mean += dfed[j] * soft[j]
             for j in range(count):
                 do[j] += own * soft[j] * (dfed[j] - mean)
-        elif of.rule == SIGMOID:
+        elif of.rule == SIGMOID or of.rule == THRESHOLD:
             for j in range(count):
                 do[j] += own * soft[j] * (1 - soft[j]) * dfed[j]
         else:

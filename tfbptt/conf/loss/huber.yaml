@@ -1,0 +1,2 @@
+name: huber
+delta: 1.0  # in standard deviations; larger errors count by their size, not their square

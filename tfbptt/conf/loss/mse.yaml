@@ -1,0 +1,2 @@
+# Half the squared error: the negative log-likelihood of a Gaussian.
+name: mse

@@ -1,0 +1,78 @@
+"""A user's network or loss as a recipe: its class under `_target_`, and its arguments beside it.
+
+A recipe whose class is only a path came from a file, and is never built.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from tfbptt.core.classes import path_of
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import Record, plain, replaced
+
+_PLAIN = (str, int, float, type(None))
+
+
+def recipe_of(key: str, given: Any) -> Record:
+    """From a class, a `functools.partial` of one, or a recipe."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    if isinstance(given, partial) and isinstance(given.func, type):
+        return {"_target_": given.func, **given.keywords} | (
+            {"_args_": list(given.args)} if given.args else {}
+        )
+    if isinstance(given, type):
+        return {"_target_": given}
+    raise UserError(
+        f"{key} takes a class or a functools.partial of one, and not a {type(given).__name__}: "
+        "each seed builds its own. Write partial(TheClass, ARG=VALUE)."
+    )
+
+
+def as_stored(value: Any) -> Any:
+    """In plain values. An argument that is a class stands as Hydra names one, and any other
+    object as its type alone."""
+    if isinstance(value, Mapping):
+        return {
+            key: path_of(each) if key == "_target_" and callable(each) else as_stored(each)
+            for key, each in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return list(map(as_stored, value))
+    if isinstance(value, _PLAIN):
+        return value
+    if hasattr(value, "__qualname__"):
+        return {"_target_": "hydra.utils.get_object", "path": path_of(value)}
+    return (
+        plain(value)
+        if hasattr(value, "tolist")
+        else {"_target_": None, "type": path_of(type(value))}
+    )
+
+
+def names_code(value: Any) -> bool:
+    """Whether building that stored argument would import something."""
+    if isinstance(value, Mapping):
+        return "_target_" in value or any(map(names_code, value.values()))
+    return isinstance(value, list) and any(map(names_code, value))
+
+
+def built(key: str, recipe: Record, base: type, **more: Any) -> Any:
+    """`more` are arguments that the product works out."""
+    arguments = dict(recipe)
+    kind = arguments.pop("_target_")
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise UserError(f"{key} is {kind}, which is no subclass of {path_of(base)}. Give one.")
+    if clash := [name for name, each in more.items() if arguments.get(name, each) != each]:
+        raise UserError(f"{key}.{clash[0]} must be {more[clash[0]]} here. Leave it out.")
+    try:
+        for name in [name for name, each in arguments.items() if names_code(each)]:
+            from hydra.utils import instantiate
+
+            nested = replaced({"value": arguments[name]}, "${", "\\${")
+            arguments[name] = instantiate(nested, _convert_="all")["value"]
+        return kind(*arguments.pop("_args_", ()), **arguments | more)
+    except Exception as error:  # the user's constructor may raise anything
+        cause = error.__cause__ or error
+        raise UserError(f"{kind.__name__} cannot be built: {cause}. Mend {key}.*") from error
