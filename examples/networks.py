@@ -3,6 +3,8 @@
 A constructor that names `reads` and `outputs` is given the channels that a step reads and gives.
 """
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
@@ -14,7 +16,7 @@ class Stepper(nn.Module):
     def __init__(self, reads: int, outputs: int, channels: int = 16, kernel: int = 5) -> None:
         super().__init__()
         sizes, layers = [reads, channels, channels, channels, outputs], []
-        for before, after in zip(sizes, sizes[1:], strict=False):
+        for before, after in pairwise(sizes):
             layers += [nn.Conv1d(before, after, kernel, padding="same", padding_mode="circular")]
             layers += [nn.GELU()]
         self.change, self.outputs = nn.Sequential(*layers[:-1]), outputs

@@ -5,6 +5,7 @@ import pytest
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.tuner import Tuner
 from running import small_fit, weights_in
 from support import plant_table, random_batch
 from torch.testing import assert_close
@@ -113,3 +114,78 @@ def test_the_fits_callbacks_give_the_commands_weights_in_a_plain_trainer(trainer
     assert best.state.best_step == record["best_step"]
     assert timer.state.step == 24
     assert timer.state.train_s == pytest.approx(np.sum(timer.state.step_seconds))
+
+
+def test_the_habits_of_a_users_own_loader_train_as_the_clean_one_does(trainer):
+    x, y, mask = (each[:, :, :1].float() if each.ndim == 3 else each for each in random_batch(8))
+
+    def fitted(*tensors, loaders=1):
+        loader = DataLoader(TensorDataset(*tensors), batch_size=4)
+        module, own = Hybrid(inputs=1, outputs=1, width=4), trainer(max_epochs=2)
+        own.fit(module, loader, [loader] * loaders)
+        return module.state_dict(), own.callback_metrics
+
+    clean, scores = fitted(x, y, mask)
+    assert_close(fitted(x, y, mask.float())[0], clean)
+    assert_close(fitted(x, y)[0], clean)
+    both = fitted(x, y, mask, loaders=2)[1]
+    assert both["validation/free"] == both["validation/free/dataloader_idx_1"]
+    assert both["validation/free"] == scores["validation/free"]
+    holed, held = y.clone(), y.clone()
+    holed[0, 5], held[0, 5], mask[0, 5] = torch.nan, y[0, 4], False
+    assert_close(fitted(x, holed, mask)[0], fitted(x, held, mask)[0])
+    with pytest.raises(tfbptt.UserError, match="is no weight"):
+        fitted(x, y, mask / 2)
+    with pytest.raises(tfbptt.UserError, match=r"\[batch, steps, columns\]"):
+        fitted(x, y[..., 0])
+
+
+def test_lr_find_tries_its_rates_and_the_fit_takes_its_suggestion(trainer):
+    data, rates = SequenceData(Plant(length=8)), []
+    module = Hybrid(**data.spec, width=4, lr=1e-5, lr_schedule="constant")
+    own = trainer(max_steps=3)
+    module.on_before_optimizer_step = lambda given: rates.append(given.param_groups[0]["lr"])
+    found = Tuner(own).lr_find(module, datamodule=data, num_training=30)
+    assert max(rates) > 1e4 * min(rates)
+    rates.clear()
+    own.fit(module, data)
+    assert set(rates) == {found.suggestion()}
+
+
+def test_a_subclass_keeps_its_own_scheduler_and_every_group_is_clipped(trainer):
+    class Mine(Hybrid):
+        def configure_optimizers(self):
+            first, *rest = self.parameters()
+            optimizer = torch.optim.SGD([{"params": [first]}, {"params": rest}], lr=1.0)
+            halving = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+            return [optimizer], [{"scheduler": halving, "interval": "step"}]
+
+    data = SequenceData(Plant(length=8))
+    module = Mine(**data.spec, clip=1e-3)
+    before = torch.nn.utils.parameters_to_vector(module.parameters()).detach()
+    trainer(max_steps=3).fit(module, data)
+    moved = torch.nn.utils.parameters_to_vector(module.parameters()) - before
+    assert module.learning_rate == 0.25
+    assert moved.norm() <= 1.75e-3 * 1.01
+
+
+def test_a_checkpoint_of_a_compiled_network_loads(trainer, tmp_path):
+    data, found = plant_data(table := plant_table()), []
+    for wrap in (lambda network: network, lambda network: torch.compile(network, backend="eager")):
+        module, own = Hybrid(**data.spec, width=4), trainer(max_steps=2, limit_val_batches=0)
+        module.network = wrap(module.network)
+        own.fit(module, data)
+        own.save_checkpoint(tmp_path / "own.ckpt")
+        found.append(tfbptt.load(tmp_path / "own.ckpt").simulate(table, 50))
+    assert found[0].equals(found[1])
+
+
+@pytest.mark.slow
+def test_ddp_spawn_trains(trainer, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    data, found = SequenceData(Plant(length=8)), []
+    for keys in ({}, {"devices": 2, "strategy": "ddp_spawn"}):
+        module = Hybrid(**data.spec, width=4)
+        trainer(max_steps=3, **keys).fit(module, data)
+        found.append(module.state_dict())
+    assert_close(*found)

@@ -341,7 +341,7 @@ class SequenceModule(pl.LightningModule):
                 values["free"] = scores.free
             name = f"{stage}/{{}}" + f"/dataloader_idx_{number}" * bool(number)
             logged = {name.format(key): math.nan if v is None else v for key, v in values.items()}
-            self.log_dict(logged, sync_dist=True)
+            self.log_dict(logged, sync_dist=True, add_dataloader_idx=False)
 
     def predict_step(self, batch: Batch, index: int, dataloader_idx: int = 0) -> Tensor:
         """A free run after the warm-up, whose targets alone are read: [B, T - warm-up, O].

@@ -39,6 +39,7 @@ class Case:
     dropout: bool = False
     noise: bool = False
     forced: bool = False
+    restores: bool = False
     detached: bool = False
     frozen: frozenset = frozenset()  # the names of tensors that take no gradient
     unused: int | None = None  # a result that the loss leaves out
@@ -73,6 +74,9 @@ class Case:
             "truth": torch.randn(B, T, outputs) if self.forced else None,
             "weight": (2 * torch.rand(B, T) - 0.5).clamp(0, 1) if self.forced else None,
         }
+        if self.forced and self.restores:
+            tensors["truth"] = torch.randn(B, T, self.lags * outputs)
+            tensors["weight"] = tensors["weight"].round()
         tensors = {k: v if v is None else v.to(self.device, self.dtype) for k, v in tensors.items()}
         tensors["x"] = tensors["x"][:, 1:]
         return stack.to(self.device, self.dtype), tensors
@@ -136,6 +140,7 @@ cases = st.builds(
     dropout=st.booleans(),
     noise=st.booleans(),
     forced=st.booleans(),
+    restores=st.booleans(),
     detached=st.sampled_from([False, False, True]),
     frozen=st.frozensets(st.sampled_from(["x", "state", "past", "U", "W", "V"])),
     unused=st.sampled_from([None, None, 0, 1, 2]),

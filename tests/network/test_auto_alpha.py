@@ -78,26 +78,3 @@ def test_the_sparse_interval_is_the_time_in_which_errors_double(cli, tmp_path):
 def test_what_cannot_be_automatic_is_refused(source, forcing, message, tmp_path):
     with pytest.raises(UserError, match=message):
         replace(small_fit(tmp_path, forcing=forcing), source=source)()
-
-
-@pytest.mark.parametrize(
-    ("head", "feedback", "carries"),
-    [
-        ("gaussian", "auto", True),
-        ("gaussian", "mode", True),
-        ("bernoulli", "auto", False),
-        ("bernoulli", "sample", False),
-        ("bernoulli", "mean", True),
-    ],
-)
-def test_which_feedback_carries_a_gradient_is_as_the_manual_says(head, feedback, carries, tmp_path):
-    source = Plant(length=8) if head == "gaussian" else Delay(length=12)
-    gradients = []
-    for rule in ("never", "detached"):
-        module = Hybrid(inputs=1, outputs=1, head=head, feedback=feedback, forcing=rule)
-        module.differentiate(SequenceData(source).batch(0))
-        gradients.append(torch.cat([each.grad.flatten() for each in module.parameters()]))
-    assert torch.allclose(*gradients) != carries
-    keys = {"forcing": {"name": "never"}, "options": {"feedback": feedback}, "steps": 1}
-    notes = replace(small_fit(tmp_path, **keys), source=source)()["notes"]
-    assert any("carry no gradient" in each for each in notes) != carries

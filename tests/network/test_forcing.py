@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from scipy.signal import lfilter
 from support import loss_and_gradient, random_batch, run_fit, small
 from torch.testing import assert_close
 
+import tfbptt
 from tfbptt import Hybrid, OutputRecurrent, UserError
 from tfbptt.data import Plant
 from tfbptt.models import SequenceModule
@@ -131,3 +134,53 @@ def test_the_batches_of_one_update_get_draws_of_their_own(tmp_path, monkeypatch)
 def test_a_key_of_another_rule_is_not_ignored_in_silence(given):
     with pytest.warns(UserWarning, match="Leave it out"):
         small(Hybrid, **given)
+
+
+@pytest.mark.parametrize("engine", ["loop", "fused"])
+@pytest.mark.parametrize("backprop", ["full", {"name": "recompute", "window": 2}])
+def test_under_conditioning_the_truth_restores_all_lags(backprop, engine):
+    keys = {"output_lags": 4, "forcing": {"name": "sparse", "every": 5}, "condition": True}
+    module = small(OutputRecurrent, engine=engine, backprop=backprop, **keys)
+    network, batch = module.network, random_batch(steps=13)
+    x, y, _ = batch
+    carry, outputs = network.start(3), []
+    for piece in (slice(0, 5), slice(5, 10), slice(10, 13)):
+        outputs.append(network.free(x[:, piece], carry)[0])
+        carry = network.forced(x[:, piece], y[:, piece], carry)[1]
+    expected = network.head.loss(torch.cat(outputs, 1), y).mean()
+    gradients = torch.autograd.grad(expected, list(module.parameters()))
+    torch.testing.assert_close(module.differentiate(batch), expected)
+    torch.testing.assert_close([each.grad for each in module.parameters()], list(gradients))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", ["scheduled", "sparse"])
+def test_a_slow_plant_trains_from_the_linear_start_under_any_rule(rule, tmp_path):
+    """A mass that is pushed and finely sampled, whose linear fit has large, opposed weights."""
+    force = np.repeat(np.random.default_rng(0).normal(size=60), 50)
+    speed = lfilter([0.01], [1, -1.9, 0.9025], force)
+    place = lfilter([0.01], [1, -0.999], np.tanh(speed / 4))
+    frame = pd.DataFrame({"u": force, "y": place})
+    keys = {"inputs": "u", "targets": "y", "steps": 200, "precision": "float64"}
+    record = tfbptt.train(frame, forcing=rule, folder=tmp_path, **keys).record
+    assert record["status"] == "finished"
+    assert record["best_step"] > 0
+
+
+@pytest.mark.parametrize("head", ["bernoulli", "categorical"])
+@pytest.mark.parametrize(("feedback", "passes"), [("auto", True), ("mode", False)])
+def test_on_bits_and_symbols_never_has_a_gradient_through_the_outputs(head, feedback, passes):
+    never, detached = (
+        loss_and_gradient(
+            small(OutputRecurrent, head=head, forcing=rule, feedback=feedback),
+            random_batch(head=head),
+        )
+        for rule in ("never", "detached")
+    )
+    assert never[0] == detached[0], "both read the same hard choices"
+    assert torch.allclose(never[1], detached[1]) != passes
+
+
+def test_a_window_that_leaves_no_step_to_run_free_is_refused(cli):
+    run = cli("train", "data=lorenz", "data.rows=2000", "window=3", "forcing=never")
+    assert (run.code, "would be teacher forcing" in run.err) == (2, True)

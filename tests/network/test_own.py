@@ -116,7 +116,9 @@ def test_dropout_follows_the_step_is_recomputed_and_is_off_in_scoring():
     assert torch.equal(before, torch.get_rng_state())
     bias, step = module.network.module[0].bias, 1e-6
     bias.data[0] += step
-    assert (module.loss(batch, step=1) - loss).item() / step == pytest.approx(bias.grad[0].item(), 1e-4)
+    assert (module.loss(batch, step=1) - loss).item() / step == pytest.approx(
+        bias.grad[0].item(), 1e-4
+    )
     assert_close(module(batch.x, batch.y), copy.deepcopy(module).eval()(batch.x, batch.y))
     assert module.network.module[1].training
 

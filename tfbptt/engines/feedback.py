@@ -33,9 +33,15 @@ class Feedback(NamedTuple):
     rule: str
     past: Tensor  # [B, L, O], what was fed before the first step, newest first
     noise: Tensor | None = None  # [B, T, O]
-    truth: Tensor | None = None  # [B, T, O]
+    # [B, T, O]. As [B, T, L*O] it has the true older lags too, which a weight of 1 then restores
+    # along with the newest. Such weights are 0 or 1.
+    truth: Tensor | None = None
     weight: Tensor | None = None  # [B, T]
     detached: bool = False  # whether the rule's value is a constant to the gradient
+
+    @property
+    def restores(self) -> bool:
+        return self.truth is not None and self.truth.shape[2] > self.past.shape[2]
 
     def own(self, o: Tensor, t: int) -> Tensor:
         """The rule's value for the outputs o [B, O] of step t."""
@@ -53,4 +59,12 @@ class Feedback(NamedTuple):
         if self.truth is None or self.weight is None:
             return self.own(o, t)
         own, weight = self.own(o, t), self.weight[:, t, None]
-        return weight * self.truth[:, t] + (1 - weight) * own
+        return weight * self.truth[:, t, : own.shape[1]] + (1 - weight) * own
+
+    def pushed(self, past: list[Tensor], o: Tensor, t: int) -> list[Tensor]:
+        """The L lags [B, O] that step t + 1 reads."""
+        older = past[:-1]
+        if self.restores and self.truth is not None and self.weight is not None:
+            weight, true = self.weight[:, t, None], self.truth[:, t].chunk(len(past), 1)[1:]
+            older = [weight * a + (1 - weight) * b for a, b in zip(true, older, strict=True)]
+        return [self.fed(o, t), *older]

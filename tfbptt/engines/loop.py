@@ -38,7 +38,7 @@ class Loop(Engine):
                     h = h * keep[:, t, level]
             o = stack.readout(h, u)
             outputs.append(o)
-            past = [feedback.fed(o, t), *past[:-1]]
+            past = feedback.pushed(past, o, t)
         if stack.kind.states:
             state = torch.stack([torch.stack(list(each), 1) for each in carried], 1)
         return torch.stack(outputs, 1), state, torch.stack(past, 1)

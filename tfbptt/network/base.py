@@ -29,6 +29,8 @@ class Draws(NamedTuple):
     keep_W: Tensor | None = None  # [depth, G*H, H], dropout of the recurrent weights
     keep_read: Tensor | None = None  # [B, T, I + O], dropout of x and of the y that is read
     keep: Tensor | None = None  # [B, T, depth, H], dropout of each layer's output
+    # [B, L, O], the truth before the first step. With it, the truth that is fed restores all lags.
+    true_past: Tensor | None = None
     detached: bool = False  # whether the model's own outputs are read as constants
     seed: int | None = None  # of the random numbers that a user's module draws itself
 
@@ -160,6 +162,10 @@ class Network(nn.Module, ABC):
 
         def window_loss(steps: slice, carry: Carry) -> tuple[Tensor, Carry]:
             (x, y, scored), draws = steps_of(steps)
+            if draws.true_past is not None and steps.start:
+                before, drawn = steps_of(slice(max(steps.start - self.past_y[0], 0), steps.start))
+                lags = self._as_read(before.x, before.y, drawn)[1][:, -1]
+                draws = draws._replace(true_past=lags.view_as(draws.true_past))
             o, carry = self.forced(x, y, carry, draws)
             return self.head.summed(o, y, scored), carry
 
@@ -181,6 +187,10 @@ class Network(nn.Module, ABC):
             known = torch.ones_like(truth[..., :1]) if weight is None else weight[..., None]
             flag = (1 - known).expand(-1, -1, self.past_y[1] - truth.shape[-1])  # one channel
             return x, torch.cat([known * truth, flag], -1), None
+        if draws.true_past is not None:
+            truth = torch.cat(
+                [truth, lagged(truth, draws.true_past)[0][..., : -truth.shape[2]]], -1
+            )
         return x, truth, draws.weight if self.feeds_back else None
 
     def _pass(

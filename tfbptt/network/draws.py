@@ -80,13 +80,17 @@ class Sampler:
         network, progress = self.network, self.options.rule_progress(progress)
         own_outputs = forcing.name != "always" and progress >= 0
         shape = (self.shard.total, self.mask.shape[1])
-        weight = noise = jitter = keep_W = None
+        weight = noise = jitter = keep_W = true_past = None
         if own_outputs or network.reads_context:
             grown = min(progress / _GROWING, 1) if self.options.forced_first else 1
             weight = self._in_context(grown).to(network.like)
         if weight is not None and own_outputs:
             coins = forcing.weights(*shape, progress, self._at(Stream.FORCING))
             weight = weight.maximum(self._floats(coins))
+        # Whitening magnifies the differences between lags. One true value among the network's own
+        # would be a jump, from which it would run away.
+        if own_outputs and self.options.condition and forcing.name in ("scheduled", "sparse"):
+            true_past = network.like.new_zeros(len(self.mask), *network.past_y)
         if own_outputs and network.sample_feedback:
             uniform = self._at(Stream.SAMPLING).random((*shape, network.head.outputs))
             noise = network.head.noise(self._floats(uniform))
@@ -98,7 +102,7 @@ class Sampler:
             kept = _kept(self._at(Stream.RECURRENT_DROPOUT), rate, range(depth), math.prod(W))
             keep_W = torch.from_numpy(kept).to(network.like).div_(1 - rate).unflatten(1, W)
         detached = forcing.name == "detached" or network.constant_feedback
-        return Draws(weight, noise, jitter, keep_W, detached=detached)
+        return Draws(weight, noise, jitter, keep_W, true_past=true_past, detached=detached)
 
     def during(self, steps: slice, draws: Draws) -> Draws:
         """A window's part. Its masks are as large as its activations, so none is held for longer.

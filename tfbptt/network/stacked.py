@@ -117,7 +117,7 @@ class StackNetwork(Network):
         x, y, mask = batch
         x, truth, weight = self._as_read(x, y, draws)
         # Unpacked in full, so that a new kind of draw fails here until the kernel has it too.
-        _weight, noise, _jitter, keep_W, _keep_read, keep, detached, _seed = draws
+        _weight, noise, _jitter, keep_W, _keep_read, keep, _true_past, detached, _seed = draws
         return WholeBatch(
             x=x.to(truth.dtype),
             x_lags=self.past_x[0],

@@ -40,7 +40,8 @@ def _run(
         past = checked("the past outputs", feedback.past, dtype, batch, lags, outputs)
         noise = constant("the noise", feedback.noise, dtype, batch, steps, outputs)
         if feedback.truth is not None and feedback.weight is not None:
-            truth = constant("the truth", feedback.truth, dtype, batch, steps, outputs)
+            columns = outputs * (lags if feedback.restores else 1)
+            truth = constant("the truth", feedback.truth, dtype, batch, steps, columns)
             weight = constant("the weight", feedback.weight, dtype, batch, steps)
     elif not kind.states:
         # No step needs another, so each is a row of its own, and even one sequence fills threads.
@@ -67,6 +68,7 @@ def _run(
         past_grad=taped and past is not None and past.requires_grad,
         threads=torch.get_num_threads(),
         detached=feedback is not None and feedback.detached,
+        restores=weight is not None and feedback is not None and feedback.restores,
     )
     fixed = (keep, weight, noise, truth)
     if taped:

@@ -24,6 +24,7 @@ def fused_loss(stack: Stack, batch: WholeBatch) -> Tensor:
     outputs, depth = len(stack.V), len(layers)
     inputs = columns * (1 + batch.x_lags) + (0 if closed else told * batch.truth_lags)
     fed = batch.truth_lags if closed else 0
+    restores = closed and told > outputs
     slots = parameters_of(stack, layers, inputs + fed * outputs, dtype)
     parameters = [each for each in slots if each is not None]
     # The kernel fills them. Each call has its own, so an earlier loss can still be differentiated.
@@ -51,6 +52,7 @@ def fused_loss(stack: Stack, batch: WholeBatch) -> Tensor:
         past_grad=False,
         threads=torch.get_num_threads(),
         detached=batch.detached,
+        restores=restores,
         head=LOSSES[batch.loss],
         window=min(batch.window, run),
         length=steps,
@@ -59,7 +61,14 @@ def fused_loss(stack: Stack, batch: WholeBatch) -> Tensor:
         told_lags=batch.truth_lags - fed,
     )
     x = checked("x", batch.x, dtype, series, steps, columns)
-    truth = checked("y", batch.truth, dtype, series, steps, outputs if closed else told)
+    truth = checked(
+        "y",
+        batch.truth,
+        dtype,
+        series,
+        steps,
+        outputs * (fed if restores else 1) if closed else told,
+    )
     loss, o = x.new_empty(()), x.new_empty(series * steps * outputs)
     past = x.new_empty(series * fed * outputs) if closed else None
     fixed = (

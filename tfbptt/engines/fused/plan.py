@@ -55,12 +55,13 @@ class Problem(NamedTuple):
     past_grad: bool
     threads: int
     detached: bool = False
+    restores: bool = False  # whether the truth has all lags, as `Feedback` says
     # With a head, one call takes the loss and its gradient, from rest, and lays out the lags too.
     head: int = NO_HEAD
     window: int = 0  # steps between two cuts of the gradient
     length: int = 0  # of a series, where `steps` may be 1 because each step is a row
     x_lags: int = 0
-    told: int = 0  # columns
+    told: int = 0  # columns of the known past
     told_lags: int = 0
 
 

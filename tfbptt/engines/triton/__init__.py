@@ -115,10 +115,12 @@ class Triton(Engine):
             *(None if each is None else each.to(V.dtype) for each in parameters),
         ]
         forced = feedback.truth is not None and feedback.weight is not None
+        restores = forced and feedback.restores
+        columns = outputs * (lags if restores else 1)
         fixed = (
             _checked("keep", keep, V, batch, steps, depth, width),
             _checked("the noise", feedback.noise, V, batch, steps, outputs),
-            _checked("the truth", feedback.truth if forced else None, V, batch, steps, outputs),
+            _checked("the truth", feedback.truth if forced else None, V, batch, steps, columns),
             _checked("the weight", feedback.weight if forced else None, V, batch, steps),
         )
         with torch.autocast(x.device.type, enabled=False):

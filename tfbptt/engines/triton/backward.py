@@ -71,17 +71,19 @@ def _past(
     S: tl.tensor,
     dnow: tl.tensor,
     dlater: tl.tensor,
+    kept: tl.tensor,
 ) -> None:
-    """The gradient at N entries of the past: each was read, and was one lag older a step later."""
+    """The gradient at N entries of the past: each was read, and was one lag older a step later
+    if it was `kept`."""
     older = start + P.outputs + tl.arange(0, padded(N))
-    shifted = tl.load(dlater + older, older < P.past, 0)
+    shifted = tl.load(dlater + older, (older < P.past) & kept, 0)
     dgates, do = dnow + P.layers_at, dnow + P.rule_at
     SKIPPED: tl.constexpr = P.outputs if P.skip else 0
     found = product(P, N, P.past, dgates, R + start, P.gates * P.width, do, S + start, SKIPPED)
     write(dnow + start, shifted + found, N)
 
 
-_FLAGS = ["detached", "dropout", "forced", "from_o", "from_state", "from_past"]
+_FLAGS = ["detached", "restores", "dropout", "forced", "from_o", "from_state", "from_past"]
 
 
 @triton.jit(do_not_specialize=["steps", *_FLAGS])
@@ -102,6 +104,7 @@ def backward(
     weight: tl.tensor,
     steps: tl.tensor,
     detached: tl.tensor,
+    restores: tl.tensor,
     dropout: tl.tensor,
     forced: tl.tensor,
     from_o: tl.tensor,  # whether the loss depends on that result
@@ -124,8 +127,10 @@ def backward(
         at = row * steps + t
         now, dnow = tape + at * P.pitch, dtape + at * P.pitch
         do_t = read_if(from_o, do + at * OUT, OUT, 0)
+        weight_t = tl.load(weight + at, forced != 0, 0)
+        shifts = (restores == 0) | (weight_t == 0)
         if P.past > 0:
-            down = (1 - tl.load(weight + at, forced != 0, 0)) * read(dlater, OUT)
+            down = (1 - weight_t) * read(dlater, OUT)
             if P.rule == "softmax" or P.rule == "argmax":
                 own = read(now + P.rule_at, OUT)
                 down = own * (down - tl.sum(down * own, 0))
@@ -156,9 +161,9 @@ def backward(
                 dlater + state_at,
             )
         for start in range(0, WHOLE, BLOCK):
-            _past(P, BLOCK, start, U[0], S, dnow, dlater)
+            _past(P, BLOCK, start, U[0], S, dnow, dlater, shifts)
         if P.past > WHOLE:
-            _past(P, P.past - WHOLE, WHOLE, U[0], S, dnow, dlater)
+            _past(P, P.past - WHOLE, WHOLE, U[0], S, dnow, dlater, shifts)
         tl.debug_barrier()
         dlater = dnow
     copy(dpast + row * P.past, dlater, P.past)

@@ -102,7 +102,7 @@ def _rule(P: tl.constexpr, o: tl.tensor, soft: tl.tensor) -> tl.tensor:
     return soft
 
 
-@triton.jit(do_not_specialize=["steps", "taped", "dropout", "noisy", "forced"])
+@triton.jit(do_not_specialize=["steps", "taped", "dropout", "noisy", "forced", "restores"])
 def forward(
     P: tl.constexpr,
     tape: tl.tensor,
@@ -127,6 +127,7 @@ def forward(
     dropout: tl.tensor,
     noisy: tl.tensor,
     forced: tl.tensor,
+    restores: tl.tensor,  # whether the truth has all lags
 ) -> None:
     H: tl.constexpr = P.width
     OUT: tl.constexpr = P.outputs
@@ -142,7 +143,8 @@ def forward(
         # These come from distant memory. Asked for now, they arrive while the layers work.
         o_t = read(c + at * (OUT if P.skip else 0), OUT)
         noise_t = read_if(noisy, noise + at * OUT, OUT, 0)
-        truth_t = read_if(forced, truth + at * OUT, OUT, 0)
+        true = truth + at * (OUT + restores * (P.past - OUT))
+        truth_t = read_if(forced, true, OUT, 0)
         weight_t = tl.load(weight + at, forced != 0, 0)
         u = now
         for level in tl.static_range(DEPTH):
@@ -160,7 +162,8 @@ def forward(
             soft = _soft(P, o_t + noise_t)
             own = _rule(P, o_t + noise_t, soft)
             write(later, weight_t * truth_t + (1 - weight_t) * own, OUT)
-            copy(later + OUT, now, P.past - OUT)
+            older = tl.where((restores != 0) & (weight_t != 0), true + OUT, now)
+            copy(later + OUT, older, P.past - OUT)
             write(now + P.rule_at, soft, OUT)
         write(o + at * OUT, o_t, OUT)
         tl.debug_barrier()

@@ -50,6 +50,10 @@ def _given(*tensors: Tensor | None) -> list[int]:
     return [int(each is not None) for each in tensors]
 
 
+def _restores(plan: KernelPlan, truth: Tensor | None) -> int:
+    return int(truth is not None and truth.shape[2] > plan.outputs)
+
+
 def forward(
     plan: KernelPlan,
     taped: bool,
@@ -71,9 +75,8 @@ def forward(
     o = x.new_empty(batch, steps, plan.outputs)
     results = o, x.new_empty(state.shape), x.new_empty(past.shape)
     tensors = (*results, state, past, U, W, b, b_n, V.T, S, c, *fixed)
-    _launch(
-        forward_kernel.forward, plan, batch, tape, tensors, steps, int(taped), *_given(*fixed[:3])
-    )
+    flags = int(taped), *_given(*fixed[:3]), _restores(plan, fixed[2])
+    _launch(forward_kernel.forward, plan, batch, tape, tensors, steps, *flags)
     return tape, *results
 
 
@@ -116,6 +119,7 @@ class Differentiable(torch.autograd.Function):
     ) -> Any:
         tape, *results = forward(plan, True, fixed, *given)
         ctx.plan, ctx.detached, ctx.shapes = plan, detached, [each.shape for each in given[1:3]]
+        ctx.restores = _restores(plan, fixed[2])
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(tape, fixed[0], fixed[3], given[0], *given[3:])
         return tuple(results)
@@ -129,7 +133,7 @@ class Differentiable(torch.autograd.Function):
         U[0], S = U[0][:, inputs:], S[:, inputs:] if plan.skip else None
         dtape, earlier = torch.empty_like(tape), [tape.new_empty(each) for each in ctx.shapes]
         tensors = (dtape, *later, *earlier, U, W, V, S, keep, weight)
-        flags = int(ctx.detached), *_given(keep, weight, *later)
+        flags = int(ctx.detached), ctx.restores, *_given(keep, weight, *later)
         _launch(backward_kernel.backward, plan, batch, tape, tensors, steps, *flags)
         records = tape[: batch * steps], dtape[: batch * steps]
         # A truncated pass goes backwards while autocast is still on.

@@ -121,7 +121,7 @@ def backward_chunk(
             feed_backward(call, now, grad, work + plan.dpast, first, rows, t + s)
         _steps(call, work, now, grad, at + s, rows, span)
         if plan.chained:
-            shift_backward(call, grad, work + plan.dpast, rows)
+            shift_backward(call, grad, work + plan.dpast, first, rows, t + s)
     if of.x_grad:
         du = (grads + plan.du, pitch)
         move(call.x + at * of.inputs, of.steps, du, rows, steps, of.inputs, False)

@@ -67,13 +67,12 @@ def feed(call: Call, records: Pointer, outputs: Pointer, first: int, rows: int, 
             for j in range(count):
                 o[j] = o[j] > 0
         past = call.next_past + (first + row) * of.lags * count
-        if given(call.weight):
-            weight = call.weight[at]
-            for j in range(count):
-                past[j] = weight * call.truth[at * count + j] + (1 - weight) * o[j]
-        else:
-            copy(past, o, count)
+        copy(past, o, count)
         copy(past + count, record + of.inputs, (of.lags - 1) * count)
+        if given(call.weight):
+            weight, size = call.weight[at], of.lags * count if of.restores else count
+            for j in range(size):
+                past[j] = weight * call.truth[at * size + j] + (1 - weight) * past[j]
 
 
 @kernel
@@ -109,13 +108,16 @@ def feed_backward(
 
 
 @kernel
-def shift_backward(call: Call, grads: Pointer, dpast: Pointer, rows: int) -> None:
+def shift_backward(
+    call: Call, grads: Pointer, dpast: Pointer, first: int, rows: int, t: int
+) -> None:
     """Takes the gradient at `past` back one step: each entry was read, and was one lag newer."""
     plan, of = call.plan, call.plan.of
     size = of.lags * of.outputs
     for row in range(rows):
         du = grads + (row * plan.grad_pitch + plan.du + of.inputs - plan.first_read)
         each = dpast + row * size
-        for j in range(size - of.outputs):
-            du[j] += each[j + of.outputs]
+        if not (of.restores and call.weight[(first + row) * of.steps + t]):
+            for j in range(size - of.outputs):
+                du[j] += each[j + of.outputs]
         copy(each, du, size)
