@@ -33,16 +33,20 @@ np.save("found.npy", found)
 
 def plant():
     table = plant_table(WARMUP + 1000).assign(mode=["a", "b"] * 560, far=lambda t: 1e7 - t.level)
-    table.loc[[5, 500], "valve"], table.loc[100, "far"] = np.nan, np.nan
+    table.loc[[5, 500], "valve"], table.loc[100:118, "far"] = np.nan, np.nan
+    table.loc[110:114, "level"] = np.nan
     return Table(path=table, inputs=["valve", "mode"], targets=["level", "far"], length=32)
 
 
 def weekly():
-    return Table(path=weekly_table(WARMUP + 1000))
+    table = weekly_table(WARMUP + 1000)
+    table.loc[110:116, "y"] = np.nan
+    return Table(path=table)
 
 
 def shops():
     table = weekly_table(WARMUP + 1000).assign(z=lambda t: t.y[::-1].values)
+    table.loc[112:117, "z"], table.loc[116:118, "y"] = np.nan, np.nan
     both = pd.concat([table.assign(id="a"), table.assign(id="b", y=table.y * 1e4)])
     return Table(path=both, targets=["y", "z"], group="id", length=32, logarithm="always")
 

@@ -124,13 +124,12 @@ def test_written_values_have_the_digits_that_carry_information(cli, tmp_path, of
 @pytest.mark.parametrize("arm", ARMS)
 def test_stepping_equals_simulating(plant, arm):
     model, table = tfbptt.load(plant, arm), plant_table(60, seed=1)
-    table.loc[[5, 20, 31], "valve"], table.loc[19, "level"] = np.nan, np.nan
+    table.loc[[5, 20, 31], "valve"], table.loc[[9, 10, 19], "level"] = np.nan, np.nan
     rows, whole = table.to_dict("records"), model.simulate(table, warmup=20)["level"]
     for row in rows[:20]:
         model.step(row, observed=row)
     assert [model.step(row)["level"] for row in rows[20:]] == pytest.approx(whole, rel=1e-6)
-    with pytest.warns(UserWarning, match="lacks a target"):
-        model.reset(table[:20])
+    model.reset(table[:20])
     assert [model.step(row)["level"] for row in rows[20:]] == pytest.approx(whole, rel=1e-6)
 
 
@@ -273,22 +272,22 @@ def test_the_default_warmup_fills_every_lag(weekly):
 def test_absent_steps_are_put_back_as_in_training(weekly):
     table = weekly_table()
     gappy = table.drop([790, 791, 805])
-    whole = weekly.simulate(table, 800).drop(5)
+    whole = weekly.simulate(table, 800).drop(805)
     assert weekly.simulate(gappy, 798)["y"][:20].tolist() == pytest.approx(whole["y"][:20], abs=3)
     assert weekly.forecast(gappy[:798], 5)["y"].tolist() == pytest.approx(whole["y"][:5], abs=3)
 
 
-def test_a_past_that_ends_without_a_target_is_noted(plant):
+def test_a_past_with_no_target_is_noted(plant):
     table = plant_table().assign(level=np.nan)
-    with pytest.warns(UserWarning, match="lacks a target"):
-        assert "lacks a target" in tfbptt.load(plant).simulate(table).attrs["notes"][-1]
+    with pytest.warns(UserWarning, match="no value of level"):
+        assert "no value of level" in tfbptt.load(plant).simulate(table).attrs["notes"][-1]
 
 
-def test_rows_keep_their_own_index_if_asked(plant):
+def test_rows_keep_their_own_index(plant):
     table = plant_table(80).assign(t=range(80)).set_axis(range(500, 580))[::-1]
     model = tfbptt.load(plant, "linear")
-    assert model.simulate(table, 50).index.tolist() == list(range(30))
-    errors = (table.level - model.simulate(table, 50, keep_index=True).level).dropna()
+    assert model.simulate(table, 50, keep_index=False).index.tolist() == list(range(30))
+    errors = (table.level - model.simulate(table, 50).level).dropna()
     assert (errors.index.tolist(), errors.abs().max() < 3) == (list(range(550, 580)), True)
 
 
@@ -298,8 +297,7 @@ def test_a_step_says_what_it_cannot_use(plant):
     model.step(both, both)
     with pytest.warns(UserWarning, match="lacks valve"):
         model.step({"valve": np.nan})
-    with pytest.warns(UserWarning, match="lacks level"):
-        model.step(both, {"level": np.nan})
+    model.step(both, {"level": np.nan})
     with pytest.warns(UserWarning, match="`observed` changes nothing"):
         tfbptt.load(plant, "hidden_recurrent").step(both, both)
 
@@ -328,10 +326,10 @@ def test_a_horizon_is_a_free_run_from_that_many_steps_back(plant, sales, arm, ho
         assert len(found) == 20
         for row in (50, 52, 54, 55, 69):
             run = model.simulate(table[: row + 1], max(row + 1 - horizon, 50))
-            assert found[row - 50] == pytest.approx(run.iloc[-1, 0], rel=1e-5)
+            assert found[row] == pytest.approx(run.iloc[-1, 0], rel=1e-5)
 
 
 def test_a_horizon_holds_across_batches_of_origins(plant):
     table = plant_table(700)
-    found = tfbptt.load(plant, "persistence").simulate(table, 1, horizon=100, keep_index=True)
+    found = tfbptt.load(plant, "persistence").simulate(table, 1, horizon=100)
     assert found.level[99:].tolist() == pytest.approx(table.level[:-100])

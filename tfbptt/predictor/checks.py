@@ -7,19 +7,29 @@ import numpy as np
 from tfbptt.core.records import Record
 from tfbptt.data import checks
 from tfbptt.data.checks import Issue
-from tfbptt.data.tables.grid import counted, listing
+from tfbptt.data.scales import Scales
+from tfbptt.data.tables.grid import cited, counted, listing
 from tfbptt.predictor.reading import ModelRows
+
+_UNLIKE = 5  # a series this many times as large or as small as in training is another kind
 
 
 def warnings_about(
-    series: Sequence[ModelRows], schema: Record, reach: int, starts: Sequence[int] = ()
+    series: Sequence[ModelRows],
+    schema: Record,
+    scales: Scales | None,
+    reach: int,
+    starts: Sequence[int] = (),
 ) -> list[str]:
     """`starts` are the rows before each series' first prediction, by default all with targets.
 
     It also changes `series`: as in training, a value that would ruin the rest becomes NaN.
     """
     known = min(starts or [len(rows.y) for rows in series])
-    return checks.merged([*_of_values(series, schema), *_of_steps(series, schema, reach, known)])
+    issues = [*_of_values(series, schema), *_of_steps(series, schema), *short_history(reach, known)]
+    for rows in series:
+        issues += _of_known_targets(rows, schema["targets"], scales)
+    return checks.merged(issues)
 
 
 def _of_values(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue]:
@@ -44,22 +54,41 @@ def _of_values(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue]:
             )
 
 
-def _of_steps(
-    series: Sequence[ModelRows], schema: Record, reach: int, known: int
-) -> Iterator[Issue]:
+def _of_steps(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue]:
     timeline, trained = series[0].timeline, schema.get("step", {})
     if timeline.step_size and abs(timeline.step_size / (trained.get("size") or np.nan) - 1) > 0.05:
         yield Issue(
             f"The table's time step is {timeline.step}, and the model was trained on steps of "
             f"{trained['words']}, so its predictions do not hold. Resample it, or train on it."
         )
+
+
+def short_history(reach: int, known: int) -> Iterator[Issue]:
     if known < reach:
         yield Issue(
             f"The model reads {reach:,} steps back but is given {known:,}, so its first "
             "predictions may be far off. Give it more rows of history, or a longer warmup."
         )
-    if any(np.isnan(rows.y[-1:]).any() for rows in series):
-        yield Issue(
-            "The last row of the known past lacks a target. The last known value stands in for "
-            "it, or if there is none the training mean."
-        )
+
+
+def _of_known_targets(rows: ModelRows, names: list[str], scales: Scales | None) -> Iterator[Issue]:
+    """The range of all series says nothing of a small one, so each meets its own training size."""
+    label = rows.track.label
+    own = scales.by_label.get(label) if scales and label else None
+    for index, (name, y) in enumerate(zip(names, rows.y.T, strict=True)):
+        if len(y) and np.isnan(y).all():
+            yield Issue(
+                "The known past has no value of {}, so the model starts from the training mean.",
+                name,
+                f"series {cited(label)}" if label else "",
+            )
+        elif own and np.nansum(np.abs(y)):
+            low, middle, high = own.unscale(np.array([[-1], [0], [1]]))[:, index]
+            trained, size = np.hypot(middle, (high - low) / 2), np.sqrt(np.nanmean(y**2))
+            if not trained / _UNLIKE < size < trained * _UNLIKE:
+                yield Issue(
+                    "A series lies far outside its own training range in {}. The model scales it "
+                    "as in training: check the units, or give it a new name if it is another.",
+                    name,
+                    f"series {cited(str(label))}: about {size:.3g}, and {trained:.3g} in training",
+                )

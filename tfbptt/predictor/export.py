@@ -26,16 +26,18 @@ _HYPERBOLIC = {
 
 
 class Step(nn.Module):
-    """All is float64, in the user's units. The state is the last known x and y, and the carry."""
+    """All is float64, in the user's units. The state is the last known x, and the carry."""
 
     def __init__(self, model: Forecaster, x_scaler: Scaler, y_scaler: Scaler) -> None:
         super().__init__()
         self.model, self.rest = model, model.start(1)
         self.x_scaler, self.y_scaler = x_scaler.map(torch.tensor), y_scaler.map(torch.tensor)
-        self.sizes = [len(x_scaler.mean), len(y_scaler.mean), len(flattened(self.rest))]
+        # One spare value keeps the state among the graph's inputs if the model remembers nothing.
+        self.sizes = [len(x_scaler.mean), len(flattened(self.rest)), 1]
 
     def example(self) -> dict[str, Tensor]:
-        sizes = {"state": sum(self.sizes), "observed": self.sizes[1], "inputs": self.sizes[0]}
+        inputs, targets = self.sizes[0], len(self.y_scaler.mean)
+        sizes = {"state": sum(self.sizes), "observed": targets, "inputs": inputs}
         return {name: torch.zeros(size).double() for name, size in sizes.items() if size}
 
     def forward(
@@ -43,18 +45,17 @@ class Step(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """state [S], observed [O] and inputs [I] give the targets [O] and the next state.
 
-        NaN is missing. With no target observed, the model goes on from its own outputs.
+        NaN is missing. For a missing target the model goes on from its own output, as a `Rollout`.
         """
-        x, y, flat = state.split(self.sizes)
+        x, flat, spare = state.split(self.sizes)
         if inputs is not None:
             x = torch.where(inputs.isnan(), x, self.x_scaler.scale(inputs))
-        y = torch.where(observed.isnan(), y, self.y_scaler.scale(observed))
         carry, unobserved = unflattened(flat, self.rest), observed.isnan().all()
-        o_free, free = self.model.free(x[None, None], carry)
-        o_forced, forced = self.model.forced(x[None, None], y[None, None], carry)
-        o = torch.where(unobserved, o_free, o_forced)
+        o, free = self.model.free(x[None, None], carry)
+        y = torch.where(observed.isnan(), o[0, 0], self.y_scaler.scale(observed))
+        _, forced = self.model.forced(x[None, None], y[None, None], carry)
         flat = torch.where(unobserved, flattened(free), flattened(forced))
-        return self.y_scaler.unscale(o[0, 0]), torch.cat([x, y, flat])
+        return self.y_scaler.unscale(o[0, 0]), torch.cat([x, flat, spare])
 
 
 def write_onnx(model: Predictor, out: Path, series: str | None = None) -> None:

@@ -24,10 +24,16 @@ class Labels:
         self._table, self._series = table, series
         self._cells, times = series[0].track.cells, series[0].timeline.times
         self._clock = Clock(self._cells, times) if times else None
-        self._time = " ".join(schema.get("time") or ["time"])
+        targets = schema["targets"]
+        self._taken = {*targets, *interval_columns(targets)}
+        self._time = self._unused(" ".join(schema.get("time") or ["time"]))
         self._group = schema.get("group") or "group"
         pattern = self._clock and self._clock.pattern
         self.time_patterns = {self._time: pattern} if pattern else {}
+
+    def _unused(self, name: str) -> str:
+        """A label's column gives way to a target's, as `step_` does to a target named `step`."""
+        return self._unused(f"{name}_") if name in self._taken else name
 
     def of_rows(self, rows: Sequence[np.ndarray]) -> dict[str, pd.Index]:
         """For those rows of the table, by series."""
@@ -54,11 +60,12 @@ class Labels:
                 self._cells.note("The times repeat the table's calendar, and know no holidays.")
             return {self._time: clock.as_in_table(np.concatenate(found))} | groups  # type: ignore[arg-type]
         which = f" of {listing(unknown, 5)}" if groups else ""
+        name = self._unused("step")
         self._cells.note(
             f"The times{which} are too few or too uneven to be continued, or would pass the year "
-            "9999, so the column step counts the steps past the end."
+            f"9999, so the column {name} counts the steps past the end."
         )
-        return {"step": pd.Index(np.tile(np.arange(1, steps + 1), len(found)))} | groups
+        return {name: pd.Index(np.tile(np.arange(1, steps + 1), len(found)))} | groups
 
     def _groups(self, counts: Sequence[int]) -> dict[str, pd.Index]:
         """As the DataFrame holds them, or as whole numbers if that is how the file spells all."""
@@ -72,13 +79,13 @@ class Labels:
             labels = pd.Index(column.iloc[[track.rows[0] for track in tracks]])
         elif all(re.fullmatch(r"0|-?[1-9]\d{0,17}", each) for each in labels):
             labels = labels.astype(int)
-        return {self._group: labels.repeat(counts)}
+        return {self._unused(self._group): labels.repeat(counts)}
 
 
 def frame_of(outputs: list[np.ndarray], targets: list[str], labels: dict[str, Any]) -> pd.DataFrame:
     """From each series' targets [T, O], or with each one's low and high end [T, 3 O]."""
     values = np.concatenate([each for each in outputs if len(each)])
-    names = [*targets, *(name for name, _ in _ends(targets))][: values.shape[1]]
+    names = [*targets, *interval_columns(targets)][: values.shape[1]]
     return pd.concat([pd.DataFrame(values, columns=names), pd.DataFrame(labels)], axis=1)
 
 
@@ -87,7 +94,7 @@ def rounded_frame(
 ) -> pd.DataFrame:
     """To float32's digits on the scaler's scale, or without one on each value's own."""
     frame = predictions.copy()
-    places = dict(_ends(targets)) | {name: place for place, name in enumerate(targets)}
+    places = interval_columns(targets) | {name: place for place, name in enumerate(targets)}
     for column, (name, dtype) in enumerate(frame.dtypes.items()):
         if (target := places.get(name)) is None or dtype.kind != "f":
             continue
@@ -96,16 +103,17 @@ def rounded_frame(
     return frame
 
 
-def _ends(targets: list[str]) -> list[tuple[str, int]]:
-    """The columns of intervals, each with its target's place."""
-    places = enumerate(targets)
-    return [(f"{name}_{end}", place) for place, name in places for end in ("low", "high")]
+def interval_columns(targets: list[str], joint: str = "_") -> dict[str, int]:
+    """Each with its target's place. Beside a target named price_low, they are as price__low."""
+    ends = ("low", "high")
+    columns = {f"{name}{joint}{end}": place for place, name in enumerate(targets) for end in ends}
+    return columns if columns.keys().isdisjoint(targets) else interval_columns(targets, f"{joint}_")
 
 
 def _as_computed(values: np.ndarray, mean: float, std: float) -> np.ndarray:
     """Values [T] to the digits that float32 held while they were less `mean` and over `std`."""
     resolution = _EPSILON * np.maximum(np.abs(values - mean), std)
-    places = np.floor(-np.log10(np.maximum(resolution, np.finfo(float).tiny))).astype(int)
+    places = np.floor(-np.log10(np.fmax(resolution, np.finfo(float).tiny))).astype(int)
     pairs = zip(values.tolist(), places.tolist(), strict=True)
     # NumPy's round scales by a power of ten, which leaves stray digits in very small values.
     return np.array([round(value, place) + 0.0 for value, place in pairs])

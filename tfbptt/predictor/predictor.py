@@ -17,15 +17,16 @@ from tfbptt.core.batch import Forecaster
 from tfbptt.core.errors import UserError, check_choice, check_range
 from tfbptt.core.memory import within_memory
 from tfbptt.core.records import Record
+from tfbptt.data.checks import merged
 from tfbptt.data.scales import Scaler, Scales
 from tfbptt.data.tables.features import feature_names
-from tfbptt.data.tables.grid import Cells, counted, listing
+from tfbptt.data.tables.grid import counted, listing
 from tfbptt.data.tables.options import check_size
 from tfbptt.data.tables.timeline import at_steps
 from tfbptt.network.heads import HEADS, RULES
-from tfbptt.predictor import linearising
-from tfbptt.predictor.checks import warnings_about
-from tfbptt.predictor.frames import Labels, frame_of, rounded_frame
+from tfbptt.predictor import arrays, linearising
+from tfbptt.predictor.checks import short_history, warnings_about
+from tfbptt.predictor.frames import Labels, frame_of, interval_columns, rounded_frame
 from tfbptt.predictor.reading import (
     ModelRows,
     read_for_model,
@@ -33,7 +34,7 @@ from tfbptt.predictor.reading import (
     up_to_last_known,
     without_last_events,
 )
-from tfbptt.predictor.rollout import Rollout
+from tfbptt.predictor.rollout import Rollout, is_foldable, reads_targets, steps_unmeasured
 from tfbptt.predictor.text import sample_text
 from tfbptt.scoring.intervals import LEVELS, Intervals
 from tfbptt.scoring.scores import RUNAWAY
@@ -70,7 +71,7 @@ class Predictor:
         self.warmup = max(int(facts["warmup"]), self._reach)
         self._head_name = facts["head"]
         self._head = HEADS[facts["head"]](facts["outputs"])
-        scalers = facts["scalers"]
+        scalers, self._grid = facts["scalers"], tuple(facts.get("grid") or ())
         self._x_scaler, self._y_scaler = (Scaler.restore(scalers[side]) for side in "xy")
         self._scales = Scales.restore(scalers["series"]) if "series" in scalers else None
         self.record: Record = {}  # of its run, if it was loaded from a run's folder
@@ -88,7 +89,7 @@ class Predictor:
         *,
         horizon: int | None = None,
         level: float | None = None,
-        keep_index: bool = False,
+        keep_index: bool = True,
         **reading: Any,
     ) -> pd.DataFrame:
         """A free run over the rows after the warm-up, of each series if there are several.
@@ -96,24 +97,17 @@ class Predictor:
         Targets are read from the first `warmup` rows alone, or with "known" up to each series' last
         one. With a `horizon`, each row is instead predicted from the targets up to that many steps
         before it. The result has a column for each target, then the time and the group where the
-        table has them. With `keep_index` its rows have the table's labels, and else 0, 1, 2...
+        table has them. Its rows have the table's labels, or with `keep_index=False` 0, 1, 2...
         A `level` in percent adds each target's interval, as NAME_low and NAME_high.
         """
         self._check_level(level)
         warmup = self.warmup if warmup is None else warmup
         series, starts = self._read_to_simulate(table, warmup, horizon, reading)
-        warned, outputs = warnings_about(series, self._schema, self._reach, starts), []
-        for rows, start in zip(series, starts, strict=True):
-            places = rows.track.places
-            first = places[start - 1] + 1 if start else 0
-            run, x = self._warmed(rows, start), at_steps(rows.x, places)[first:]
-            if horizon is None:
-                o = run.advance(x)
-            else:
-                o = run.ahead(x, at_steps(rows.y, places)[first:], horizon)
-            steps = places[start:] - first
-            ahead = steps if horizon is None else steps.clip(max=horizon - 1)
-            outputs.append(self._with_interval(o[steps], run, ahead, level, rows.track.cells))
+        warned = warnings_about(series, self._schema, self._scales, self._reach, starts)
+        outputs = [
+            self._predicted(rows, start, level, horizon)
+            for rows, start in zip(series, starts, strict=True)
+        ]
         if short := [s.track.label for s, o in zip(series, outputs, strict=True) if not len(o)]:
             warned.append(f"No rows follow the warm-up in: {listing(short, 8)}.")
         labels = Labels(table, series, self._schema)
@@ -165,15 +159,25 @@ class Predictor:
         table: Any,
         steps: int,
         *,
+        x: Any = None,
         level: float | None = None,
         keep_index: bool = False,
         **reading: Any,
-    ) -> pd.DataFrame:
+    ) -> Any:
         """The `steps` after the table's end, with all of it as the known past.
 
         With `keep_index` the times, and the groups if there are any, are the result's index.
+
+        In place of a table, an array [sequences, steps, channels, *grid] gives such an array. A
+        model with inputs then needs `x` in that form, over the history and the `steps` after it.
         """
         _check_count("steps", steps)
+        if isinstance(table, np.ndarray | Tensor | list):
+            if level is not None or keep_index or reading:
+                raise UserError("The forecast of an array takes steps and x alone. Give a table.")
+            return self._forecast_array(table, steps, x)
+        if x is not None:
+            raise UserError("x serves an array. A table holds its inputs as columns.")
         self._check_level(level)
         if self.inputs:
             raise UserError(
@@ -183,16 +187,36 @@ class Predictor:
         series = list(map(without_last_events, self._read(table, None, reading)))
         origin = f"A forecast of steps={steps} for {len(series):,} series"
         check_size(origin, rows=steps * len(series), columns=len(self.targets))
-        warned, outputs = warnings_about(series, self._schema, self._reach), []
-        for rows in series:
-            run = self._warmed(rows, len(rows.y))
-            o = run.advance(np.empty((steps, 0)))
-            outputs.append(self._with_interval(o, run, np.arange(steps), level, rows.track.cells))
+        warned = warnings_about(series, self._schema, self._scales, self._reach)
+        outputs = [self._predicted(rows.extended(steps), len(rows.y), level) for rows in series]
         labels = Labels(table, series, self._schema)
         frame = frame_of(outputs, self.targets, beside := labels.after_the_end(steps))
         if keep_index and beside:
             frame = frame.set_index(list(beside))
         return self._noted(frame, series, labels, warned)
+
+    def _forecast_array(self, history: Any, steps: int, x: Any) -> np.ndarray:
+        if self._scales:
+            raise UserError("Each series has a scale of its own. Give a table that names them.")
+        inputs, targets = len(self._x_scaler.mean), len(self._y_scaler.mean)
+        y = arrays.flat_steps("The history", history, targets, self._grid)
+        count, known = y.shape[:2]
+        if x is None and inputs:
+            raise UserError("This model needs its inputs. Give x, over the history and the steps.")
+        if x is not None and not inputs:
+            raise UserError("This model has no inputs. Leave x out.")
+        x = np.empty((count, known + steps, 0, *self._grid)) if x is None else x
+        x = arrays.flat_steps("x", x, inputs, self._grid, (count, known + steps))
+        if classes := self._head_name == "categorical":
+            arrays.check_classes(y, self._head.outputs)
+        for text in merged(short_history(self._reach, known)):
+            warnings.warn(text, PredictionWarning, stacklevel=4)
+        forecast = np.empty((count, steps, targets), int if classes else float)
+        for batch in arrays.batches(y):
+            run = self._new_run(batch=len(batch))
+            run.advance(x[batch, :known], y[batch])
+            forecast[batch] = self._values(run.advance(x[batch, known:]), run)
+        return forecast.reshape(count, steps, -1, *self._grid)
 
     def _check_level(self, level: float | None) -> None:
         if level is None:
@@ -207,19 +231,32 @@ class Predictor:
                 "folder, or leave level out."
             )
 
-    def _with_interval(
-        self, o: Tensor, run: Rollout, ahead: np.ndarray, level: float | None, cells: Cells
+    def _predicted(
+        self, rows: ModelRows, start: int, level: float | None, horizon: int | None = None
     ) -> np.ndarray:
-        """The targets [T, O] and, with a level, then each one's low and high end: [T, 3 O]."""
+        """The targets [T, O] from row `start` on; with a level, then each one's ends: [T, 3 O]."""
+        places = rows.track.places
+        x, y = at_steps(rows.x, places), at_steps(rows.y, places[: len(rows.y)])
+        run, first = self._warmed(rows, start), places[start - 1] + 1 if start else 0
+        o = run.ahead(x[first:], y[first:], horizon) if horizon else run.advance(x[first:])
+        o = o[(steps := places[start:]) - first]
         values = self._values(o, run)
         if level is None or not self._intervals:
             return values
-        if ahead.max(initial=0) >= (reach := self._intervals.reach):
-            cells.note(
-                f"Validation measured the errors up to {counted(reach, 'step')} ahead. Further on, "
-                "the intervals are extrapolated."
-            )
+        ahead = steps_unmeasured(y, steps, np.maximum(steps - (horizon or len(x)), first - 1))
+        if not self._reach:  # the data starts at rest, which is as good as a measurement
+            ahead = np.minimum(ahead, steps[:, None])
         width = self._intervals.at(level, ahead)
+        width[np.isinf(ahead) & (steps < self.warmup)[:, None]] = np.nan  # its state is not settled
+        if (low := next(iter(interval_columns(self.targets)))) != f"{self.targets[0]}_low":
+            rows.track.cells.note(f"A target has an interval's name, so those are named as {low}.")
+        if np.isnan(width).any():
+            reach = int(min(self._intervals.reach.min(), self._intervals.ends[-1]))
+            rows.track.cells.note(
+                "Some intervals are left empty: validation shows how large this model's errors "
+                f"are only up to {counted(reach, 'step')} after a known target. More rows, or a "
+                "longer data.horizon in training, may reach further."
+            )
         ends = [run.y_scaler.unscale(o.double().numpy() + sign * width) for sign in (-1, 1)]
         return np.hstack([values, np.stack(ends, 2).reshape(len(o), 2 * len(self.targets))])
 
@@ -239,7 +276,7 @@ class Predictor:
             series = self._read(history, None, reading)
             if len(series) > 1:
                 raise UserError(f"The history has {len(series)} series. Give one.")
-            for text in warnings_about(series, self._schema, self._reach):
+            for text in warnings_about(series, self._schema, self._scales, self._reach):
                 warnings.warn(text, PredictionWarning, stacklevel=2)
             self._run = self._warmed(series[0], len(series[0].y))
 
@@ -248,15 +285,15 @@ class Predictor:
         inputs: Mapping[str, object] | None = None,
         observed: Mapping[str, object] | None = None,
     ) -> dict[str, float]:
-        """The next targets. The model goes on from `observed` ones if given, else from its own.
+        """The next targets. The model goes on from those that are `observed`, else from its own.
 
-        The prediction itself never reads `observed`.
+        The prediction itself never reads `observed`, in which NaN or None is a missing target.
         """
         self._require_started()
         warned: list[str] = []
         x, y = read_step(inputs, self.inputs, self._schema, warned), None
         if observed is not None:
-            y = read_step(observed, self.targets, self._schema, warned)
+            y = read_step(observed, self.targets, self._schema, [])
             if not self._reads_targets:
                 warned.append(
                     f"{self.name} feeds no target back, so `observed` changes nothing. To follow "
@@ -289,6 +326,11 @@ class Predictor:
     @cached_property
     def traceable(self) -> Forecaster:
         """The model in float64 and in plain torch, to be differentiated or exported."""
+        if not is_foldable(self._model):
+            raise UserError(
+                "An export or a Jacobian needs a state of a fixed size, and this network keeps its "
+                "own state, which may grow. Use the model's `step` or `forecast`."
+            )
         return self._build(engine="loop", float64=True)
 
     def scalers(self, series: str | None = None) -> tuple[Scaler, Scaler]:
@@ -317,7 +359,8 @@ class Predictor:
 
     @cached_property
     def _reads_targets(self) -> bool:
-        return self._new_run().reads_targets()
+        columns = len(self._x_scaler.mean), len(self._y_scaler.mean)
+        return reads_targets(self._model, *columns, max(self._lags, 1))
 
     def continue_text(
         self, prompt: str, steps: int = 200, temperature: float = 1.0, seed: int = 0
@@ -334,6 +377,11 @@ class Predictor:
     def _require_table(self) -> None:
         if self.kind == "text":
             raise UserError("This model continues a text. Give it one with prompt=TEXT.")
+        if self._grid:
+            raise UserError(
+                "This model predicts a field, which no table holds. In Python, call "
+                "forecast(array, steps) with an array [sequences, steps, channels, *grid]."
+            )
 
     def _read(self, table: Any, warmup: int | None, reading: Record) -> list[ModelRows]:
         self._require_table()
@@ -344,8 +392,9 @@ class Predictor:
             )
         return read_for_model(table, self._schema, warmup, **reading)
 
-    def _new_run(self, y_scaler: Scaler | None = None) -> Rollout:
-        return Rollout(self._model, self._x_scaler, y_scaler or self._y_scaler)
+    def _new_run(self, y_scaler: Scaler | None = None, batch: int = 1) -> Rollout:
+        scalers = self._x_scaler, y_scaler or self._y_scaler
+        return Rollout(self._model, *scalers, RULES[self._head.mode_rule], batch)
 
     def _warmed(self, rows: ModelRows, count: int) -> Rollout:
         own = self._scales.scaler_for(rows.track.label, rows.y[:count]) if self._scales else None
@@ -354,7 +403,7 @@ class Predictor:
         return run
 
     def _values(self, o: Tensor, run: Rollout) -> np.ndarray:
-        """From outputs [T, O] to targets in the user's units."""
+        """From outputs [..., O] to targets in the user's units."""
         if not bool((o.abs() < RUNAWAY).all()):
             raise UserError(
                 "The free run overflowed on this data. Check that it is in the training data's "

@@ -36,6 +36,12 @@ class ModelRows(NamedTuple):
     def time(self) -> np.ndarray | None:
         return self.timeline.times.values[self.track.rows] if self.timeline.times else None
 
+    def extended(self, steps: int) -> "ModelRows":
+        """With that many steps after its end, which have no values and no rows in the table."""
+        places = np.r_[self.track.places, self.track.steps + np.arange(steps)]
+        x = np.pad(self.x, ((0, steps), (0, 0)), constant_values=np.nan)
+        return self._replace(x=x, track=self.track._replace(places=places))
+
 
 def read_for_model(
     source: Any, schema: Record, warmup: int | None, **reading: Any
@@ -63,7 +69,17 @@ def read_for_model(
     decimal = schema.get("decimal") if alike else None
     columns = Columns(cells, options, wanted.withheld_among(cells.names), decimal)
     times = read_times(columns, {*own_inputs, *own_targets}, schema.get("date_format"))
+    if time and times is None and not options.timeless:
+        cells.note(f"There is no time column {listing(time)}, so the rows are steps as they stand.")
+    ungrouped = bool(group) and options.group is None
+    if ungrouped and times and len(np.unique(times.values)) < len(times.values):
+        _refuse_ungrouped(cells, group)
     timeline = lay_timeline(columns, times)
+    if ungrouped and (times is None or timeline.warnings):  # else the times show one whole series
+        spare = set(cells.names) - {*own_inputs, *own_targets, *(times.names if times else ())}
+        if any(1 < len(cells[name].unique()) <= len(cells) / 2 for name in spare):
+            _refuse_ungrouped(cells, group)  # that column may hold the series' names
+        cells.note(f"There is no column {listing(group)}, so all rows are read as one series.")
     cells.notes += timeline.warnings
     saved = schema.get("categories", {})
     categories = {own: saved[n] for own, n in zip(own_inputs, inputs, strict=True) if n in saved}
@@ -79,6 +95,14 @@ def read_for_model(
     ys = np.split(y, np.cumsum([len(each) for each in starts])[:-1])
     found = zip(xs, ys, timeline.tracks, strict=True)
     return [ModelRows(x[track.places], y, track, timeline) for x, y, track in found]
+
+
+def _refuse_ungrouped(cells: Cells, group: list[str]) -> None:
+    raise UserError(
+        f"{cells.origin} lacks the column {listing(group)}, which tells the model's series apart. "
+        "Add it, or name the column that does so with data.group. Its columns: "
+        f"{listing(cells.names)}."
+    )
 
 
 def _options(schema: Record, reading: Record) -> Reading:

@@ -1,70 +1,139 @@
-"""A forecaster at work on one series. Shapes: T steps, I inputs, O outputs."""
+"""A forecaster at work. Shapes: B series, T steps, I inputs, O outputs."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.core.batch import Forecaster, map_carries, rows_at_once, tensors_of
+from tfbptt.core.batch import Forecaster, map_carries, rows_at_once
 from tfbptt.data.scales import Scaler
+
+VALUES_AT_ONCE = 2**20  # outputs of one call, which bounds a large field's memory
+
+
+def is_foldable(model: Forecaster) -> bool:
+    """Whether its carry is tensors of a fixed size, with the batch first."""
+    return getattr(model, "foldable", True)
 
 
 class Rollout:
-    """The model's carry, and the last values, which fill a gap. It takes the user's units."""
+    """The model's carry. It takes the user's units, as [T, ...] or for a `batch` as [B, T, ...].
 
-    def __init__(self, model: Forecaster, x_scaler: Scaler, y_scaler: Scaler) -> None:
-        self.model, self.carry = model, model.start(1)
-        self.x_scaler, self.y_scaler = x_scaler, y_scaler
-        self._last = {"x": np.zeros_like(x_scaler.mean), "y": np.zeros_like(y_scaler.mean)}
-        self._chunk = min(rows_at_once(self.carry), 4096)
+    A missing input repeats the last known one. For a missing target the model goes on from its
+    own output, which `as_target` turns into a target's value.
+    """
 
-    def _scaled(self, name: str, values: np.ndarray) -> Tensor:
-        scaler = self.x_scaler if name == "x" else self.y_scaler
-        scaled = scaler.scale_series(values, self._last[name])
-        self._last[name] = scaled[-1]
-        return torch.from_numpy(scaled)[None]
+    def __init__(
+        self,
+        model: Forecaster,
+        x_scaler: Scaler,
+        y_scaler: Scaler,
+        as_target: Callable[[Tensor], Tensor],
+        batch: int = 1,
+    ) -> None:
+        self.model, self.carry = model, model.start(batch)
+        self.x_scaler, self.y_scaler, self._as_target = x_scaler, y_scaler, as_target
+        self._last_x = np.zeros((batch, len(x_scaler.mean)))
+        rows = min(VALUES_AT_ONCE // len(y_scaler.mean), 4096 * batch)
+        rows = min(rows, rows_at_once(self.carry)) if is_foldable(model) else rows
+        self._chunk = max(rows // batch, 1)
+
+    def kept(self) -> Any:
+        """The carry, to go on from twice. A user's network may change its state in place."""
+        return self.carry if is_foldable(self.model) else deepcopy(self.carry)
+
+    def _inputs(self, x: np.ndarray) -> Tensor:
+        x = x.reshape(len(self._last_x), *x.shape[-2:])
+        if np.isnan(x).any():
+            scaled = np.stack(list(map(self.x_scaler.scale_series, x, self._last_x)))
+        else:
+            scaled = self.x_scaler.scale(x).astype(np.float32)
+        self._last_x = scaled[:, -1]
+        return torch.from_numpy(scaled)
+
+    def _targets(self, y: np.ndarray) -> Tensor:
+        y = y.reshape(len(self._last_x), *y.shape[-2:])
+        return torch.from_numpy(self.y_scaler.scale(y).astype(np.float32))
 
     @torch.no_grad()
     def advance(self, x: np.ndarray, y: np.ndarray | None = None) -> Tensor:
-        """The outputs o [T, O] for x [T, I]: forced by y [T, O], or without it free."""
+        """The outputs o for the inputs x: forced by the targets y, or without them free.
+
+        The series of a batch must agree on the steps at which all targets are missing.
+        """
         outputs = []
-        for start in range(0, len(x), self._chunk):
-            inputs = self._scaled("x", x[start : start + self._chunk])
+        for start in range(0, x.shape[-2], self._chunk):
+            steps = np.s_[..., start : start + self._chunk, :]
             if y is None:
+                o, self.carry = self.model.free(self._inputs(x[steps]), self.carry)
+            else:
+                o = self._bridged(self._inputs(x[steps]), self._targets(y[steps]))
+            outputs.append(o)
+        if not outputs:
+            return torch.empty(*x.shape[:-1], len(self.y_scaler.mean))
+        return torch.cat(outputs, 1).reshape(*x.shape[:-1], -1)
+
+    def _bridged(self, x: Tensor, y: Tensor) -> Tensor:
+        """o [B, T, O]: forced at the steps whose targets are known, and free at those with none."""
+        missing = np.isnan(y.numpy())
+        blank, gappy = missing.all((0, 2)), missing.any((0, 2))
+        # A stretch of steps of one kind is one call. A step with only some targets stands alone.
+        partial = gappy & ~blank
+        breaks = np.flatnonzero((blank[1:] != blank[:-1]) | partial[1:] | partial[:-1]) + 1
+        outputs = []
+        for start, stop in pairwise([0, *breaks, len(blank)]):
+            inputs, truth = x[:, start:stop], y[:, start:stop]
+            if partial[start]:  # a trial step gives the outputs, which never read their own targets
+                own = self._as_target(self.model.forced(inputs, truth.nan_to_num(), self.kept())[0])
+                truth = torch.where(truth.isnan(), own.to(truth), truth)
+            if blank[start]:
                 o, self.carry = self.model.free(inputs, self.carry)
             else:
-                truth = self._scaled("y", y[start : start + self._chunk])
                 o, self.carry = self.model.forced(inputs, truth, self.carry)
-            outputs.append(o[0])
-        return torch.cat(outputs) if outputs else torch.empty(0, len(self._last["y"]))
+            outputs.append(o)
+        return torch.cat(outputs, 1)
 
     @torch.no_grad()
     def ahead(self, x: np.ndarray, y: np.ndarray, horizon: int) -> Tensor:
-        """o [T, O], where o(t) ends a free run that has seen y up to t - horizon.
+        """Of one series: o [T, O], where o(t) ends a free run that has seen y up to t - horizon.
 
         The first `horizon` steps are one free run from here.
         """
         if horizon == 1 or not len(x):
             return self.advance(x, y)
         horizon = min(horizon, len(x))
-        inputs, truth = self._scaled("x", x), self._scaled("y", y)
+        inputs, truth = self._inputs(x), self._targets(y)
         windows = inputs[0].unfold(0, horizon, 1).transpose(1, 2)  # [origins, horizon, I]
+        # Free runs from this many origins go as one batch, if their carries can be joined.
+        together = max(self._chunk * 4 // horizon, 1) if is_foldable(self.model) else 1
         outputs: list[Tensor] = []
-        carries = []
-        for origin in range(len(windows)):
-            carries.append(map_carries(Tensor.clone, self.carry))
-            now = slice(origin, origin + 1)
-            _, self.carry = self.model.forced(inputs[:, now], truth[:, now], self.carry)
-            if len(carries) * horizon >= self._chunk * 4 or origin == len(windows) - 1:
-                together = map_carries(lambda *each: torch.cat(each), *carries)
-                o, _ = self.model.free(windows[origin + 1 - len(carries) : origin + 1], together)
-                outputs += [o[:, -1].clone()] if outputs else [o[0, :-1], o[:, -1]]
-                carries = []
+        for first in range(0, len(windows), together):
+            origins, carries = range(len(windows))[first : first + together], []
+            for origin in origins:
+                carries.append(self.kept())
+                self._bridged(inputs[:, origin : origin + 1], truth[:, origin : origin + 1])
+            carry = map_carries(lambda *t: torch.cat(t), *carries) if together > 1 else carries[0]
+            o, _ = self.model.free(windows[first : origins.stop], carry)
+            outputs += [o[:, -1].clone()] if outputs else [o[0, :-1], o[:, -1]]
         return torch.cat(outputs)
 
-    @torch.no_grad()
-    def reads_targets(self) -> bool:
-        """Whether a true target leaves any trace in the carry."""
-        x = torch.zeros(1, 2, len(self._last["x"]))
-        y = torch.zeros(1, 2, len(self._last["y"]))
-        first, second = (self.model.forced(x, each, self.carry)[1] for each in (y, y + 1))
-        return not all(map(torch.equal, tensors_of(first), tensors_of(second)))
+
+@torch.no_grad()
+def reads_targets(model: Forecaster, inputs: int, targets: int, lags: int) -> bool:
+    """Whether the true targets of the last `lags` steps change any output."""
+    x, y = torch.zeros(1, lags + 1, inputs), torch.zeros(1, lags + 1, targets)
+    return not torch.equal(*(model.forced(x, each, model.start(1))[0] for each in (y, y + 1)))
+
+
+def steps_unmeasured(y: np.ndarray, steps: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """[T, O]: how many steps lie between each of `steps` [T] and each target's last measurement.
+
+    A step has read the targets y up to its step in `seen` [T]. With no measurement it is infinite.
+    """
+    measured = np.where(np.isnan(y), -np.inf, np.arange(len(y))[:, None])
+    last = np.maximum.accumulate(np.insert(measured, 0, -np.inf, 0))
+    return np.asarray(steps[:, None] - 1 - last[np.minimum(seen + 1, len(y))])

@@ -1,0 +1,43 @@
+"""Sequences as NumPy arrays [sequences, steps, channels, *grid]. A model reads each step flat."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfbptt.core.errors import UserError
+from tfbptt.predictor.rollout import VALUES_AT_ONCE
+
+
+def flat_steps(
+    name: str, given: Any, columns: int, grid: tuple[int, ...], lengths: tuple[int, ...] = ()
+) -> np.ndarray:
+    """[sequences, steps, columns], with NaN where masked. `lengths` fixes the first two sizes."""
+    values: np.ndarray | None
+    try:
+        values = None if np.iscomplexobj(given) else np.ma.asarray(given, float).filled(np.nan)
+    except (TypeError, ValueError, RuntimeError):
+        values = None
+    if values is None or np.isinf(values).any():
+        raise UserError(f"{name} is no array of finite numbers. Write NaN for a missing value.")
+    step = (columns // math.prod(grid), *grid)
+    if values.shape != (*(lengths or values.shape[:2]), *step) or not len(values):
+        needed = ", ".join(map(str, (*(lengths or ("sequences", "steps")), *step)))
+        both = ", whose steps are those of the history and of the forecast" if lengths else ""
+        raise UserError(
+            f"{name} has the shape {values.shape}, and this model needs ({needed}){both}."
+        )
+    return np.asarray(values).reshape(*values.shape[:2], columns)
+
+
+def check_classes(y: np.ndarray, classes: int) -> None:
+    if len(wrong := np.setdiff1d(y[~np.isnan(y)], np.arange(classes))):
+        raise UserError(f"The history holds {wrong[0]:g}. Give classes from 0 to {classes - 1}.")
+
+
+def batches(y: np.ndarray) -> list[np.ndarray]:
+    """The sequences of y [B, T, O] that can run together: those with the same blank steps."""
+    kinds = np.unique(np.isnan(y).all(2), axis=0, return_inverse=True)[1].ravel()
+    most = int(np.clip(VALUES_AT_ONCE // y.shape[2], 1, 256))
+    alike = (np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1))
+    return [each[start : start + most] for each in alike for start in range(0, len(each), most)]
