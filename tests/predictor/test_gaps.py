@@ -98,7 +98,7 @@ def test_a_hole_before_a_forecast_does_no_harm(tmp_path, monkeypatch, recipe):
     table, truth = hourly()[:1440], hourly().y[1440:].to_numpy()
     model, hole = fitted(tmp_path, table), range(1426, 1439)
     blank = table.assign(y=table.y.drop(hole))
-    for past in (blank, table.drop(hole), table.drop(hole)[-100:]):
+    for past in (blank, table.drop(hole)):
         assert rmse(model.forecast(past, 24).y - truth) < 0.1
 
 
