@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.baselines.forms import Linear, NGram
+from tfbptt.baselines.forms import Linear, NGram, Pointwise
 from tfbptt.data.dataset import Dataset, Part
+from tfbptt.data.sequences import pieces
 
 
 def _autoregression(dataset: Dataset, weight: Tensor, bias: Tensor, parameters: int) -> Linear:
@@ -25,10 +26,15 @@ def _pairs(part: Part) -> tuple[np.ndarray, np.ndarray]:
     return part.y[rows - 1], part.y[rows]
 
 
-def fit_mean(dataset: Dataset, part: Part) -> Linear | NGram:
+def fit_mean(dataset: Dataset, part: Part) -> Linear | NGram | Pointwise:
     """The training mean, or each symbol's or note's frequency."""
     if dataset.protocol.head == "categorical":
         return fit_ngram(dataset, part, 0)
+    if not dataset.is_tabular:
+        rows = np.flatnonzero(part.known)
+        spans = pieces(len(rows), dataset.outputs)
+        sums = sum(part.y[rows[span]].sum(0, dtype=np.float64) for span in spans)
+        return Pointwise(False, torch.as_tensor(sums / len(rows)), dataset.outputs)
     y = part.y[part.known]
     total = y.sum(0, dtype=np.float64)
     numbers = dataset.protocol.head == "gaussian"
@@ -36,9 +42,11 @@ def fit_mean(dataset: Dataset, part: Part) -> Linear | NGram:
     return _autoregression(dataset, torch.zeros(0, dataset.outputs), bias, dataset.outputs)
 
 
-def fit_persistence(dataset: Dataset, part: Part) -> Linear:
+def fit_persistence(dataset: Dataset, part: Part) -> Linear | Pointwise:
     """The last output again. For a likelihood, the chance of a repeat is counted in `part`."""
     outputs, protocol = dataset.outputs, dataset.protocol
+    if protocol.head == "gaussian" and not dataset.is_tabular:
+        return Pointwise(True, torch.zeros(outputs, dtype=torch.float64), 0)
     identity, zero = torch.eye(outputs, dtype=torch.float64), torch.zeros(outputs)
     if protocol.head == "gaussian":
         return seasonal_naive(dataset, 1)

@@ -1,4 +1,4 @@
-"""The three forms that a baseline takes. Each is a Forecaster of plain values and tensors.
+"""The forms that a baseline takes. Each is a Forecaster of plain values and tensors.
 
 Shapes: B batch, T steps, I inputs, O outputs, L lags, H horizon.
 """
@@ -62,6 +62,29 @@ class Linear:
             outputs.append(now.addmm(past, feedback))
             past = torch.cat([rule(outputs[-1]), past[:, : -len(self.bias)]], 1)
         return torch.stack(outputs, 1), Past(past.view_as(carry.y), past_x)
+
+
+@dataclass
+class Pointwise:
+    """o(t) = bias, or y(t-1) if it `repeats`. A field is too wide for the weights of `Linear`.
+
+    Its carry is the last output: [B, 1, O].
+    """
+
+    repeats: bool
+    bias: Tensor  # [O]
+    parameters: int
+
+    def start(self, batch: int) -> Tensor:
+        return _zeros(batch, 1, len(self.bias))
+
+    def forced(self, x: Tensor, y: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        earlier, carry = lagged(y.double(), carry)
+        return self.bias + self.repeats * earlier, carry
+
+    def free(self, x: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        o = self.bias + self.repeats * carry
+        return o.repeat(1, x.shape[1], 1), o
 
 
 class Origin(NamedTuple):
@@ -145,5 +168,5 @@ class NGram:
         return torch.cat(outputs, 1), carry
 
 
-Form = Linear | Direct | NGram
-FORMS: dict[str, type[Form]] = {form.__name__: form for form in (Linear, Direct, NGram)}
+Form = Linear | Pointwise | Direct | NGram
+FORMS: dict[str, type[Form]] = {form.__name__: form for form in (Linear, Pointwise, Direct, NGram)}

@@ -20,7 +20,7 @@ from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.migrations import moved
 from tfbptt.core.options import Architecture, Backprop, Device, HiddenState, OutputFeedback, Shape
 from tfbptt.core.records import Record, replaced
-from tfbptt.data.array_files import holds_a_field
+from tfbptt.data.array_files import holds_columns
 from tfbptt.data.source import Source
 from tfbptt.network.forcing import RULES, Forcing
 from tfbptt.training.settings import LIGHTNING, RUN_DIR, Settings
@@ -58,8 +58,8 @@ def register_configs() -> None:
 
 
 def _suggested_for_arrays(path: Any, classes: Any) -> Any:
-    """Columns of numbers get a table's suggestions. A field and classes get those of `_fields`."""
-    name = "_fields" if classes or (path and holds_a_field(path)) else "_numbers"
+    """Columns of numbers get a table's suggestions. All other arrays get those of `_fields`."""
+    name = "_fields" if classes or (path and not holds_columns(path)) else "_numbers"
     return OmegaConf.create((files(CONFIGS) / "data" / f"{name}.yaml").read_text()).suggested
 
 

@@ -18,6 +18,7 @@ from tfbptt.data.public import (
     TourismQuarterly,
     WienerHammerstein,
 )
+from tfbptt.data.simulations import Chen, KuramotoSivashinsky
 from tfbptt.data.table import Table
 from tfbptt.data.tasks import Adding, Delay, Lorenz, MackeyGlass, Parity, Plant, Task
 from tfbptt.data.text import Text
@@ -27,8 +28,10 @@ __all__ = [
     "JSB",
     "Adding",
     "Arrays",
+    "Chen",
     "Delay",
     "ETTh1",
+    "KuramotoSivashinsky",
     "Lorenz",
     "MackeyGlass",
     "Parity",

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tfbptt.core.errors import UserError
+from tfbptt.data.sequences import MOST_LOADED
 
 MOST_UNPACKED_BYTES = 2**30
 _ZIP_HEADER = struct.Struct("<26xHH")  # before each member; it ends with two fields' lengths
@@ -27,10 +28,17 @@ def array_file(path: Any) -> Path:
     return file
 
 
-def holds_a_field(path: Any) -> bool:
-    """Whether y has axes of space. Only its header is read."""
-    with _opened(array_file(path), "y") as member:
-        return member is not None and len(_header(member[0])[0]) > 3
+def holds_columns(path: Any) -> bool:
+    """Whether x and y are columns that fit in memory. Only their headers are read."""
+    for name in "xy":
+        with _opened(array_file(path), name) as member:
+            if member and not are_small_columns(_header(member[0])[0]):
+                return False
+    return True
+
+
+def are_small_columns(shape: tuple[int, ...]) -> bool:
+    return len(shape) <= 3 and math.prod(shape) <= MOST_LOADED
 
 
 def read_array(file: Path, name: str) -> np.ndarray | None:

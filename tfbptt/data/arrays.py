@@ -10,7 +10,7 @@ import pandas as pd
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.fields import option
-from tfbptt.data.array_files import array_file, other_arrays, read_array
+from tfbptt.data.array_files import are_small_columns, array_file, other_arrays, read_array
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble, plain_schema
 from tfbptt.data.fields import assemble_fields
 from tfbptt.data.sequences import MOST_LOADED, Sequences, mapping_of
@@ -20,7 +20,7 @@ from tfbptt.data.table import Table
 MAX_STEPS = 2**25  # of all sequences together; a few numbers are kept for each
 MAX_SEQUENCES = 2**20
 MAX_STEP_VALUES = 2**21  # of x or of y, in one step
-MAX_CLASSES = 2**16
+MAX_CLASSES = 2**12
 _TABLE_WINDOWS = {"length": Table.length, "batch_size": Table.batch_size, "warmup": Table.warmup}
 _FIELD_WINDOW, _FIELD_BATCH, _FIELD_HORIZON = 20, 4, 20
 _LARGE_GRID, _LARGE_GRID_WINDOW = 2**14, 10  # in points, and in steps
@@ -53,11 +53,11 @@ class Arrays(Source):
         given, defaults = self.x is not None or self.y is not None, _TABLE_WINDOWS
         if given and self.path is not None:
             raise UserError("Arrays takes x and y, or a path. Leave one of them out.")
-        self.grid: tuple[int, ...] = ()
+        self.is_tabular = not self.classes  # then it gets the defaults that a table suggests
         if given or self.path is not None:
             x, y = self._arrays()
             self.x, self.y, self.path = (x, y, None) if given else (None, None, str(self.path))
-            self.grid = _as_sequences(y).grid
+            self.is_tabular &= not _needs_pieces(x, y)
             defaults = self._defaults(_as_sequences(x), _as_sequences(y))
         for key, value in defaults.items():
             if getattr(self, key) is None:
@@ -83,9 +83,15 @@ class Arrays(Source):
         elif x is None:
             x = Sequences([np.empty((steps, 0)) for steps in y.lengths])
         _check_shapes(x, y, self.classes)
-        if all(map(_loaded_as_columns, (x, y))):
+        if all(map(self._is_loaded, (x, y))):
             return _loaded("x", x), _loaded("y", y)
         return _as_sequences(x), _as_sequences(y)
+
+    def _is_loaded(self, values: np.ndarray | Sequences) -> bool:
+        if isinstance(values, Sequences):
+            return False
+        in_memory = self.path is None and mapping_of(values) is None
+        return values.ndim <= 3 if in_memory else are_small_columns(values.shape)
 
     def _defaults(self, x: Sequences, y: Sequences) -> dict[str, int]:
         longest = int(y.lengths.max())
@@ -114,8 +120,8 @@ class Arrays(Source):
             dataset = self._table(x, y).build()
             return replace(dataset, notes=(*notes, *dataset.notes))
         # An array of columns from Python is taken as it is, with its padding.
-        columns = isinstance(y, np.ndarray)
-        padded = bool(self.path or self.classes or not columns)
+        padded = bool(self.path or self.classes or isinstance(y, Sequences))
+        in_pieces = _needs_pieces(x, y)
         x, y = _as_sequences(x), _as_sequences(y)
         series = list(map(Series, x.arrays, y.arrays))
         parts = self._split(list(map(_unpadded, series)) if padded else series, notes)
@@ -123,7 +129,7 @@ class Arrays(Source):
         if self.classes:
             _check_classes(y, self.classes)
             protocol = Protocol(head="categorical", metric="accuracy", classes=self.classes)
-        if y.grid or (max(x.size, y.size) > MOST_LOADED and not columns):
+        if in_pieces:
             return assemble_fields(*parts, protocol, schema, notes)
         loaded = [part._replace(series=list(map(_loaded_series, part.series))) for part in parts]
         return assemble(loaded[0], loaded[1], loaded[2], protocol, schema, notes=notes)
@@ -244,12 +250,9 @@ def _check_classes(y: Sequences, classes: int) -> None:
             )
 
 
-def _loaded_as_columns(values: np.ndarray | Sequences) -> bool:
-    return isinstance(values, np.ndarray) and values.ndim <= 3 and not _stays_mapped(values)
-
-
-def _stays_mapped(values: np.ndarray) -> bool:
-    return values.size > MOST_LOADED and mapping_of(values) is not None
+def _needs_pieces(x: Any, y: Any) -> bool:
+    """Whether they are a field, or too large to load."""
+    return isinstance(y, Sequences) and bool(y.grid or max(x.size, y.size) > MOST_LOADED)
 
 
 def _loaded(name: str, values: np.ndarray) -> np.ndarray:

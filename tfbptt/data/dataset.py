@@ -142,6 +142,11 @@ class Dataset:
         return self.train.grid
 
     @property
+    def is_tabular(self) -> bool:
+        """Whether it is columns in memory, on which a regression can be fitted."""
+        return not (self.grid or any(isinstance(e, Rows) for e in (self.train.x, self.train.y)))
+
+    @property
     def inputs(self) -> int:
         return self.train.x.shape[1]
 

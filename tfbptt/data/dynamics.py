@@ -1,4 +1,4 @@
-"""Chaotic systems, integrated. Shapes: N trajectories, T samples."""
+"""Dynamical systems, integrated. Shapes: N trajectories, T samples."""
 
 import math
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ LORENZ_EXPONENT = 0.9056  # the largest, for a unit of time
 _LORENZ_STEP, _LORENZ_TRANSIENT = 0.0125, 10
 _GLASS_STEP, _GLASS_TRANSIENT = 0.1, 1000
 _GLASS_DECAY, _GLASS_GAIN = 0.1, 0.2
+KS_DOMAIN, KS_EXPONENT = 60, 0.084  # the exponent is that of Edson et al., 2019
+_KS_CONTOUR = 32  # points
 _NUDGE, _EXPONENT_DELAYS = 1e-8, 500
 
 Point = tuple[Any, ...]  # x, y and z: floats, or arrays [N]
@@ -84,3 +86,49 @@ def _next_segment(past: np.ndarray) -> np.ndarray:
     drive = grown * _GLASS_GAIN * past / (1 + past**10)
     integral = _GLASS_STEP * (drive.cumsum(1) - (drive + drive[:, :1]) / 2)  # by trapezoids
     return np.asarray((past[:, -1:] + integral) / grown)
+
+
+def kuramoto_sivashinsky(start: np.ndarray, samples: int, substeps: int = 4) -> np.ndarray:
+    """u_t = -u u_x - u_xx - u_xxxx on a ring: from [N, points], [N, T, points] at times 1 to T.
+
+    The method is ETDRK4 in Fourier space, as Kassam and Trefethen (2005) give it.
+    """
+    points, dt = start.shape[1], 1 / substeps
+    k = 2 * np.pi * np.fft.rfftfreq(points, KS_DOMAIN / points)
+    rate = dt * (k**2 - k**4)
+    half, whole = np.exp(rate / 2), np.exp(rate)
+    # Near a rate of 0 these weights cancel badly, so each is its mean on a circle around the rate.
+    z = rate[:, None] + np.exp(1j * np.pi * (np.arange(_KS_CONTOUR) + 0.5) / _KS_CONTOUR)
+    midway, first, middle, last = (
+        dt * each.mean(1).real
+        for each in (
+            (np.exp(z / 2) - 1) / z,
+            (-4 - z + np.exp(z) * (4 - 3 * z + z**2)) / z**3,
+            (2 + z + np.exp(z) * (z - 2)) / z**3,
+            (-4 - 3 * z - z**2 + np.exp(z) * (4 - z)) / z**3,
+        )
+    )
+
+    def advection(v: np.ndarray) -> np.ndarray:
+        return np.asarray(-0.5j * k * np.fft.rfft(np.fft.irfft(v, points) ** 2))
+
+    v, found = np.fft.rfft(start), np.empty((len(start), samples, points))
+    for sample in range(samples):
+        for _ in range(substeps):
+            at_v = advection(v)
+            at_a = advection(a := half * v + midway * at_v)
+            at_b = advection(half * v + midway * at_a)
+            at_c = advection(half * a + midway * (2 * at_b - at_v))
+            v = whole * v + first * at_v + 2 * middle * (at_a + at_b) + last * at_c
+        found[:, sample] = np.fft.irfft(v, points)
+    return found
+
+
+def chen(u: np.ndarray, disturbance: np.ndarray) -> np.ndarray:
+    """The state [T] of the system of Chen, Billings and Grant (1990), from rest."""
+    s, u = np.zeros(len(u) + 2), np.r_[0, 0, u]
+    for k in range(2, len(s)):
+        e = math.exp(-(s[k - 1] ** 2))
+        drive = u[k - 1] + 0.2 * u[k - 2] + 0.1 * u[k - 1] * u[k - 2] + disturbance[k - 2]
+        s[k] = (0.8 - 0.5 * e) * s[k - 1] - (0.3 + 0.9 * e) * s[k - 2] + drive
+    return s[2:]

@@ -57,7 +57,7 @@ def assemble_fields(
         protocol=protocol,
         x_scaler=x_scaler.map(lambda each: each.repeat(math.prod(grid))),
         y_scaler=y_scaler.map(lambda each: each.repeat(math.prod(grid))),
-        schema=schema,
+        schema=schema | {"period": 1},  # no season is looked for
         notes=tuple(notes),
     )
 

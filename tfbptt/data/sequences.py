@@ -185,7 +185,9 @@ class Rows:
             values[holed] = np.where(np.isnan(values[holed]), held, values[holed])
         return values.reshape(*rows.shape, self.shape[1])
 
-    __getitem__ = take
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        by_number = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
+        return self.take(rows) if by_number else np.asarray(self)[rows]
 
     def _scaled(self, rows: np.ndarray) -> np.ndarray:
         channels = self.sequences.channels

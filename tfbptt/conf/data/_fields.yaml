@@ -1,3 +1,3 @@
-# For fields and for classes: plain AdamW, with no lags, linear path or conditioning.
+# For fields, classes and arrays that outgrow memory: AdamW, and no lags or conditioning.
 suggested:
   steps: 2000

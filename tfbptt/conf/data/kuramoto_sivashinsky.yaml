@@ -1,0 +1,1 @@
+defaults: [/source/KuramotoSivashinsky@_here_, _fields, _self_]
