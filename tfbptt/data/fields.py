@@ -12,7 +12,8 @@ from tfbptt.data.scales import Scaler
 from tfbptt.data.sequences import MOST_LOADED, Rows, Sequences
 
 # A fit validates ten times, and a large validation part would take longer than its training.
-MOST_VALIDATED = 2**24  # values
+MOST_VALIDATED = 2**22  # values
+_FEWEST_VALIDATED = 512  # steps, however large each is
 
 
 def assemble_fields(
@@ -28,13 +29,7 @@ def assemble_fields(
     grid, numbers = training_y.grid, protocol.head == "gaussian"
     x_scaler = training_x.scaler()
     y_scaler = training_y.scaler() if numbers else Scaler.identity(1)
-    every = math.ceil(_sequences(validation)[1].size / MOST_VALIDATED)
-    if len(chosen := validation.series[:: max(every, 1)]) < len(validation.series):
-        notes = [
-            *notes,
-            f"To keep validation quick, it reads {len(chosen):,} of its "
-            f"{len(validation.series):,} sequences, evenly spread. The test reads all of its own.",
-        ]
+    validation, notes = _bounded(validation, math.prod(grid) * training_y.channels, notes)
 
     def scaled(name: str, split: Split) -> Part:
         inputs, targets = _sequences(split)
@@ -52,7 +47,7 @@ def assemble_fields(
 
     return Dataset(
         train=scaled("training", train),
-        validation=scaled("validation", validation._replace(series=chosen)),
+        validation=scaled("validation", validation),
         test=scaled("test", test),
         protocol=protocol,
         x_scaler=x_scaler.map(lambda each: each.repeat(math.prod(grid))),
@@ -60,6 +55,21 @@ def assemble_fields(
         schema=schema | {"period": 1},  # no season is looked for
         notes=tuple(notes),
     )
+
+
+def _bounded(validation: Split, width: int, notes: Sequence[str]) -> tuple[Split, Sequence[str]]:
+    """A large validation part keeps some series, evenly spread, and the start of a long one."""
+    most = max(MOST_VALIDATED // width, _FEWEST_VALIDATED)
+    steps = sum(len(each.y) - validation.warmup for each in validation.series)
+    if steps <= most:
+        return validation, notes
+    chosen = validation.series[:: math.ceil(steps / most)]
+    kept = [each.cut(0, validation.warmup + most) for each in chosen]
+    note = (
+        f"To stay quick, validation scores {sum(len(e.y) - validation.warmup for e in kept):,} of "
+        f"its {steps:,} steps. The test scores all of its own."
+    )
+    return validation._replace(series=kept), [*notes, note]
 
 
 def _sequences(split: Split) -> tuple[Sequences, Sequences]:
