@@ -110,11 +110,14 @@ def test_an_input_that_is_logged_only_when_it_changes_is_not_refused():
     assert "filled with the last known" in " ".join(Table(path=table, **PLANT).build().notes)
 
 
-@pytest.mark.parametrize("blank", [slice(705, 844), slice(860, 999)])
-def test_each_part_gets_its_share_of_the_rows_with_targets(blank):
+@pytest.mark.parametrize(
+    ("blank", "steps"),
+    [(slice(705, 844), [125, 150]), (slice(840, 999), [126, 126]), (slice(0, 799), [30, 30])],
+)
+def test_each_part_gets_its_share_of_the_rows_with_targets(blank, steps):
     source = Table(path=changed(hourly(), blank, "y", np.nan))
     data = source.build()
-    assert [scored(part).sum() for part in (data.validation, data.test)] == [129, 129]
+    assert [scored(part).sum() for part in (data.validation, data.test)] == steps
     assert "applied to the steps that have them" in data.notes[0]
 
 

@@ -7,7 +7,7 @@ A keyword is a command's key, with or without its group: `steps=200`, `model="hy
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from tfbptt.core.records import Record, flatten
 from tfbptt.core.stored import OtherRun
 from tfbptt.data import Arrays
 from tfbptt.data.source import Source
+from tfbptt.data.tables.typed import as_pandas
 from tfbptt.network.forcing import RULES
 from tfbptt.training.settings import LIGHTNING
 
@@ -36,7 +37,7 @@ def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Re
         folder = f"runs/{command}/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
     elif not isinstance(folder, str | os.PathLike):
         raise UserError(f"folder takes a path, not a value of type {type(folder).__name__}.")
-    given = flatten(keywords)
+    data, given = as_pandas(data), flatten(keywords)
     with composing():
         picks = _picks(given)
         if command != "claims":
@@ -48,7 +49,7 @@ def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Re
         frames = {
             key.removeprefix("data."): given.pop(key)
             for key in ("data.path", "data.test_path")
-            if isinstance(given.get(key), pd.DataFrame)
+            if isinstance(as_pandas(given.get(key)), pd.DataFrame)
         }
         listed = flatten(defaults)
         overrides = picks + [
@@ -58,9 +59,9 @@ def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Re
         keys = _composed(command, overrides) if given else defaults
     if isinstance(data, Source):
         changed = {key: each for key, each in keys["data"].items() if f"data.{key}" in given}
-        keys["data"] = replace(data, **fitted(type(data), changed, "data."), **frames)
+        keys["data"] = data.changed(**fitted(type(data), changed, "data."), **frames)
     elif "data" in keys:
-        keys["data"] = replace(source_from(keys["data"]), **frames)
+        keys["data"] = source_from(keys["data"]).changed(**frames)
     return Request(keys, Path(folder).expanduser().absolute(), overrides=overrides)
 
 

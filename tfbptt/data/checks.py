@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Column(NamedTuple):
         line = track.cells.line(track.rows[track.places.searchsorted(marked.argmax())])
         return line if track.cells is self.tracks[0].cells else f"{line} of {track.cells.origin}"
 
-    def parts(self, cuts: Cuts) -> list[np.ndarray]:
+    def parts(self, cuts: Sequence[Any]) -> list[np.ndarray]:
         """Its training, validation and test values."""
         pieces = (np.split(each, cut) for each, cut in zip(self.series, cuts, strict=True))
         return list(map(np.concatenate, zip(*pieces, strict=True)))
@@ -100,11 +100,17 @@ def advice_if_wide(columns: Columns) -> str | None:
     )
 
 
-def outliers(column: Column) -> Iterator[Issue]:
-    """Values that are no measurements. Those that would ruin the rest become missing."""
+def outliers(column: Column, cuts: Cuts | None = None) -> Iterator[Issue]:
+    """Values that are no measurements. Those that would ruin the rest become missing.
+
+    With `cuts`, the rows before the test part are judged without it.
+    """
     values = np.concatenate(column.series)
     code = _code_for_missing(values[~np.isnan(values)])
     pairs = [(each, _distances(each)) for each in column.series]
+    for (each, far), (_, test) in zip(pairs, cuts or (), strict=False):
+        if test < len(each):
+            far[:test] = _distances(each[:test])
     # It must be large in itself too: an ordinary pulse lies as far from a column of near zeros.
     ruinous = [(far > _RUINOUS) & (np.abs(each) >= 999) for each, far in pairs]
     coded = [(each == code) & ~gone for each, gone in zip(column.series, ruinous, strict=True)]
@@ -203,7 +209,11 @@ def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Issue
 
 def missing_when_held_out(column: Column, cuts: Cuts) -> Iterator[Issue]:
     """A model that reads an input is scored unfairly on rows that lack it."""
-    usual, *held_out = (np.isnan(each).sum() / max(len(each), 1) for each in column.parts(cuts))
+    # Steps that were put back are never scored, so only the file's rows count.
+    rows = [each[t.places] for each, t in zip(column.series, column.tracks, strict=True)]
+    at_rows = [t.places.searchsorted(cut) for t, cut in zip(column.tracks, cuts, strict=True)]
+    parts = column._replace(series=rows).parts(at_rows)
+    usual, *held_out = (np.isnan(each).sum() / max(len(each), 1) for each in parts)
     for part, share in zip(("validation", "test"), held_out, strict=True):
         if share > max(usual + 0.5, 0.9):
             yield Issue(
@@ -216,6 +226,41 @@ def missing_when_held_out(column: Column, cuts: Cuts) -> Iterator[Issue]:
         if share > usual + 0.1:
             text = f"Many {part} rows lack {{}}, so the models that read it score too badly."
             yield Issue(text, column.name, f"{share:.0%}")
+
+
+def targets_apart(targets: Sequence[Column], cuts: Cuts) -> Iterator[Issue]:
+    """A step is learnt from and scored only if it has every target."""
+    known = [~np.isnan(each.parts(cuts)[0]) for each in targets]
+    every, some = np.all(known, 0).sum(), np.any(known, 0).sum()
+    if every < some / 4:
+        rows = f"Only {every:,} training rows have" if every else "No training row has"
+        yield Issue(
+            f"{rows} all the targets ({listing([each.name for each in targets], 8)}), and only "
+            "such rows are learnt from and scored. Train on one target at a time, or resample the "
+            "table so that they share their rows.",
+            stops=not every,
+        )
+
+
+def wrapping(column: Column) -> Iterator[Issue]:
+    """An angle that leaves its range at one end and comes back at the other."""
+    known = [each[~np.isnan(each)] for each in column.series]
+    changes = np.abs(np.concatenate(list(map(np.diff, known))))
+    if not changes.any():
+        return
+    low, high = np.min(values := np.concatenate(known)), np.max(values)
+    for turn, name in ((360, "360 degrees"), (2 * np.pi, "2 pi")):
+        inside = (low >= 0 and high <= 1.001 * turn) or max(-low, high) <= 0.5005 * turn
+        wraps, halves = (changes > 0.8 * turn).sum(), (abs(changes / turn - 0.5) < 0.1).sum()
+        # A switch between two levels jumps as far, but has few values.
+        if inside and high - low > 0.93 * turn and wraps > halves and len(np.unique(values)) > 12:
+            yield Issue(
+                f"An angle seems to wrap around at {name} in {{}}. Models and scores take each "
+                "wrap for a leap across the whole range. Give its sine and cosine as two columns "
+                "instead, or unwrap it, as numpy.unwrap does.",
+                column.name,
+                counted(wraps, "time"),
+            )
 
 
 def leaks(inputs: Sequence[Column], targets: Sequence[Column], cuts: Cuts) -> Iterator[Issue]:
@@ -254,8 +299,10 @@ def for_training(
     numeric = [each for each in inputs if each.name not in texts]
     for role, columns in (("target", targets), ("input", numeric)):
         for column in columns:
-            yield from outliers(column)
+            yield from outliers(column, cuts)
             yield from across_parts(column, cuts, role)
+            yield from wrapping(column)
+    yield from targets_apart(targets, cuts)
     for column in (each for each in inputs if each.name in texts):
         yield from missing_when_held_out(column, cuts)
     yield from leaks(numeric, targets, cuts)

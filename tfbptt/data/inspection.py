@@ -9,7 +9,7 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.records import FORMAT
 from tfbptt.data import checks
 from tfbptt.data.checks import Issue
-from tfbptt.data.source import cuts_by_share
+from tfbptt.data.ordering import order_issues
 from tfbptt.data.splitting import MIN_ROWS, cuts_with_targets
 from tfbptt.data.table import Table
 from tfbptt.data.tables.columns import Columns
@@ -32,13 +32,14 @@ def inspect_table(table: Table) -> dict[str, Any]:
 
     Once targets are named, only the columns in use can have errors; others get warnings.
     """
+    unread, table = table.test_path is not None, table.changed(test_path=None, test_continues=None)
     wanted = Wanted((*listed(table.targets), *listed(table.inputs)))
     cells = read_cells(table.path, table, wanted)
     columns = Columns(cells, table)
     inputs, targets = choose_columns(columns, table.inputs, table.targets)
-    group = columns.group()
+    groups = {columns.group(), *columns.group_keys()}
     warnings: list[Issue] = []
-    times, timeline = _timeline(columns, {*inputs, *targets}, warnings)
+    times, timeline = _timeline(table, columns, {*inputs, *targets}, warnings)
     timing = times.names if times else []
     span = None
     if times and times.dated:
@@ -49,13 +50,13 @@ def inspect_table(table: Table) -> dict[str, Any]:
 
     errors: list[str] = []
     described, found = {}, {}
-    cuts = [cuts_by_share(track.steps, table.split) for track in timeline.tracks]
+    cuts = table.cuts(timeline.tracks)
     for name in cells.names:
-        about, numbers, problem = _describe(columns, name, name == group)
+        about, numbers, problem = _describe(columns, name, name in groups)
         coded_dates = span and timing == [name] and about.get("max", 0) > 9999
         described[name] = {"kind": "date", "missing": 0, "mean": None} if coded_dates else about
         named = name in (*inputs, *targets)
-        if not named and (targets or name in (*timing, group)):
+        if not named and (targets or name in (*timing, *groups)):
             warnings += [Issue(problem)] if problem else []
         elif problem:
             # A column that is mostly empty may be an instrument's settings, beside the table.
@@ -73,13 +74,15 @@ def inspect_table(table: Table) -> dict[str, Any]:
                 elif not wide:
                     warnings += [*checks.outliers(column), *checks.across_parts(column, cuts, None)]
     x, y = ([found[name] for name in names if name in found] for names in (inputs, targets))
-    if y:
+    if y and not times:
+        warnings += order_issues(columns, inputs, y, cuts)
+    if y and not table.split_by:
         ys = list(map(np.column_stack, zip(*(each.series for each in y), strict=True)))
         moved: list[str] = []
         cuts = cuts_with_targets(ys, cuts, table.split, moved)
         warnings += map(Issue, moved)
     warnings += checks.for_training(x, y, cuts)
-    if table.test_path is not None:
+    if unread:
         warnings.append(Issue(_TEST_FILE_UNREAD))
     return {
         "format": FORMAT,
@@ -103,7 +106,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
 
 
 def _timeline(
-    columns: Columns, used: set[str], warnings: list[Issue]
+    table: Table, columns: Columns, used: set[str], warnings: list[Issue]
 ) -> tuple[RowTimes | None, Timeline]:
     """What training would refuse in the time column becomes a warning."""
     for name in [] if columns.options.timeless else listed(columns.options.time):
@@ -111,7 +114,7 @@ def _timeline(
     times = None
     try:
         times = read_times(columns, used)
-        timeline = lay_timeline(columns, times)
+        timeline = lay_timeline(columns, times, table.training_rows)
     except UserError as error:
         warnings.append(Issue(str(error), stops=True))
         return times, lay_timeline(columns, None)

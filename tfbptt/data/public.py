@@ -34,7 +34,7 @@ class _Identification(_Public):
     """A benchmark of system identification: one input, one output, and a record to test on."""
 
     test_warmup: ClassVar[int] = 50  # the protocol's, whatever the training windows have
-    length: int = 256
+    usual_length = 256
     batch_size: int = 16
     warmup: int = 50
 
@@ -213,7 +213,7 @@ class _Tourism(_Public):
 class TourismQuarterly(_Tourism):
     kind = "QUARTERLY", 4, 8
     horizon: int | None = 8
-    length: int = 40
+    usual_length = 40
     batch_size: int = 64
     warmup: int = 4
 
@@ -222,7 +222,7 @@ class TourismQuarterly(_Tourism):
 class TourismMonthly(_Tourism):
     kind = "MONTHLY", 12, 24
     horizon: int | None = 24
-    length: int = 96
+    usual_length = 96
     batch_size: int = 32
     warmup: int = 12
 
@@ -278,7 +278,7 @@ class ETTh1(_Public):
         "/ETT-small/ETTh1.csv",
         "f18de3ad269cef59bb07b5438d79bb3042d3be49bdeecf01c1cd6d29695ee066",
     )
-    length: int = 120
+    usual_length = 120
     warmup: int = 24
 
     def build(self) -> Dataset:

@@ -127,6 +127,25 @@ def naive_error(y: np.ndarray, season: int) -> np.ndarray:
     return error
 
 
+def launch_of(y: np.ndarray) -> int:
+    """The step at which a series [T, O] first changes, if it stood still for most of its values.
+
+    Such values, as the zeros before a product is sold, say nothing of its scale. Otherwise 0.
+    """
+    launch = 0
+    for column in y.T:
+        known = np.flatnonzero(~np.isnan(column))
+        first = np.flatnonzero(column[known] != column[known[:1]])[:1]
+        if len(first) and len(known) / 2 < first[0]:
+            launch = max(launch, int(known[first[0]]))
+    return launch
+
+
+def shows_scale(y: np.ndarray) -> bool:
+    """Whether each target of a series [T, O] changes, and did not stand still for most of it."""
+    return not launch_of(y) and bool(len(y) and (np.fmin.reduce(y) < np.fmax.reduce(y)).all())
+
+
 @dataclass
 class Scales:
     """Each series' own scaler. It makes the naive forecast's errors equally large in all."""
@@ -158,7 +177,7 @@ class Scales:
                 "Each series has a scale of its own, and a new one takes it from its known past. "
                 "Give at least two rows of history or warm-up."
             )
-        return self._new(past)
+        return self._new(past[launch_of(past) :])
 
     def _new(self, y: np.ndarray) -> Scaler:
         knee = knee_of([y], self.logarithm)

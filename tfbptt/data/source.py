@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.fields import Options, option
@@ -18,6 +19,11 @@ CONTEXT = 512
 SHARES = (0.7, 0.15, 0.15)  # of training, validation and test, by default
 _LARGE_FILE = 2**24
 
+if TYPE_CHECKING:
+    _Length = int  # as it is once a source is made
+else:
+    _Length = int | None
+
 
 @dataclass(kw_only=True)
 class Source(Options):
@@ -25,11 +31,26 @@ class Source(Options):
 
     key_prefix = "data."
 
-    length: int = option(64, 2, MAX_LENGTH)  # steps per training window, the warm-up included
+    usual_length: ClassVar[int] = 64
+
+    # Steps per training window, the warm-up included. None is `usual_length`, or twice the horizon
+    # if that is more: a model must run free in training for as long as it is scored.
+    length: _Length = option(None, 2, MAX_LENGTH)
     batch_size: int = option(32, 1, 65_536)
     warmup: int = option(0, 0, MAX_LENGTH)  # a window's first steps: forced, and with no loss
     # Steps of a free run. None is 24 without inputs, and with inputs one run over the whole part.
     horizon: int | None = option(None, 1, 10_000)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._follows_horizon = self.length is None
+        if self._follows_horizon:
+            self.length = max(self.usual_length, 2 * (self.horizon or 0))
+
+    def changed(self, **keys: Any) -> Self:
+        """As `dataclasses.replace`, but a length that was not given follows the new horizon."""
+        unset: dict[str, Any] = {"length": None} if getattr(self, "_follows_horizon", False) else {}
+        return replace(self, **unset | keys)
 
     def build(self) -> Dataset:
         raise NotImplementedError

@@ -1,19 +1,23 @@
 """Where a table's series are cut into their training, validation and test parts."""
 
+import re
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Series, Split
+from tfbptt.data.scales import shows_scale
 from tfbptt.data.source import CONTEXT, cuts_by_share
 from tfbptt.data.tables.grid import counted, listing
-from tfbptt.data.tables.timeline import Timeline, Track
+from tfbptt.data.tables.timeline import MAX_RESTORED, Timeline, Track
 
 MIN_ROWS = 50  # fewer leave the validation and the test part a handful of steps each
 MIN_TRAINING_STEPS = 4  # of each series
 
 Cuts = list[tuple[int, int]]  # where each series' validation and test parts begin
+Parts = tuple[Split, Split, Split]
 
 
 def labels_of(tracks: Sequence[Track]) -> list[str]:
@@ -21,10 +25,47 @@ def labels_of(tracks: Sequence[Track]) -> list[str]:
     return [track.label for track in tracks if track.label is not None]
 
 
-def long_enough(tracks: list[Track], shares: list[float], length: int) -> tuple[list[Track], Cuts]:
-    """The series that are long enough, and where their held-out parts begin.
+def by_series(tracks: list[Track], shares: list[float]) -> Cuts:
+    """Whole series, in the order of their labels: the first train, and the last test."""
+    first, second = cuts_by_share(len(tracks), shares)
+    second = min(second, len(tracks) - (len(shares) == 3))  # each part gets at least one
+    first = min(max(first, 1), second - 1)
+    if first < 1:
+        raise UserError(
+            f"data.split_by=series takes a series for each part, and there is "
+            f"{'no data.group' if tracks[0].label is None else f'only {len(tracks)}'}. Name the "
+            "column that tells the series apart with data.group, or leave data.split_by out."
+        )
 
-    `length` is a training window's. With two `shares`, the test part is another file.
+    def natural(track: Track) -> str:  # run2 comes before run10
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(track.label))
+
+    ranks = {track.label: rank for rank, track in enumerate(sorted(tracks, key=natural))}
+    return [
+        (t.steps * (ranks[t.label] < first), t.steps * (ranks[t.label] < second)) for t in tracks
+    ]
+
+
+def in_time(track: Track, shares: list[float]) -> tuple[int, int]:
+    """The shares are of the steps. Absent ones count only before the test part, so that a gap in it
+    moves no cut, and only up to `MAX_RESTORED`, so that a long outage leaves each part its rows.
+    """
+    rows = np.arange(len(track.rows))
+    absent = np.minimum(track.places - rows, int(MAX_RESTORED * len(rows)))
+    # The test part follows the first row at which the steps so far have reached their share.
+    totals = len(rows) + absent
+    last = int((rows + absent + 1 >= np.round(totals * (shares[0] + shares[1]))).argmax())
+    first = cuts_by_share(int(totals[last]), shares)[0]
+    row = min(int((rows + absent).searchsorted(first)), last)
+    return first + int(track.places[row] - row - absent[row]), int(track.places[last]) + 1
+
+
+def long_enough(
+    tracks: list[Track], cuts: Cuts, length: int, whole: bool, tested: bool
+) -> tuple[list[Track], Cuts]:
+    """The series that are long enough, and their cuts. `length` is a training window's.
+
+    They are held out `whole` or in time. `tested` says that the test part is among them.
     """
     cells = tracks[0].cells
     if (rows := sum(len(track.rows) for track in tracks)) < MIN_ROWS:
@@ -32,17 +73,16 @@ def long_enough(tracks: list[Track], shares: list[float], length: int) -> tuple[
             f"{cells.origin} is too short: it has {counted(rows, 'row')}, and training, "
             f"validating and testing take at least {MIN_ROWS}. Give more data."
         )
-    cuts = [cuts_by_share(track.steps, shares) for track in tracks]
     # The shortest series limits the held-out context of all, so one is left out if it is far
     # shorter than the series that a typical row belongs to.
     lengths = np.sort([cut for cut, _ in cuts])
     typical = lengths[np.searchsorted(np.cumsum(lengths), lengths.sum() / 2)]
     least = max(min(length, typical // 3), MIN_TRAINING_STEPS)
     fits = [
-        least <= a < b and (b < track.steps or len(shares) == 2)
+        not 0 < a < least if whole else least <= a < b and (b < track.steps or not tested)
         for track, (a, b) in zip(tracks, cuts, strict=True)
     ]
-    if not any(fits):
+    if not any(a for a, _ in compress(cuts, fits)):
         longest = max(track.steps for track in tracks)
         raise UserError(
             f"No series of {cells.origin} can be split by the shares of data.split: the "
@@ -54,34 +94,87 @@ def long_enough(tracks: list[Track], shares: list[float], length: int) -> tuple[
             f"Left out as too short ({len(short):,} of {len(tracks):,} series): "
             f"{listing(short, 8)}."
         )
-    kept = np.flatnonzero(fits)
-    return [tracks[index] for index in kept], [cuts[index] for index in kept]
+    return list(compress(tracks, fits)), list(compress(cuts, fits))
 
 
 def cuts_with_targets(
     ys: list[np.ndarray], cuts: Cuts, shares: list[float], notes: list[str]
 ) -> Cuts:
-    """If one part would have few targets [T, O], the shares apply to the steps that have them."""
+    """Moves the cuts of series [T, O] if the training or validation part would have few targets.
+
+    Blanks in the test part move nothing, unless they leave it no target: then it is the future.
+    """
     known = [np.flatnonzero(~np.isnan(each).any(1)) for each in ys]
     pairs = zip(known, cuts, strict=True)
     counts = np.sum([np.diff([0, *steps.searchsorted(cut), len(steps)]) for steps, cut in pairs], 0)
     sizes = np.sum([np.diff([0, *cut, len(y)]) for y, cut in zip(ys, cuts, strict=True)], 0)
-    thin = counts < sizes * counts.sum() / sizes.sum() / 2
-    if not thin.any():
+    expected = sizes * counts[:2].sum() / max(sizes[:2].sum(), 1)
+    thin = [*(counts[:2] <= expected[:2] / 2), counts[2] == 0 < sizes[2]]
+    if not counts.any() or not any(thin):
         return cuts
 
     def moved(steps: np.ndarray, length: int, old: tuple[int, int]) -> tuple[int, int]:
-        first, second = cuts_by_share(len(steps), shares)
-        if not MIN_TRAINING_STEPS <= first < second < len(steps) + (old[1] == length):
+        if not len(steps):
             return old
-        return int(steps[first]), int(np.append(steps, length)[second])
+        # The series begins at its first target, and without test targets it ends at its last.
+        end = steps[-1] + 1 if thin[2] else length
+        second = int(steps[0] + round((end - steps[0]) * old[1] / length))
+        before = int(steps.searchsorted(second))
+        first = round(before * shares[0] / (shares[0] + shares[1]))
+        return (int(steps[first]), second) if MIN_TRAINING_STEPS <= first < before else old
 
-    part = int(thin.argmax())
+    part = thin.index(True)
     notes.append(
         f"Only {counts[part]:,} of the {sizes[part]:,} {('training', 'validation', 'test')[part]} "
         "steps would have targets, so data.split is applied to the steps that have them."
     )
     return list(map(moved, known, map(len, ys), cuts))
+
+
+def held_out_whole(
+    series: list[Series], tracks: list[Track], cuts: Cuts, warmup: int, notes: list[str]
+) -> Parts:
+    """The parts that `by_series` made. A held-out series has its first steps as the warm-up."""
+    if short := [
+        t.label for t, (a, _) in zip(tracks, cuts, strict=True) if not a and t.steps <= warmup
+    ]:
+        notes.append(f"Left out as no longer than the warm-up: {listing(short, 8)}.")
+    whole = Split(series, warmup, labels_of(tracks))
+    train, validation, test = (_only(whole, [cut.count(0) == n for cut in cuts]) for n in range(3))
+    notes.append(
+        f"Whole series are held out: {listing(validation.labels, 8)} for validation"
+        + f", and {listing(test.labels, 8)} for the test" * bool(test.labels)
+        + "."
+    )
+    return train, validation, test
+
+
+def with_scales(parts: Parts, notes: list[str]) -> Parts:
+    """Without the series whose own scale cannot be told from the rows that are not scored."""
+    train = parts[0]
+    trained = {n: shows_scale(each.y) for n, each in zip(train.labels, train.series, strict=True)}
+    kept = []
+    flat: dict[str, None] = {}
+    for part in parts:
+        pairs = zip(part.labels, part.series, strict=True)
+        fits = {
+            n: trained[n] if n in trained else shows_scale(s.y[: part.warmup]) for n, s in pairs
+        }
+        if any(fits.values()):  # or else they are all alike, and none spoils the others
+            flat |= {label: None for label, fit in fits.items() if not fit}
+            part = _only(part, list(fits.values()))
+        kept.append(part)
+    if flat:
+        notes.append(
+            "Left out of training and of the scores, since a target is constant or missing in "
+            f"most of the rows that would give the series its scale: {listing(list(flat), 8)}. A "
+            "prediction takes the scale from the series' past since its first change."
+        )
+    return kept[0], kept[1], kept[2]
+
+
+def _only(part: Split, keep: list[bool]) -> Split:
+    return Split(list(compress(part.series, keep)), part.warmup, list(compress(part.labels, keep)))
 
 
 def with_own_warmup(
@@ -130,7 +223,7 @@ def follows(first: Timeline, second: Timeline) -> bool:
             return False
         steps = np.diff(past)
         # Where absent steps were not put back, the longest gap, such as a weekend, is one step.
-        longest = np.median(steps) if first.restored else steps.max()
+        longest = np.median(steps) if first.step_size and not first.skips else steps.max()
         if not 0 < (new.values[track.rows[0]] - past[-1]) / longest < 1.3:
             return False
     return True

@@ -1,4 +1,4 @@
-"""The user's own table as a data set, with each of its series split in time."""
+"""The user's own table as a data set, split in time or by series. The test rows decide nothing."""
 
 from dataclasses import dataclass, field
 from itertools import compress
@@ -12,7 +12,8 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.fields import option
 from tfbptt.data import checks, splitting
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble
-from tfbptt.data.scales import differ_in_size, logarithm_suits
+from tfbptt.data.ordering import order_issues
+from tfbptt.data.scales import differ_in_size, logarithm_suits, shows_scale
 from tfbptt.data.season import season_in
 from tfbptt.data.source import SHARES, Source, check_shares, cut_in_time, existing_file
 from tfbptt.data.tables.columns import Columns
@@ -27,8 +28,9 @@ from tfbptt.data.tables.features import (
 from tfbptt.data.tables.files import is_path, read_cells
 from tfbptt.data.tables.grid import cited, counted, listing
 from tfbptt.data.tables.options import Reading, Wanted, listed
-from tfbptt.data.tables.timeline import Timeline, lay_timeline
+from tfbptt.data.tables.timeline import Timeline, Track, lay_timeline
 from tfbptt.data.tables.times import read_times
+from tfbptt.data.tables.typed import as_pandas
 
 
 class _File(NamedTuple):
@@ -48,19 +50,24 @@ class Table(Source, Reading):
     targets: Any = None  # without it, the only column of numbers
     inputs: Any = None
     split: list[float] = field(default_factory=lambda: list(SHARES))
+    # `series` holds out whole series. None splits each series in time.
+    split_by: str | None = option(None, among=("series",))
     test_path: Any = None  # with it, `path` is split by the first two shares alone
     # Whether its series go on from those of `path`, and need no warm-up. None goes by the times.
     test_continues: bool | None = None
     # For these two, None means `shared` and `never`.
     scale: str | None = option("auto", among=("auto", "shared", "series"), optional=True)
     logarithm: str | None = option("auto", among=("auto", "never", "always"), optional=True)
-    length: int = 128
+    usual_length = 128
     batch_size: int = 16
     warmup: int = 32
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_shares(self.split)
+        self.path, self.test_path = as_pandas(self.path), as_pandas(self.test_path)
+        if isinstance(self.group, int | float):  # a column's name is text
+            self.group = str(self.group)
         if self.test_continues is not None and self.test_path is None:
             raise UserError("data.test_continues is about a test file. Give data.test_path too.")
 
@@ -72,6 +79,8 @@ class Table(Source, Reading):
         parts, schema, notes = self._parts()
         pa.default_memory_pool().release_unused()  # Arrow would keep it through training
         scaling = self._scaling(parts[0], schema, notes)
+        if scaling["own_scales"]:
+            parts = splitting.with_scales(parts, notes)
         return assemble(*parts, Protocol(), schema, notes=list(dict.fromkeys(notes)), **scaling)
 
     def _scaling(self, train: Split, schema: dict[str, Any], notes: list[str]) -> dict[str, Any]:
@@ -85,6 +94,7 @@ class Table(Source, Reading):
         differ = self.scale == "auto" and differ_in_size(ys)
         own = self.scale == "series" or (differ and forecast)
         if own:
+            ys = list(filter(shows_scale, ys)) or ys  # the others will be left out
             schema["period"] = schema["period"] or season_in(ys) or None
             notes.append(
                 "Each series is on its own scale, and the score is MASE: the error over that of "
@@ -106,24 +116,41 @@ class Table(Source, Reading):
                 )
         return {"own_scales": own, "logarithm": logarithm}
 
-    def _parts(self) -> tuple[tuple[Split, Split, Split], dict[str, Any], list[str]]:
+    @property
+    def shares(self) -> list[float]:
+        """Of the parts that `path` holds. With a test file, the first two divide all of it."""
+        if self.test_path is None:
+            return self.split
+        return [each / (self.split[0] + self.split[1]) for each in self.split[:2]]
+
+    def cuts(self, tracks: list[Track]) -> splitting.Cuts:
+        if self.split_by:
+            return splitting.by_series(tracks, self.shares)
+        return [splitting.in_time(track, self.shares) for track in tracks]
+
+    def training_rows(self, tracks: list[Track]) -> list[int]:
+        """How many first rows of each series train, while none of its absent steps is put back."""
+        return [first for first, _ in self.cuts(tracks)]
+
+    def _parts(self) -> tuple[splitting.Parts, dict[str, Any], list[str]]:
         """The file's text is dropped when this returns, before the scaled copy is made."""
         files = self.files()
         if len(files) == 2 and files[0].samefile(files[1]):
             raise UserError("data.test_path is the training file. Give another, or leave it out.")
         columns, inputs, targets, timeline = self._read(self.path, "data.path", self.targets)
-        notes = columns.cells.notes
-        shares = self.split
-        if self.test_path is not None:  # the first two shares divide this whole file
-            shares = [each / (self.split[0] + self.split[1]) for each in self.split[:2]]
-        tracks, cuts = splitting.long_enough(timeline.tracks, shares, self.length)
+        notes, tracks, whole = columns.cells.notes, timeline.tracks, bool(self.split_by)
+        tracks, cuts = splitting.long_enough(
+            tracks, self.cuts(tracks), self.length, whole, tested=self.test_path is None
+        )
         ys = encode(columns, targets, {}, tracks)
-        cuts = splitting.cuts_with_targets(ys, cuts, shares, notes)
-        training = [t.rows[t.places < cut] for t, (cut, _) in zip(tracks, cuts, strict=True)]
+        if not whole:
+            cuts = splitting.cuts_with_targets(ys, cuts, self.shares, notes)
+        pairs = zip(tracks, cuts, strict=True)
+        training = np.concatenate([track.rows[track.places < cut] for track, (cut, _) in pairs])
         categories = {
-            name: find_categories(columns, name, np.concatenate(training))
+            name: find_categories(columns, name, training)
             for name in inputs
-            if columns.kind(name) == "text"
+            if columns.holds_categories(name, training)
         }
         for name, labels in categories.items():
             notes.append(f"The input {cited(name)} is read as categories: {listing(labels, 8)}.")
@@ -134,9 +161,14 @@ class Table(Source, Reading):
         x_columns = checks.columns_of(inputs, categories, all_x, tracks + second.tracks)
         y_columns = checks.columns_of(targets, {}, all_y, tracks + second.tracks)
         all_cuts = cuts + [(0, 0)] * len(tested)
-        notes += checks.merged(checks.for_training(x_columns, y_columns, all_cuts, categories))
-        warmup = self.window_warmup(min(first for first, _ in cuts))
-        train, validation, test = cut_in_time(series, cuts, warmup, splitting.labels_of(tracks))
+        issues = [] if timeline.times else order_issues(columns, inputs, y_columns, cuts)
+        issues += checks.for_training(x_columns, y_columns, all_cuts, categories)
+        notes += checks.merged(issues)
+        warmup = self.window_warmup(min(first for first, _ in cuts if first))
+        if whole:
+            train, validation, test = splitting.held_out_whole(series, tracks, cuts, warmup, notes)
+        else:
+            train, validation, test = cut_in_time(series, cuts, warmup, splitting.labels_of(tracks))
         if tested:
             earlier = {track.label: each for track, each in zip(tracks, series, strict=True)}
             asked = self.test_continues
@@ -160,17 +192,20 @@ class Table(Source, Reading):
             "separator": columns.cells.dialect.get("separator"),
             "decimal": columns.file_decimal(),
             "period": timeline.period,
-            "step": {"words": timeline.step, "size": timeline.step_size},
+            "step": {"words": timeline.step, "size": timeline.step_size, "skips": timeline.skips},
             "ranges": checks.ranges([*x_columns, *y_columns], all_cuts),
         }
         return (train, validation, test), schema, notes
 
-    def _read(self, source: Any, key: str, targets: Any, order: str | None = None) -> _File:
+    def _read(self, source: Any, key: str, targets: Any, like: Timeline | None = None) -> _File:
+        """A test file is read `like` the training file."""
         names = (*listed(targets), *listed(self.inputs))
         columns = Columns(read_cells(source, self, Wanted(names), key), self)
         inputs, chosen = choose_columns(columns, self.inputs, targets)
-        times = read_times(columns, {*inputs, *chosen}, order)
-        timeline = lay_timeline(columns, times)
+        times = read_times(
+            columns, {*inputs, *chosen}, like.times.order if like and like.times else None
+        )
+        timeline = lay_timeline(columns, times, None if like else self.training_rows, like)
         columns.cells.notes += timeline.warnings
         if not chosen:
             if advice := checks.advice_if_wide(columns):
@@ -184,15 +219,17 @@ class Table(Source, Reading):
         if self.test_path is None:
             return [], Timeline([])
         known = main.timeline.times
-        order = known.order if known else None
-        test = self._read(self.test_path, "data.test_path", main.targets, order)
+        test = self._read(self.test_path, "data.test_path", main.targets, main.timeline)
         cells, tracks, times = test.columns.cells, test.timeline.tracks, test.timeline.times
         spelling = dict(zip(main.inputs, test.inputs, strict=True))
+        for name in set(main.inputs) & set(main.columns.of_kind("boolean")):
+            if test.columns.kind(spelling[name]) == "text":  # by a word that training lacks
+                test.columns.read_as(spelling[name], "boolean")
         own = {spelling[name]: labels for name, labels in categories.items()}
         xs = encode(test.columns, test.inputs, own, tracks)
         ys = encode(test.columns, test.targets, {}, tracks)
         shared = 0
-        if known and times and known.dated and times.dated and self.group is None:
+        if known and times and known.dated and times.dated and not main.columns.group():
             shared = int(np.isin(times.values, known.values).sum())
         if shared:
             cells.note(
@@ -201,3 +238,6 @@ class Table(Source, Reading):
             )
         main.columns.cells.notes += [f"Test file: {note}" for note in cells.notes]
         return list(map(Series, xs, ys)), test.timeline
+
+
+Table.length = Table.usual_length  # `Arrays` reads it as its own default

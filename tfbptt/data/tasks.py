@@ -194,7 +194,7 @@ class Lorenz(Chaotic):
 class MackeyGlass(Chaotic):
     """The equation of Mackey and Glass (1977), whose state is its last `delay` units of time."""
 
-    length: int = 96
+    usual_length = 96
     warmup: int = 16
     delay: int = option(17, 17, 100)
     dt: float = option(3.0, 0.5, 20)  # the time between two samples

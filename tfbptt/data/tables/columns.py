@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,33 @@ import pyarrow.compute as pc
 from tfbptt.core.errors import UserError
 from tfbptt.data.tables import spellings
 from tfbptt.data.tables.grid import Cells, among, cited, matches, matching, override
-from tfbptt.data.tables.options import DECIMAL_NAMES, DECIMALS, MAX_SERIES, Reading, listed
+from tfbptt.data.tables.options import (
+    DECIMAL_NAMES,
+    DECIMALS,
+    KEY_JOINT,
+    MAX_SERIES,
+    Reading,
+    listed,
+)
 from tfbptt.data.tables.spellings import FALSE, INFINITE, MISSING, MISSING_TEXT, TRUE, kind_of
 
 _SAMPLE = 400
+
+
+def joined(cells: Cells, keys: Sequence[str]) -> str:
+    """The name of a column with labels such as north/tea, which is added if there are several."""
+    if (name := KEY_JOINT.join(keys)) not in cells.names:
+        parts = []
+        for coded in (cells[key].combine_chunks().dictionary_encode() for key in keys):
+            texts = map(spellings.label, coded.dictionary.to_pylist())
+            # The escape keeps a/b and c apart from a and b/c. An empty key leaves no label.
+            labels = [re.sub(r"([/\\])", r"\\\1", each) or None for each in texts]
+            parts.append(pa.array(labels, pa.string()).take(coded.indices))
+        cells.names.append(name)
+        cells.columns.append(
+            pa.chunked_array([pc.binary_join_element_wise(*parts, "/").fill_null("")])
+        )
+    return name
 
 
 @dataclass
@@ -29,7 +53,8 @@ class Columns:
     def __post_init__(self) -> None:
         self._codes = {code.strip().lower() for code in listed(self.options.missing)}
         named = listed(self.options.categories)
-        self._kinds = {name: "text" for each in named for name in matches(each, self.cells.names)}
+        self._named = {name for each in named for name in matches(each, self.cells.names)}
+        self._kinds = dict.fromkeys(self._named, "text")
         self._given_mark = DECIMALS.get(self.options.decimal or "", self.options.decimal)
         self._marks: dict[str, str | None] = {}
         self._absent: dict[str, np.ndarray] = {}
@@ -39,6 +64,17 @@ class Columns:
         if name not in self._kinds:
             self._kinds[name] = self._find_kind(name)
         return self._kinds[name]
+
+    def holds_categories(self, name: str, rows: np.ndarray) -> bool:
+        """Whether an input does, judged by these rows alone. Its kind is then what they show."""
+        cells = replace(self.cells, names=[name], columns=[self.cells[name].take(rows)])
+        kind = Columns(cells, self.options)._find_kind(name)
+        if kind != "empty" and name not in self._named:
+            self.read_as(name, kind)
+        return self.kind(name) == "text" or (kind == "number" and name in cells.categorical)
+
+    def read_as(self, name: str, kind: str) -> None:
+        self._kinds[name] = kind
 
     def of_kind(self, kind: str) -> list[str]:
         return [n for n in self.cells.names if n not in self.withheld and self.kind(n) == kind]
@@ -86,7 +122,11 @@ class Columns:
         if column.type != pa.string():
             values = column.to_numpy().copy()
         elif self.kind(name) == "boolean":
-            values = np.where(self.absent(name), np.nan, among(column, TRUE | {"1"}))
+            true, false = among(column, TRUE | {"1"}), among(column, FALSE | {"0"})
+            values = np.where((true | false) & ~self.absent(name), true, np.nan)
+            if (others := np.isnan(values) & ~self.absent(name)).any():
+                count = self.cells.tally(others, "cell")
+                self.cells.note(f"{cited(name)} is neither true nor false in {count}: missing.")
         else:
             values = self._parse(name, self._decimal(name))
         for code in self._codes:
@@ -198,10 +238,13 @@ class Columns:
         labels, codes = self.labels(name, of_series=of_series)
         return len(labels), int((codes < 0).sum())
 
+    def group_keys(self) -> list[str]:
+        """The columns that `data.group` names, as the file spells them."""
+        return [self.cells.find(name, "data.group") for name in listed(self.options.group)]
+
     def group(self) -> str | None:
-        """The column that `data.group` names, as the file spells it."""
-        name = self.options.group
-        return None if name is None else self.cells.find(str(name), "data.group")
+        """The column that holds each row's series."""
+        return joined(self.cells, keys) if (keys := self.group_keys()) else None
 
     def series(self) -> list[tuple[str | None, np.ndarray]]:
         """The label and the rows of each series that `data.group` tells apart."""

@@ -36,7 +36,7 @@ def choose_columns(columns: Columns, inputs: Any, targets: Any) -> tuple[list[st
                 f"{cited(name)} holds times, so it can be neither input nor target. To order the "
                 f"rows by it, set {override('data.time', name)}."
             )
-        if name in ys and (kind == "text" or name == columns.group()):
+        if name in ys and (kind == "text" or name in columns.group_keys()):
             words = columns.labels(name)[0]
             raise UserError(
                 f"The target {cited(name)} holds text or categories ({listing(words, 3)}), and a "
@@ -49,7 +49,7 @@ def choose_columns(columns: Columns, inputs: Any, targets: Any) -> tuple[list[st
 def only_target(columns: Columns, taken: list[str]) -> str:
     """The target where none is named: the one column of numbers that is not `taken`."""
     cells = columns.cells
-    numeric = [n for n in columns.of_kind("number") if n not in (*taken, columns.group())]
+    numeric = [n for n in columns.of_kind("number") if n not in (*taken, *columns.group_keys())]
     if len(numeric) == 1:
         return numeric[0]
     if not numeric:

@@ -23,9 +23,18 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.text import printable
 from tfbptt.data.source import existing_file
 from tfbptt.data.tables import typed
+from tfbptt.data.tables.columns import joined
 from tfbptt.data.tables.grid import Cells, Row, cited, listing, matches, matching
 from tfbptt.data.tables.layout import Block, lay_out, to_block
-from tfbptt.data.tables.options import MAX_LINE, ONE_COLUMN, SEPARATORS, Reading, Wanted, check_size
+from tfbptt.data.tables.options import (
+    KEY_JOINT,
+    MAX_LINE,
+    ONE_COLUMN,
+    SEPARATORS,
+    Reading,
+    Wanted,
+    check_size,
+)
 from tfbptt.data.tables.sniffing import HEAD_ROWS, MARKS, find_separator, named_row
 from tfbptt.data.tables.spellings import BLANKS, is_value, spelt
 
@@ -51,6 +60,10 @@ def is_path(source: Any) -> bool:
 
 
 def read_cells(source: Any, options: Reading, wanted: Wanted, key: str = "data.path") -> Cells:
+    # A saved model knows its series by one name, which may join several columns.
+    groups = [name.split(KEY_JOINT) for name in wanted.keys if KEY_JOINT in name]
+    keys = tuple(chain(*groups))
+    wanted = wanted._replace(names=wanted.names + keys, keys=wanted.keys + keys)
     if source is None or is_path(source):
         file = existing_file(None if source is None else str(source), key)
         cells = _read_file(file, options, wanted)
@@ -58,6 +71,9 @@ def read_cells(source: Any, options: Reading, wanted: Wanted, key: str = "data.p
         cells = typed.read_frame(source)
     if not len(cells) or not cells.names:
         raise UserError(f"{cells.origin} has no rows of data. Point {key} at a table with data.")
+    for names in groups:
+        if all(matches(name, cells.names) for name in names):
+            joined(cells, [cells.find(name, "data.group") for name in names])
     return cells
 
 

@@ -27,6 +27,8 @@ class Cells:
     dialect: dict[str, str | int] = field(default_factory=dict)  # what was found, by option
     notes: list[str] = field(default_factory=list)
     zones: dict[str, str | None] = field(default_factory=dict)  # of the columns typed as times
+    durations: frozenset[str] = frozenset()  # the columns typed so, which now hold seconds
+    categorical: frozenset[str] = frozenset()  # the columns typed so, whatever they hold
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -62,6 +64,13 @@ class Cells:
                 f"'{cited(name)}' ({key}) fits {len(found)} columns of {self.origin}. "
                 f"Name one of: {listing(found)}."
             )
+        for other, column in zip(self.names[:50], self.columns, strict=False):
+            if column.type == pa.string() and among(column, {name.lower()}).sum() > 2:
+                raise UserError(
+                    f"'{cited(name)}' ({key}) is no column of {self.origin}, but a value of its "
+                    f"column {cited(other)}. Pivot the table, as pandas' pivot does, so that it "
+                    f"has a row for each step and a column for each value of {cited(other)}."
+                )
         spelt = {folded(each): each for each in self.names}
         close = difflib.get_close_matches(folded(name), spelt, n=1)
         close = close or [each for each in spelt if each.startswith(folded(name))]  # level (m)

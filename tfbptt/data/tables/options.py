@@ -17,6 +17,7 @@ MAX_SERIES = 20_000
 MAX_LINE = 2**21  # bytes
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+KEY_JOINT = " & "  # data.group=[store,item] makes the column 'store & item'
 ONE_COLUMN = "none"  # in place of a separator
 DECIMALS = {"point": ".", "comma": ","}
 DECIMAL_NAMES = {mark: name for name, mark in DECIMALS.items()}
@@ -30,7 +31,7 @@ class Reading(Options):
     key_prefix = "data."
 
     time: Any = None  # a column, or several such as [Date,Time]; `none` keeps the file's order
-    group: str | None = None  # the column that tells several series apart
+    group: Any = None  # the column that tells series apart, or several such as [store,item]
     missing: Any = None  # values that mean "missing", beside the usual spellings
     categories: Any = None  # columns to read as categories though they hold numbers
     duplicates: str = option("refuse", among=("refuse", "first", "last", "keep"))  # of one time

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.tables.grid import Row, cited, folded
@@ -33,6 +34,8 @@ def find_separator(tables: dict[str, list[Row]], origin: str, wanted: Wanted) ->
         return best if scores[best][-1] > 1 else ONE_COLUMN
     widths = {mark: _usual_width(rows) for mark, rows in tables.items()}
     splitting = [mark for mark in _BY_PREFERENCE if widths[mark] > 1]
+    if splitting == ["\t"] and _mixes_blanks(tables, widths, wanted):
+        return " "
     # Best is a mark that splits some line into names, about as many as the rows have cells.
     wide = {m: [r for r in tables[m][:200] if len(r[1]) >= widths[m] - 1] for m in splitting}
     if headed := [m for m in wide if any(_filled(r) > 1 and _names_only(r[1]) for r in wide[m])]:
@@ -57,6 +60,22 @@ def find_separator(tables: dict[str, list[Row]], origin: str, wanted: Wanted) ->
         return splitting[0]
     # Most rows may be short, or there may be none.
     return next((m for m in _BY_PREFERENCE if _splits_header(tables[m], single)), ONE_COLUMN)
+
+
+def _mixes_blanks(tables: dict[str, list[Row]], widths: dict[str, int], wanted: Wanted) -> bool:
+    """Whether the names and the values below them line up at any blank, but not at tabs alone."""
+    tabbed = {line: len(cells) for line, cells in tables["\t"]}
+    rows = ((line, cells[cells[0] in ("#", "%") :]) for line, cells in tables[" "][:200])
+    for (line, names), (_, below) in pairwise(rows):
+        if (
+            len(names) == len(below) == widths[" "] > 1
+            and _names_only(names)
+            and is_value(below[-1])
+        ):
+            # Two words above two columns may as well be a title.
+            sure = len(names) > 2 or named_row([(line, names)], wanted.names)[1] == 2
+            return sure and tabbed.get(line) != widths["\t"]
+    return False
 
 
 def _usual_width(rows: list[Row]) -> int:

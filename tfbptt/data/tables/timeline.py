@@ -1,10 +1,13 @@
 """Puts a table's rows in time order, one track per series, and measures the steps between them."""
 
+from collections.abc import Callable
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from tfbptt.core.errors import UserError
+from tfbptt.data.source import CONTEXT
 from tfbptt.data.tables.columns import Columns
 from tfbptt.data.tables.grid import Cells, cited, counted, listing, override
 from tfbptt.data.tables.times import RowTimes
@@ -12,6 +15,7 @@ from tfbptt.data.tables.times import RowTimes
 # Up to this share of absent steps is put back as rows of missing values. More than that is
 # the data's own calendar, such as trading days, and the rows count as consecutive.
 MAX_RESTORED = 0.1
+_OUTAGES = 3
 DAY = 86_400.0  # seconds
 MONTH = 30.436875 * DAY
 _UNITS = {"year": 12 * MONTH, "month": MONTH, "week": 7 * DAY, "day": DAY}
@@ -46,48 +50,76 @@ class Timeline(NamedTuple):
     period: int | None = None  # the natural season, in steps
     warnings: tuple[str, ...] = ()
     step_size: float | None = None  # in seconds, if the times are dates
-    restored: bool = False  # steps were absent, and are put back
     skips: bool = False  # steps are absent, and the rows count as consecutive
 
 
-def lay_timeline(columns: Columns, times: RowTimes | None) -> Timeline:
+def lay_timeline(
+    columns: Columns,
+    times: RowTimes | None,
+    training: Callable[[list[Track]], list[int]] | None = None,
+    like: Timeline | None = None,
+) -> Timeline:
+    """The step's size, and whether absent steps are put back, are judged by all rows.
+
+    For a table that is split, `training` gives how many first rows of each track judge instead.
+    A test file is laid `like` its training file, if the two have the same step.
+    """
     series = [(name, _in_order(columns, times, r) if times else r) for name, r in columns.series()]
     tracks = [Track(columns.cells, name, rows, np.arange(len(rows))) for name, rows in series]
     if times is None:
         return Timeline(tracks)
-    intervals = np.concatenate([np.diff(times.numbers[track.rows]) for track in tracks])
+    counts = training(tracks) if training else [len(track.rows) for track in tracks]
+    judging = [times.numbers[t.rows[:count]] for t, count in zip(tracks, counts, strict=True)]
+    intervals = np.concatenate(list(map(np.diff, judging)))
     if not intervals.any():
         return Timeline(tracks, times)
     step = _usual_step(intervals[intervals > 0], times.dated)
-    words = _in_words(step, times.dated)
-    multiples = np.maximum(np.round(intervals / step), 1)
-    if (np.abs(intervals / step - multiples) < JITTER).mean() < 0.95:
-        uneven = (
-            f"The time steps are uneven, from {_in_words(intervals.min(), times.dated)} to "
-            f"{_in_words(intervals.max(), times.dated)}. The models take each row as one step; "
-            "resample the data if these gaps matter."
-        )
-        return Timeline(tracks, times, warnings=(uneven,))
-    period = _period(step) if times.dated else None
-    if not (absent := (multiples - 1).sum()):
-        return Timeline(tracks, times, words, period, (), step)
-    row = np.concatenate([track.rows[:-1] for track in tracks])[multiples.argmax()]
-    effect = "The rows on both sides count as consecutive."
-    if restored := bool(absent <= MAX_RESTORED * len(intervals)):
+    if uneven := _unevenness(intervals, step, times.dated):
+        return Timeline(tracks, times, warnings=uneven)
+    absent = _absent_steps(intervals, step)
+    skips = bool(absent.sum() > MAX_RESTORED * len(intervals))
+    if training:  # a calendar repeats its gaps, and a few long ones are outages
+        skips &= bool(np.count_nonzero(absent) > _OUTAGES)
+    if like and like.step_size and abs(step / like.step_size - 1) < JITTER:
+        skips = like.skips
+    words, period = _in_words(step, times.dated), _period(step) if times.dated else None
+    if skips and period:  # a working week has five steps, and a day of opening hours fewer than 24
+        moments = np.concatenate(judging)
+        period = len(np.unique(np.round((moments - moments.min()) / step) % period))
+
+    own = [np.diff(times.numbers[track.rows]) for track in tracks]
+    warnings = _unevenness(np.concatenate(own), step, times.dated)
+    gaps = [_absent_steps(each, step) for each in own]
+    if (absent := np.concatenate(gaps)).any():
+        row = np.concatenate([track.rows[:-1] for track in tracks])[absent.argmax()]
         effect = "They are put back as missing values, which are never scored."
-        ends = np.cumsum([len(track.rows) - 1 for track in tracks])
-        tracks = [
-            track._replace(places=np.insert(np.cumsum(own), 0, 0).astype(int))
-            for track, own in zip(tracks, np.split(multiples, ends[:-1]), strict=True)
-        ]
-    elif period:  # a working week has five steps, and a day of opening hours fewer than 24
-        period = len(np.unique(np.round((times.numbers - times.numbers.min()) / step) % period))
-    gaps = (
-        f"{counted(int((multiples > 1).sum()), 'gap')} in time, with "
-        f"{counted(int(absent), 'step')} of {words} absent; the longest follows "
-        f"{times.text(row)} ({columns.cells.line(row)}). {effect}"
+        if skips:
+            effect = "The rows on both sides count as consecutive."
+        warnings += (
+            f"{counted(int((absent > 0).sum()), 'gap')} in time, with "
+            f"{counted(int(absent.sum()), 'step')} of {words} absent; the longest follows "
+            f"{times.text(row)} ({columns.cells.line(row)}). {effect}",
+        )
+    if absent.any() and not skips:
+        longest = max(CONTEXT, int(MAX_RESTORED * len(absent)))  # a mistyped year takes no memory
+        added = (np.insert(np.minimum(each, longest), 0, 0).cumsum().astype(int) for each in gaps)
+        tracks = [t._replace(places=t.places + n) for t, n in zip(tracks, added, strict=True)]
+    return Timeline(tracks, times, words, period, warnings, step, skips)
+
+
+def _absent_steps(intervals: np.ndarray, step: float) -> np.ndarray:
+    return np.maximum(np.round(intervals / step), 1) - 1
+
+
+def _unevenness(intervals: np.ndarray, step: float, dated: bool) -> tuple[str, ...]:
+    """A warning, unless nearly all intervals are whole numbers of steps."""
+    if (np.abs(intervals / step - 1 - _absent_steps(intervals, step)) < JITTER).mean() >= 0.95:
+        return ()
+    return (
+        f"The time steps are uneven, from {_in_words(intervals.min(), dated)} to "
+        f"{_in_words(intervals.max(), dated)}. The models take each row as one step; "
+        "resample the data if these gaps matter.",
     )
-    return Timeline(tracks, times, words, period, (gaps,), step, restored, skips=not restored)
 
 
 def _in_order(columns: Columns, times: RowTimes, rows: np.ndarray) -> np.ndarray:
@@ -102,7 +134,7 @@ def _in_order(columns: Columns, times: RowTimes, rows: np.ndarray) -> np.ndarray
         raise UserError(
             f"{cells.origin}, {cells.line(second)}: duplicate time. {times.text(second)} "
             f"({listing(times.names)}) is on {cells.line(first)} too. "
-            f"{_group_hint(columns, times, first, second)}To keep one row of each time set "
+            f"{_group_hint(columns, times)}To keep one row of each time set "
             "data.duplicates=first or last; to keep all as steps, data.duplicates=keep; if this "
             "is no time to order by, data.time=none."
         )
@@ -118,17 +150,22 @@ def _in_order(columns: Columns, times: RowTimes, rows: np.ndarray) -> np.ndarray
     return np.delete(ordered, dropped.get(duplicates, []))
 
 
-def _group_hint(columns: Columns, times: RowTimes, first: int, second: int) -> str:
-    """Suggests a column that has few values, with none of which a time occurs twice."""
+def _group_hint(columns: Columns, times: RowTimes) -> str:
+    """Suggests one or two columns of few values, with none of which a time occurs twice."""
+    import pandas as pd
+
     _, moments = np.unique(times.values, return_inverse=True)
     most = min(2 * np.bincount(moments).max(), len(moments) // 4)
-    names = [] if columns.group() else columns.of_kind("text") + columns.of_kind("number")
-    for name in names[:30]:
-        if columns.cells.text(name, first) != columns.cells.text(name, second):
-            codes = columns.cells[name].to_pandas().factorize(use_na_sentinel=False)[0]
-            if codes.max() < most and len(np.unique(moments * most + codes)) == len(moments):
-                key = override("data.group", name)
-                return f"If {cited(name)} tells several series apart, set {key}. "
+    keys, found = columns.group_keys(), {}
+    for name in dict.fromkeys([*keys, *columns.of_kind("text"), *columns.of_kind("number")][:30]):
+        codes = columns.cells[name].to_pandas().factorize(use_na_sentinel=False)[0]
+        if name in keys or 0 < codes.max() < most:
+            found[name] = codes
+    others = [name for name in found if name not in (*keys, columns.group())]
+    for names in ([*keys, *more] for count in (1, 2) for more in combinations(others[:8], count)):
+        if not pd.MultiIndex.from_arrays([moments, *(found[n] for n in names)]).has_duplicates:
+            key = override("data.group", *names, several=len(names) > 1)
+            return f"If {' with '.join(map(cited, names))} tells several series apart, set {key}. "
     return ""
 
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.tables import dates
@@ -19,7 +19,9 @@ _UNIT = r"(m?s|sec|min|h|utc)?([\[(/].*)?"
 _TIME_WORDS = "ts|ds|time|zeit|temps|tiempo|date|datum|fecha|datetime|timestamp|unixtime|epoch"
 _COUNT_WORDS = "elapsed|year|jahr|month|(year)?week|day|hour|step|sample|seconds"
 _DATE_NAME = r"date|datum|fecha|day$|week|month|period$|stamp|^ts$|^ds$|epoch|unix"
-_CALENDAR = ("year|yr|jahr", "month|mo|monat", "day|dy|tag", "hour|hr|stunde", "minute", "second")
+_CALENDAR: tuple[str, ...] = ("#?(year|yr|jahr|yy|yyyy)", "month|mon?|monat|mm", "day|dy|tag|dd")
+_CALENDAR += ("hour|hr|stunde|hh", "minute", "second")
+_AFTER_HH = ("minute|mm|mi|mn|min", "second|ss|sec")  # elsewhere mm is rain, and min a minimum
 # The range of a spreadsheet's serial dates, by column name. Under a name that may also mean
 # seconds, only the years 1990 to 2040 count.
 _SERIALS = (("dat|stamp|month", 10_000, 80_000), ("^(time|zeit)$", 32_874, 51_136))
@@ -63,7 +65,10 @@ def read_times(columns: Columns, used: Set[str], usual_order: str | None = None)
     if names := [columns.cells.find(name, "data.time") for name in listed(columns.options.time)]:
         return _times_in(columns, names, usual_order)
     errors: dict[str, UserError] = {}
-    unordered, used = [], {*used, *listed(columns.group()), *columns.withheld}
+    unordered, used = (
+        [],
+        {*used, *columns.group_keys(), *listed(columns.group()), *columns.withheld},
+    )
     for names, sure in _candidates(columns, used):
         if errors and (names[0] in errors or not sure):
             continue  # a weaker candidate must not hide the fault in the true time
@@ -75,7 +80,8 @@ def read_times(columns: Columns, used: Set[str], usual_order: str | None = None)
             continue
         steps = np.concatenate([np.diff(times.numbers[rows]) for _, rows in columns.series()])
         # An hour of the day also rises in most steps, but it is no time to sort by.
-        plain = sure or re.fullmatch(f"(t|{_TIME_WORDS}){_UNIT}", folded(names[0]))
+        named = re.fullmatch(f"(t|{_TIME_WORDS}){_UNIT}", folded(names[0]))
+        plain = sure or named or names[0] in columns.cells.durations
         if max((steps > 0).sum(), (steps < 0).sum()) >= (0.9 if plain else 1) * len(steps):
             return times
         if steps.any() and not errors and (sure or (plain and _on_a_grid(times.numbers))):
@@ -127,12 +133,17 @@ def _candidates(columns: Columns, used: Set[str]) -> Iterator[tuple[list[str], b
         yield [name], True
     if "%" in (columns.options.date_format or ""):
         yield from (([name], True) for name in texts + numbers if named_like_time(name))
-    parts = list(takewhile(bool, (called(each, numbers + texts) or "" for each in _CALENDAR)))
+    parts: list[str] = []
+    for pattern in _CALENDAR[:4] + (_AFTER_HH if called("hh", numbers) else _CALENDAR[4:]):
+        if not (part := called(pattern, [name for name in numbers + texts if name not in parts])):
+            break
+        parts.append(part)
     if len(parts) > 1:
         yield parts, False
     timely = [name for name in numbers if named_like_time(name)]
     yield from (([name, clock], False) for name in timely for clock in clocks)
-    yield from (([name], False) for name in timely + clocks)
+    durations = [name for name in numbers if name in columns.cells.durations]
+    yield from (([name], False) for name in timely + clocks + durations)
 
 
 def _times_in(columns: Columns, names: list[str], usual_order: str | None) -> RowTimes:
@@ -148,7 +159,9 @@ def _times_in(columns: Columns, names: list[str], usual_order: str | None) -> Ro
     if kind == "number" and len(names) > 1 and columns.numbers(first).max() < 10_000:
         values = _calendar(columns, names)
     else:
-        if kind == "number":
+        if first in cells.durations:
+            values = columns.numbers(first)
+        elif kind == "number":
             values = _numeric(first, columns.numbers(first))
             if values.dtype.kind == "M" and matching(text, r"^\d{19}$").all():  # exact nanoseconds
                 values = dates.coarsest(text.cast(pa.int64()).to_numpy().view("datetime64[ns]"))
@@ -192,9 +205,12 @@ def _calendar(columns: Columns, names: list[str]) -> np.ndarray:
         month = np.array([dates.MONTHS.get(each.lower(), 0) for each in labels] + [0])[codes]
     else:
         month = columns.numbers(names[1])
+    year = columns.numbers(names[0])
+    if folded(names[0]).lstrip("#") == "yy":  # as elsewhere, two-digit years end before 2040
+        year = year + np.select([year < 40, year < 100], [2000, 1900])
     day = columns.numbers(names[2]) if len(names) > 2 else 1
     clock = (columns.numbers(n) * unit for n, unit in zip(names[3:], (3600, 60, 1), strict=False))
-    return dates.after(dates.from_parts(columns.numbers(names[0]), month, day), sum(clock))
+    return dates.after(dates.from_parts(year, month, day), sum(clock))
 
 
 def _numeric(name: str, values: np.ndarray) -> np.ndarray:
@@ -228,6 +244,10 @@ def _dates(
     if "%" in given:
         import pandas as pd
 
+        # No pattern reads 24:00, the end of a day, so it is read as 00:00 and moved on by a day.
+        ending = r"(^|[ T])24(:00)"
+        days = matching(column, ending).astype("timedelta64[D]")
+        column = pc.replace_substring_regex(column, ending, r"\100\2")
         try:
             read = pd.to_datetime(column.to_pandas(), format=given, errors="coerce", utc=True)
         except (ValueError, re.error) as error:
@@ -235,7 +255,7 @@ def _dates(
                 f"data.date_format={cited(given)} is no pattern: {cited(str(error), 100)}. "
                 "Give one such as %d/%m/%Y."
             ) from None
-        return read.to_numpy("datetime64[us]"), given
+        return read.to_numpy("datetime64[us]") + days, given
     if (iso := dates.iso_dates(column)) is not None:
         return iso, None
     days, seconds = dates.split_clock(column)

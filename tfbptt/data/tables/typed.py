@@ -11,18 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfbptt.core.errors import UserError
-from tfbptt.data.tables.grid import Cells, distinct_names, listing
+from tfbptt.data.tables.grid import Cells, cited, distinct_names, listing
 from tfbptt.data.tables.options import check_size
 from tfbptt.data.tables.spellings import spelt, spelt_column
+
+_TIME_INDEXES = ("date", "datetime", "datetime64", "period", "time", "timedelta", "timedelta64")
 
 
 def _cells(origin: str, names: Sequence[str], columns: list[pa.ChunkedArray], rows: int) -> Cells:
     names = distinct_names(names)
-    zones = {n: c.type.tz for n, c in zip(names, columns, strict=True) if hasattr(c.type, "tz")}
-    return Cells(origin, names, list(map(spelt_column, columns)), np.arange(rows) + 1, zones=zones)
+    types = {name: each.type for name, each in zip(names, columns, strict=True)}
+    cells = Cells(origin, names, list(map(spelt_column, columns)), np.arange(rows) + 1)
+    cells.zones = {name: each.tz for name, each in types.items() if hasattr(each, "tz")}
+    cells.durations = frozenset(n for n, each in types.items() if pa.types.is_duration(each))
+    cells.categorical = frozenset(n for n, each in types.items() if pa.types.is_dictionary(each))
+    return cells
 
 
 def read_parquet(file: Path, origin: str) -> Cells:
+    import pandas.core.arrays.arrow.extension_types  # noqa: F401  (or periods read as integers)
     import pyarrow.parquet as pq
 
     about = pq.read_metadata(file)
@@ -31,7 +38,7 @@ def read_parquet(file: Path, origin: str) -> Cells:
     size = sum(group.total_byte_size for group in groups)
     check_size(origin, rows=rows, columns=about.num_columns, unpacked=size)
     check_size(origin, unpacked=rows * sum(max(leaf.length, 0) for leaf in about.schema))
-    fields = list(about.schema.to_arrow_schema())
+    fields = about.schema.to_arrow_schema()
     flat = [field.name for field in fields if not pa.types.is_nested(field.type)]
     # Text stays packed until its unpacked size is known.
     texts = [leaf.path for leaf in about.schema if leaf.physical_type == "BYTE_ARRAY"]
@@ -41,6 +48,9 @@ def read_parquet(file: Path, origin: str) -> Cells:
     sizes = (pc.binary_length(c.dictionary).take(c.indices) for each in packed for c in each.chunks)
     check_size(origin, unpacked=sum(pc.sum(each).as_py() or 0 for each in sizes))
     cells = _cells(origin, table.column_names, table.columns, len(table))
+    # Arrow gives all packed text, and no numbers, as categories. pandas notes the true ones.
+    saved = (fields.pandas_metadata or {}).get("columns", [])
+    cells.categorical = frozenset(c["name"] for c in saved if c["pandas_type"] == "categorical")
     if len(flat) < len(fields):
         cells.note("Columns of lists or records are left out.")
     return cells
@@ -83,17 +93,30 @@ def _side_by_side(arrays: Mapping[str, np.ndarray], origin: str) -> Cells:
     return cells
 
 
+def as_pandas(table: Any) -> Any:
+    """A table of polars, Arrow or the like as a DataFrame of pandas. Anything else is kept."""
+    if not hasattr(table, "__arrow_c_stream__") or hasattr(table, "iloc"):
+        return table
+    try:
+        return pa.table(table).to_pandas()
+    except pa.ArrowException as error:
+        raise UserError(
+            f"The {type(table).__name__} cannot be read as a table ({cited(str(error), 100)}). "
+            "Give a file, or a DataFrame of pandas."
+        ) from None
+
+
 def read_frame(frame: Any) -> Cells:
     import pandas as pd
 
-    if not isinstance(frame, pd.DataFrame | pd.Series):
+    if not isinstance(frame := as_pandas(frame), pd.DataFrame | pd.Series):
         raise UserError(f"data.path is a {type(frame).__name__}. Give a file or a DataFrame.")
     frame, origin = pd.DataFrame(frame), "the DataFrame"
     check_size(origin, rows=len(frame), columns=frame.shape[1])
-    index = [  # its levels are columns too, if they have a name or hold dates
+    index = [  # its levels are columns too, if they have a name or hold times
         (level.name or "index", pd.Series(level))
         for level in map(frame.index.get_level_values, range(frame.index.nlevels))
-        if level.name is not None or isinstance(level, pd.DatetimeIndex | pd.PeriodIndex)
+        if level.name is not None or level.inferred_type in _TIME_INDEXES
         if (level.name or "index") not in frame.columns
     ]
     names, columns = [], []

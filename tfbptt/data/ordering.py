@@ -1,0 +1,106 @@
+"""Signs that the rows of a table without a time column are not one series, oldest first."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from tfbptt.core.errors import UserError
+from tfbptt.data.checks import Column, Issue
+from tfbptt.data.splitting import Cuts
+from tfbptt.data.tables.columns import Columns
+from tfbptt.data.tables.grid import cited, listing, override
+from tfbptt.data.tables.times import named_like_time
+
+_LOOKED_AT = 30  # columns
+_JUMP = 3  # a target jumps if it changes by this many times its mean change
+_AS_IT_IS = "If the rows are one series in the right order, set data.time=none."
+
+
+def order_issues(
+    columns: Columns, inputs: Sequence[str], targets: Sequence[Column], cuts: Cuts
+) -> list[Issue]:
+    """They are read from the columns that are not in use, and from no test row."""
+    if columns.options.timeless:
+        return []
+    track, used = targets[0].tracks[0], {*inputs, *columns.group_keys(), *(t.name for t in targets)}
+    rows = track.rows[: cuts[0][1]]
+    free = [name for name in columns.cells.names[:_LOOKED_AT] if name not in used]
+    if len(rows) < 20:
+        return []
+    numbers = {}
+    for name in free:
+        if columns.kind(name) == "number":
+            with suppress(UserError):  # a column that is not in use can fail nothing
+                numbers[name] = columns.numbers(name)[rows]
+    ys = np.column_stack([each.series[0][: len(rows)] for each in targets])
+    return [*_newest_first(numbers), *_stacked(columns, free, numbers, rows, ys)]
+
+
+def _newest_first(numbers: dict[str, np.ndarray]) -> Iterator[Issue]:
+    """The first columns count down together, as a year and a day of the year would."""
+    names, steps = [], np.zeros(1)
+    for name, values in list(numbers.items())[:6]:
+        names.append(name)
+        steps = np.where(steps == 0, np.diff(values), steps)  # the first column that changes
+        if (steps < 0).all():
+            years = numbers[names[0]]
+            yield Issue(
+                f"The rows seem to run from newest to oldest, by {listing(names)}, which is not "
+                "read as the time. Name the time with data.time, or sort the rows oldest first. "
+                + _AS_IT_IS,
+                stops=bool(1800 < years.min() <= years.max() < 2200),  # else it may be a countdown
+            )
+        if steps.all() or (values % 1).any():
+            return
+
+
+def _stacked(
+    columns: Columns,
+    free: list[str],
+    numbers: dict[str, np.ndarray],
+    rows: np.ndarray,
+    ys: np.ndarray,
+) -> Iterator[Issue]:
+    """A counter that starts anew, or a column of labels in blocks. It stops training if the targets
+    `ys` [T, O] jump there: the hour of the day starts anew too, and its rows are one series.
+    """
+    changes = np.nan_to_num(np.abs(np.diff(ys, axis=0)))
+
+    def jumps(ends: np.ndarray) -> bool:
+        return bool((np.median(changes[ends], 0) > _JUMP * changes[~ends].mean(0)).any())
+
+    blocks = {}  # for each column whose every label stands in one block, where the blocks end
+    for name in free:
+        codes = np.array(
+            columns.cells[name].take(rows).combine_chunks().dictionary_encode().indices
+        )
+        ends = np.diff(codes) != 0
+        if 0 < ends.sum() == codes.max() < len(rows) / 4 and not named_like_time(name):
+            blocks[name] = ends
+
+    def advice(name: str) -> str:
+        keys = [*columns.group_keys(), name]
+        key = override("data.group", *keys, several=len(keys) > 1)
+        return f"If {cited(name)} tells several series apart, set {key}. {_AS_IT_IS}"
+
+    for counter, values in numbers.items():
+        steps = np.diff(values)
+        ends = steps < 0
+        if not 0 < ends.sum() < len(rows) / 4 or not steps.all():
+            continue
+        if np.allclose(steps[~ends], np.median(steps), rtol=0.1):
+            found = f"{cited(counter)} starts anew on {columns.cells.line(rows[ends.argmax() + 1])}"
+            for name in (name for name, own in blocks.items() if (own == ends).all()):
+                yield Issue(
+                    f"{found}, where {cited(name)} changes. {advice(name)}", stops=jumps(ends)
+                )
+                return
+            if jumps(ends):
+                yield Issue(
+                    f"{found}, and the target jumps there. If the rows are several series, add a "
+                    f"column that names them, and give it as data.group. {_AS_IT_IS}"
+                )
+                return
+    for name in [name for name, ends in blocks.items() if jumps(ends)][:1]:
+        yield Issue(f"The target jumps where {cited(name)} changes. {advice(name)}")
