@@ -42,13 +42,15 @@ def _html(part: TextTable | str) -> str:
 
 @dataclass(repr=False)
 class Trained(Result):
-    _cell: Any = None  # the caller's own class
+    # The caller's own classes, since loading imports none.
+    _cell: Any = None
+    _network: Any = None
 
     @cached_property
     def model(self) -> Predictor:
-        return load(self.folder, cell=self._cell)
+        return load(self.folder, cell=self._cell, network=self._network)
 
     def export(self, out: str | Path, *, arm: str | None = None, series: str | None = None) -> None:
         """Writes one step of `model`, or of another arm, as `tfbptt export` does."""
-        model = load(self.folder, arm, self._cell) if arm else self.model
+        model = load(self.folder, arm, self._cell, network=self._network) if arm else self.model
         write_onnx(model, Path(out).expanduser(), series)

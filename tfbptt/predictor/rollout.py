@@ -39,12 +39,15 @@ class Rollout:
         self.x_scaler, self.y_scaler, self._as_target = x_scaler, y_scaler, as_target
         self._last_x = np.zeros((batch, len(x_scaler.mean)))
         rows = min(VALUES_AT_ONCE // len(y_scaler.mean), 4096 * batch)
-        rows = min(rows, rows_at_once(self.carry)) if is_foldable(model) else rows
+        # A carry that grows is most often attention's, whose memory goes by the steps squared.
+        rows = min(rows, rows_at_once(self.carry) if is_foldable(model) else 1024)
         self._chunk = max(rows // batch, 1)
 
     def kept(self) -> Any:
         """The carry, to go on from twice. A user's network may change its state in place."""
-        return self.carry if is_foldable(self.model) else deepcopy(self.carry)
+        if is_foldable(self.model):
+            return map_carries(Tensor.clone, self.carry)
+        return deepcopy(self.carry)
 
     def _inputs(self, x: np.ndarray) -> Tensor:
         x = x.reshape(len(self._last_x), *x.shape[-2:])

@@ -65,7 +65,9 @@ def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
     widths = np.array([np.quantile(each, np.divide(LEVELS, 100), 0) for each in groups])
 
     lasting = _lasting(widths, ends, runs[steps == 0], runs[steps > 0])
-    independent = len(places) / lasting
+    # Neither the rows nor the runs that were made can give more independent errors than they hold.
+    counts, lengths = np.array([[len(each)] for each in groups]), np.diff([0, *ends])[:, None]
+    independent = np.minimum(len(places) / lasting, counts / np.minimum(lasting, lengths))
     holds = (independent >= _INDEPENDENT) | (np.r_[0, ends[:-1]] < horizon)[:, None]
     reaches = np.take(ends, holds.cumprod(0).sum(0) - 1).astype(float)
     if dataset.inputs:  # without them, a trend too slow for validation to show would take over
