@@ -1,7 +1,5 @@
 """Tables whose order, series or columns are easily mistaken."""
 
-import io
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -113,6 +111,8 @@ def test_stacked_runs_are_refused_with_the_key_that_parts_them(counter, lengths)
 def test_weaker_signs_of_stacked_runs_are_noted_and_a_calendar_is_none():
     assert "set data.group=run" in said(stacked().drop(columns="k"), targets="y")
     assert "k starts anew on row 121" in said(stacked().drop(columns="run"), targets="y")
+    named = pd.DataFrame({"shop": np.repeat(["a", "b", "c"], 100), "y": noise(300)})
+    assert "set data.group=shop" in said(named)
     steps = np.arange(480)
     calendar = pd.DataFrame({"day": steps // 24, "slot": steps % 24, "y": np.sin(steps / 9)})
     assert "data.group" not in said(calendar, targets="y")
@@ -206,10 +206,11 @@ def test_hour_24_ends_its_day_under_a_pattern(tmp_path):
     assert "gap" not in str(report["warnings"])
 
 
-def test_a_long_table_is_refused_with_its_column_of_tags():
-    table = pd.read_csv(io.StringIO("tag,value\n" + "valve,1\nlevel,2\n" * 50))
+def test_a_long_table_is_refused_with_its_column_of_tags(tmp_path):
+    rows = "".join(f"{n},valve,{n}.5\n{n},level,2\n" for n in range(50))
+    table = saved(tmp_path, f"time,tag,value\n{rows}")
     with pytest.raises(UserError, match=r"'valve'.* a value of its column tag\. Pivot"):
-        said(table, targets="level", inputs="valve")
+        said(table, inputs="valve")
 
 
 def test_targets_that_share_no_row_are_refused_as_such():

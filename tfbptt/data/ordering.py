@@ -102,5 +102,5 @@ def _stacked(
                     f"column that names them, and give it as data.group. {_AS_IT_IS}"
                 )
                 return
-    for name in [name for name, ends in blocks.items() if jumps(ends)][:1]:
-        yield Issue(f"The target jumps where {cited(name)} changes. {advice(name)}")
+    for name in [n for n, ends in blocks.items() if columns.kind(n) == "text" or jumps(ends)][:1]:
+        yield Issue(f"The rows stand in blocks, one for each {cited(name)}. {advice(name)}")

@@ -127,6 +127,9 @@ def find_header(rows: Sequence[Row], wanted: Wanted) -> Row | None:
     likeliest = _likeliest_header(rows)
     if likeliest and named_row([likeliest], wanted.names)[0]:
         return likeliest
+    # A name that stands in many different rows is a value, as a long table's tags are.
+    if len({tuple(row[1]) for row in rows if named_row([row], wanted.names)[1] == count}) > 3:
+        return likeliest
     return named if named and count == len(set(map(folded, wanted.names))) else likeliest
 
 
