@@ -13,7 +13,7 @@ from tfbptt.core.fields import option
 from tfbptt.data.array_files import are_small_columns, array_file, other_arrays, read_array
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble, plain_schema
 from tfbptt.data.fields import assemble_fields
-from tfbptt.data.sequences import MOST_LOADED, Sequences, mapping_of
+from tfbptt.data.sequences import MOST_LOADED, Sequences, check_finite, mapping_of
 from tfbptt.data.source import SHARES, Source, check_shares, cut_in_time, cuts_by_share
 from tfbptt.data.table import Table
 
@@ -256,10 +256,8 @@ def _needs_pieces(x: Any, y: Any) -> bool:
 
 
 def _loaded(name: str, values: np.ndarray) -> np.ndarray:
-    values = np.array(values, float)
-    if np.isinf(values).any():
-        raise UserError(f"{name} holds an infinite value. Write NaN for a missing value.")
-    return values
+    check_finite(name, values)
+    return np.array(values, float)
 
 
 def _loaded_series(series: Series) -> Series:

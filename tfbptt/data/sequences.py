@@ -27,6 +27,11 @@ def pieces(rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
+def check_finite(name: str, values: np.ndarray) -> None:
+    if np.isinf(values).any():
+        raise UserError(f"{name} holds an infinite value. Write NaN for a missing value.")
+
+
 @dataclass(frozen=True, eq=False)
 class Sequences:
     """Each of `arrays` is [T, C, *grid] in the data's own units, with NaN for a missing value."""
@@ -65,6 +70,7 @@ class Sequences:
             found.update(piece.dtype.str.encode() + piece.tobytes())
         return f"array {digest([self.channels, self.grid, found.hexdigest()])}"
 
+    @np.errstate(invalid="ignore")  # `Rows.checked` refuses an infinite value
     def scaler(self) -> Scaler:
         """Of each channel [C], over all steps and points. A constant channel keeps its scale."""
         count, mean, squares = np.zeros((3, self.channels))
@@ -150,9 +156,8 @@ class Rows:
             values = piece.reshape(len(piece), sequences.channels, math.prod(sequences.grid))
             complete.append(~np.isnan(values).any((1, 2)))
             ends = [each.reduce(values, (0, 2)) for each in (np.fmin, np.fmax)]
+            check_finite(name, np.array(ends))
             largest = np.fmax.reduce(np.abs(scaler.scale(np.array(ends))), None, initial=largest)
-            if np.isinf(largest):
-                raise UserError(f"{name} holds an infinite value. Write NaN for a missing value.")
         return cls(sequences, scaler, grid, np.concatenate(complete), float(largest))
 
     def __len__(self) -> int:
