@@ -10,6 +10,7 @@ from tfbptt.baselines import Baseline, baselines_for, fit_baseline
 from tfbptt.commands.keywords import request_for
 from tfbptt.core.errors import UserError
 from tfbptt.data import Arrays, Protocol
+from tfbptt.data.array_files import holds_targets
 from tfbptt.data.sequences import Rows
 from tfbptt.data.windows import Windows
 from tfbptt.scoring.accuracy import accuracy_record
@@ -222,6 +223,15 @@ def test_classes_are_learnt_from_a_file():
 def test_arrays_that_cannot_be_data_are_refused(x, y, keys, message):
     with pytest.raises(UserError, match=message):
         Arrays(x, y, **keys).build()
+
+
+def test_only_a_file_of_targets_is_taken_for_arrays():
+    np.savez("y.npz", y=np.ones(9))
+    np.savez("u.npz", u=np.ones(9))
+    np.save("sequences.npy", np.ones((3, 9, 1)))
+    np.save("columns.npy", np.ones((9, 2)))
+    names = ("y.npz", "sequences.npy", "u.npz", "columns.npy", "a.csv")
+    assert list(map(holds_targets, names)) == [True, True, False, False, False]
 
 
 def test_a_file_that_holds_no_such_arrays_is_refused(tmp_path, monkeypatch):

@@ -22,10 +22,25 @@ _ZIP_HEADER = struct.Struct("<26xHH")  # before each member; it ends with two fi
 def array_file(path: Any) -> Path:
     if not path:
         raise UserError("No arrays are given. Give data.path=FILE.npz, or Arrays(x, y).")
-    if not (file := Path(str(path)).expanduser()).is_file():
-        what = "is not a file" if file.exists() else "does not exist"
-        raise UserError(f"{file.absolute()} {what}. Check data.path.")
+    file = Path(str(path)).expanduser()
+    try:
+        if not file.is_file():
+            what = "is not a file" if file.exists() else "does not exist"
+            raise UserError(f"{file.absolute()} {what}. Check data.path.")
+        file.open("rb").close()
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror}. Check data.path.") from None
     return file
+
+
+def holds_targets(path: Any) -> bool:
+    """Whether it is an npz file with an array y, or an npy file of sequences."""
+    if (file := Path(str(path)).expanduser()).suffix.lower() not in (".npy", ".npz"):
+        return False
+    if _is_npz(array_file(file)):
+        return "y" in _names(file)
+    with _opened(file, "y") as member:
+        return member is not None and len(_header(member[0])[0]) > 2
 
 
 def holds_columns(path: Any) -> bool:
@@ -52,11 +67,12 @@ def read_array(file: Path, name: str) -> np.ndarray | None:
                 f"{name} in {file} holds Python objects, which are unsafe to load. Save an array "
                 "of numbers, and pad sequences of unequal length with NaN at their ends."
             )
-        if start is not None and math.prod(shape):
+        size = math.prod(shape) * dtype.itemsize
+        if start is not None and size:
             return np.memmap(
                 file, dtype, "r", start + stream.tell(), shape, "F" if fortran else "C"
             )
-        if (size := math.prod(shape) * dtype.itemsize) > MOST_UNPACKED_BYTES:
+        if size > MOST_UNPACKED_BYTES:
             raise UserError(
                 f"{name} in {file} unpacks to {size:,} bytes; the limit is "
                 f"{MOST_UNPACKED_BYTES:,}. Save it with np.savez or np.save, which do not compress."
@@ -80,7 +96,7 @@ def _opened(file: Path, name: str) -> Iterator[tuple[IO[bytes], int | None] | No
                 yield (raw, 0) if name == "y" else None
                 return
             with ZipFile(raw) as archive:
-                _check_names(file, [each.removesuffix(".npy") for each in archive.namelist()])
+                _check_names(file)
                 if f"{name}.npy" not in archive.namelist():
                     yield None
                     return
@@ -96,8 +112,13 @@ def _opened(file: Path, name: str) -> Iterator[tuple[IO[bytes], int | None] | No
         ) from None
 
 
-def _check_names(file: Path, names: list[str]) -> None:
-    if "y" not in names:
+def _names(file: Path) -> list[str]:
+    with ZipFile(file) as archive:
+        return [each.removesuffix(".npy") for each in archive.namelist()]
+
+
+def _check_names(file: Path) -> None:
+    if "y" not in (names := _names(file)):
         raise UserError(
             f"{file} has no array y, but {', '.join(names[:8]) or 'nothing'}. Save it with "
             "np.savez(FILE, y=targets) or np.savez(FILE, x=inputs, y=targets), or read columns by "
@@ -107,8 +128,9 @@ def _check_names(file: Path, names: list[str]) -> None:
 
 def other_arrays(file: Path) -> list[str]:
     """The names of those that are neither x nor y."""
-    if not is_zipfile(file):
-        return []
-    with ZipFile(file) as archive:
-        names = [each.removesuffix(".npy") for each in archive.namelist()]
-    return [each for each in names if each not in ("x", "y")]
+    return [each for each in _names(file) if each not in ("x", "y")] if _is_npz(file) else []
+
+
+def _is_npz(file: Path) -> bool:
+    with file.open("rb") as raw:
+        return raw.read(2) == b"PK" and is_zipfile(raw)

@@ -62,8 +62,8 @@ def field_sample(model: Forecaster, data: Windows) -> tuple[Record, Record]:
 def _first_axis(dataset: Dataset) -> np.ndarray:
     """The first channel's columns along the first axis of space, in the middle of the others."""
     grid = dataset.grid or (1,)
-    middle = tuple(size // 2 for size in grid[1:])
-    return np.arange(math.prod(grid)).reshape(grid)[:, *middle]
+    middle = [size // 2 for size in grid[1:]]
+    return np.asarray(np.ravel_multi_index([np.arange(grid[0]), *middle], grid))
 
 
 def _thinned(values: np.ndarray, most: int) -> np.ndarray:
