@@ -16,7 +16,7 @@ from tfbptt.data.windows import Windows
 from tfbptt.scoring.accuracy import accuracy_record
 from tfbptt.scoring.scores import score
 from tfbptt.training.pictures import free_run
-from tfbptt.training.settings import data_config
+from tfbptt.training.settings import Settings, data_config, describe
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -87,6 +87,19 @@ def test_sequences_of_unequal_length_are_a_list_or_a_file_with_padding(grid):
         each[n:] = np.nan
     np.save("y.npy", y)
     assert_same(Arrays(path="y.npy", warmup=2).build(), listed)
+
+
+def test_a_list_holds_sequences_unless_it_is_the_rows_of_one_series():
+    y = waves(5, 40, 1)[..., 0]
+    assert Arrays(None, list(y)).y.shape == (5, 40, 1)
+    assert Arrays(None, y.T.tolist()).y.shape == (40, 5)
+    uneven = np.array([y[0, :30], *y[1:]], object)
+    assert Arrays(None, uneven).y.lengths.tolist() == [30, 40, 40, 40, 40]
+
+
+def test_columns_from_python_keep_the_identity_of_earlier_releases():
+    y = np.arange(400).reshape(10, 20, 2)
+    assert describe(Arrays(y[..., :1], y), Settings())["data"]["checksum"] == "6dfd239fe8dc89a5"
 
 
 def test_a_sequence_that_ends_within_the_warmup_is_left_out_with_a_note():

@@ -21,7 +21,7 @@ MAX_STEPS = 2**25  # of all sequences together; a few numbers are kept for each
 MAX_SEQUENCES = 2**20
 MAX_STEP_VALUES = 2**21  # of x or of y, in one step
 MAX_CLASSES = 2**12
-_TABLE_WINDOWS = {"length": Table.length, "batch_size": Table.batch_size, "warmup": Table.warmup}
+_AS_A_TABLE = {"batch_size": Table.batch_size, "warmup": Table.warmup}
 _FIELD_WINDOW, _FIELD_BATCH, _FIELD_HORIZON = 20, 4, 20
 _LARGE_GRID, _LARGE_GRID_WINDOW = 2**14, 10  # in points, and in steps
 _BATCH_POINTS = 2**18  # a field's batch has fewer windows where they would hold more points
@@ -38,19 +38,20 @@ class Arrays(Source):
     With `classes`, y holds one index from 0 for each step, and may be [N, T].
     """
 
+    usual_length = Table.usual_length
+
     x: Any = field(default=None, repr=False)
     y: Any = field(default=None, repr=False)
     _: KW_ONLY
     path: str | None = None  # in place of x and y: an npz file with those names, or y as npy
     classes: int | None = option(None, 2, MAX_CLASSES)
     split: list[float] = field(default_factory=lambda: list(SHARES))
-    # For these three, None follows from the data.
-    length: int | None = None  # type: ignore[assignment]
+    # For these two, as for `length` and `horizon`, None follows from the data.
     batch_size: int | None = None  # type: ignore[assignment]
     warmup: int | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        given, defaults = self.x is not None or self.y is not None, _TABLE_WINDOWS
+        given, defaults = self.x is not None or self.y is not None, _AS_A_TABLE
         if given and self.path is not None:
             raise UserError("Arrays takes x and y, or a path. Leave one of them out.")
         self.is_tabular = not self.classes  # then it gets the defaults that a table suggests
@@ -100,7 +101,7 @@ class Arrays(Source):
             length = int(np.clip(longest, 2, _CLASS_WINDOW))
             return {"length": length, "batch_size": 32, "warmup": 0 if x.channels else 1}
         if not y.grid:
-            return _TABLE_WINDOWS
+            return _AS_A_TABLE
         points = math.prod(y.grid)
         length = _FIELD_WINDOW if points <= _LARGE_GRID else _LARGE_GRID_WINDOW
         warmup = max(min(length, longest) // 5, 1)
@@ -166,14 +167,19 @@ class Arrays(Source):
 
 
 def _numbers(name: str, given: Any) -> np.ndarray | Sequences:
-    """An array of at least two axes, or sequences of unequal length. No value is copied."""
+    """An array of at least two axes, or else sequences that are mapped or of unequal length."""
     if isinstance(given, Sequences):
         return given
+    if isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1:
+        given = list(given)
     if isinstance(given, list | tuple) and given and np.iterable(given[0]):
         arrays = [_array(name, each) for each in given]
         mapped = any(mapping_of(each) is not None for each in arrays)
-        if len({each.shape for each in arrays}) > 1 or mapped:
+        # A list of rows is one series, which has more steps than channels.
+        are_rows = len({each.shape for each in arrays}) == 1 and len(arrays) >= len(arrays[0])
+        if mapped or not are_rows:
             arrays = [each[:, None] if each.ndim == 1 else each for each in arrays]
+        if mapped or len({each.shape for each in arrays}) > 1:
             if len(shapes := sorted({each.shape[1:] for each in arrays})) > 1:
                 raise UserError(
                     f"The steps of {name} have the shape {shapes[0]} in one sequence and "

@@ -48,7 +48,7 @@ class KuramotoSivashinsky(Source):
 class Chen(Source):
     """A nonlinear plant of second order, as Ribeiro and Aguirre (2018) record it."""
 
-    length: int = 128
+    usual_length = 128
     batch_size: int = 16
     warmup: int = 16
     seed: int = option(0, 0, 2**63)
