@@ -89,6 +89,7 @@ def test_classes_come_back_as_indices():
     model = predictor(Cycling(), 0, 1, head="categorical", outputs=3)
     found = model.forecast(np.array([[[0], [1]], [[1], [2]]]), 3)
     assert (found.dtype.kind, found[..., 0].tolist()) == ("i", [[2, 0, 1], [0, 1, 2]])
+    assert model.forecast(np.array([[0, 1]]), 2).tolist() == [[2, 0]]
     with pytest.raises(UserError, match=r"holds 3. Give classes from 0 to 2"):
         model.forecast(np.full((1, 2, 1), 3), 1)
 
@@ -109,6 +110,17 @@ def test_a_table_is_predicted_with_a_carry_that_cannot_be_folded():
     for refused in (lambda: model.jacobians(row), lambda: to_onnx(model)):
         with pytest.raises(UserError, match="state of a fixed size"):
             refused()
+
+
+@pytest.mark.slow
+def test_a_network_that_cannot_be_traced_is_refused(capsys):
+    class Branching(Cycling):
+        def free(self, x, carry):
+            return carry + (1 if carry.sum() > 0 else 2), carry
+
+    with pytest.raises(UserError, match="cannot trace"):
+        to_onnx(predictor(Branching(), 0, 1))
+    assert not capsys.readouterr().err
 
 
 def test_an_array_is_forecast_as_a_table_is(tmp_path):

@@ -98,7 +98,7 @@ def test_a_hole_before_a_forecast_does_no_harm(tmp_path, monkeypatch, recipe):
     table, truth = hourly()[:1440], hourly().y[1440:].to_numpy()
     model, hole = fitted(tmp_path, table), range(1426, 1439)
     blank = table.assign(y=table.y.drop(hole))
-    for past in (blank, table.drop(hole)):
+    for past in (blank, table.drop(hole), table.drop(hole)[-100:]):
         assert rmse(model.forecast(past, 24).y - truth) < 0.1
 
 
@@ -110,6 +110,15 @@ def test_a_series_in_other_units_is_named(tmp_path):
         changed = table.assign(y=table.y.mask(table.shop == shop, table.y * factor))
         with pytest.warns(PredictionWarning, match=f"own training range in y .series {shop}"):
             model.forecast(changed, 1)
+
+
+def test_a_late_launch_is_forecast_on_its_own_scale(tmp_path):
+    table = shops().reset_index()
+    table.loc[(table.shop == "s2") & (table.t < 90), "y"] = 0
+    model = fitted(tmp_path, table, group="shop", horizon=3)
+    found = model.forecast(table, 3, level=90).query("shop == 's2'")
+    assert found.y.tolist() == pytest.approx([300, 350, 387], rel=0.15)
+    assert (found.y_high - found.y_low).max() < 200
 
 
 def test_series_are_not_joined_for_want_of_their_column(tmp_path):

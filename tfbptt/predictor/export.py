@@ -3,9 +3,11 @@
 Shapes: I inputs, O outputs, S the state's size.
 """
 
+import io
 import json
 import logging
 import warnings
+from contextlib import redirect_stderr
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -73,15 +75,25 @@ def to_onnx(model: Predictor, series: str | None = None) -> bytes:
     given = step.example()
     # The exporter reports on operators and libraries that no model here uses.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            torch.export.export(step, (), given, strict=False).run_decompositions(_HYPERBOLIC),
-            input_names=list(given),
-            output_names=["targets", "next_state"],
-            dynamo=True,
-            optimize=True,
-            verbose=False,
-        )
+    try:
+        with (
+            torch.no_grad(),
+            warnings.catch_warnings(action="ignore"),
+            redirect_stderr(io.StringIO()),
+        ):
+            program = torch.onnx.export(
+                torch.export.export(step, (), given, strict=False).run_decompositions(_HYPERBOLIC),
+                input_names=list(given),
+                output_names=["targets", "next_state"],
+                dynamo=True,
+                optimize=True,
+                verbose=False,
+            )
+    except RuntimeError as error:  # a user's own network or cell may hold any code
+        raise UserError(
+            f"torch cannot trace this network for ONNX ({type(error).__name__}), as when its code "
+            "branches on a tensor's value. Use the model's `step` or `forecast` in Python."
+        ) from error
     assert program
     about = {"inputs": model.features, "targets": model.targets, "warmup": model.warmup}
     program.model.metadata_props.update({key: json.dumps(each) for key, each in about.items()})

@@ -199,6 +199,9 @@ class Predictor:
         if self._scales:
             raise UserError("Each series has a scale of its own. Give a table that names them.")
         inputs, targets = len(self._x_scaler.mean), len(self._y_scaler.mean)
+        classes = self._head_name == "categorical"
+        if classes and getattr(history, "ndim", None) == 2:  # [sequences, steps], as in training
+            return self._forecast_array(history[..., None], steps, x)[..., 0]
         y = arrays.flat_steps("The history", history, targets, self._grid)
         count, known = y.shape[:2]
         if x is None and inputs:
@@ -207,7 +210,7 @@ class Predictor:
             raise UserError("This model has no inputs. Leave x out.")
         x = np.empty((count, known + steps, 0, *self._grid)) if x is None else x
         x = arrays.flat_steps("x", x, inputs, self._grid, (count, known + steps))
-        if classes := self._head_name == "categorical":
+        if classes:
             arrays.check_classes(y, self._head.outputs)
         for text in merged(short_history(self._reach, known)):
             warnings.warn(text, PredictionWarning, stacklevel=4)

@@ -74,7 +74,10 @@ def read_for_model(
     ungrouped = bool(group) and options.group is None
     if ungrouped and times and len(np.unique(times.values)) < len(times.values):
         _refuse_ungrouped(cells, group)
-    timeline = lay_timeline(columns, times)
+    # Absent steps are put back or skipped as in training, however large their share is here.
+    step = schema.get("step", {})
+    like = Timeline([], step_size=step["size"], skips=step["skips"]) if "skips" in step else None
+    timeline = lay_timeline(columns, times, like=like)
     if ungrouped and (times is None or timeline.warnings):  # else the times show one whole series
         spare = set(cells.names) - {*own_inputs, *own_targets, *(times.names if times else ())}
         if any(1 < len(cells[name].unique()) <= len(cells) / 2 for name in spare):
