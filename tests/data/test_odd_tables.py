@@ -177,7 +177,8 @@ def test_several_columns_tell_series_apart_in_training_and_prediction(tmp_path):
     train = source.build().train
     assert train.labels == ["north/jam", "north/tea", "south/jam", "south/tea"]
     assert train.lengths.tolist() == [49] * 4
-    assert inspect_table(source)["series"] == 4
+    report = inspect_table(source)
+    assert (report["series"], len(report["columns"])) == (4, 4)
     BaselineFit(tmp_path / "run", "persistence", source, 1)()
     for table in (file, shops()):
         forecast = tfbptt.load(tmp_path / "run").forecast(table, 1)

@@ -37,7 +37,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
     cells = read_cells(table.path, table, wanted)
     columns = Columns(cells, table)
     inputs, targets = choose_columns(columns, table.inputs, table.targets)
-    groups = {columns.group(), *columns.group_keys()}
+    own_names, groups = list(cells.names), columns.group_keys()  # before several are joined
     warnings: list[Issue] = []
     times, timeline = _timeline(table, columns, {*inputs, *targets}, warnings)
     timing = times.names if times else []
@@ -51,7 +51,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
     errors: list[str] = []
     described, found = {}, {}
     cuts = table.cuts(timeline.tracks)
-    for name in cells.names:
+    for name in own_names:
         about, numbers, problem = _describe(columns, name, name in groups)
         coded_dates = span and timing == [name] and about.get("max", 0) > 9999
         described[name] = {"kind": "date", "missing": 0, "mean": None} if coded_dates else about
