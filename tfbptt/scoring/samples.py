@@ -20,7 +20,7 @@ from tfbptt.scoring.scores import rows_in_a_call
 
 _STEPS = 240
 _MOST_SAMPLES = 12
-_FIELD_SIDE, _CARD_SIDE = 128, 48  # the most steps, and points, of a field's two samples
+_FIELD_SIDE, _CARD_SIDE = 128, 64  # the most steps, and points, of a field's two samples
 _FIELD_DIGITS = 3
 
 
