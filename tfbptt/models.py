@@ -74,7 +74,7 @@ class SequenceModule(pl.LightningModule):
         given = {
             key: each if isinstance(each, type) else plain(each) for key, each in given.items()
         }
-        self.options = ModuleOptions(**moved(given), **recipes)
+        self.options = ModuleOptions(**moved(given) | recipes)
         if refused := [key for key in STACK_ONLY if key in given and self.options.network]:
             raise stack_only(refused[0])
         self.forcing = Forcing(**named(self.options.forcing))

@@ -102,7 +102,8 @@ class OwnNetwork(Network):
     def call(self, u: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The module on u [B, T, R] and its own form of state. Gives o [B, T, O] and the state."""
         rows = u.shape[:2] if self.has_state else (len(u) * u.shape[1],)
-        given = u.reshape(*rows, self.channels["reads"], *self.grid)
+        as_it_is = self.has_state and not self.grid
+        given = u if as_it_is else u.reshape(*rows, self.channels["reads"], *self.grid)
         try:
             result = self.module(given, state) if self.has_state else self.module(given)
         except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
@@ -114,7 +115,7 @@ class OwnNetwork(Network):
             raise self._refusal(given, f"gave a {type(result).__name__}")
         if o.shape != (*rows, self.channels["outputs"], *self.grid):
             raise self._refusal(given, f"gave o as {list(o.shape)}")
-        return o.reshape(*u.shape[:2], -1).to(u.dtype), state
+        return (o if as_it_is else o.reshape(*u.shape[:2], -1)).to(u.dtype), state
 
     def _refusal(self, u: Tensor, fault: str) -> UserError:
         rows = u.shape[: 1 + self.has_state]
@@ -229,21 +230,23 @@ class OwnNetwork(Network):
             ([0.0] * steps,) * 2 if weight is None else torch.stack(weight.aminmax(dim=0)).tolist()
         )
         past, outputs, start = feedback.past, [], 0
+        # A small module's step takes little longer than a few views, so none is made needlessly.
+        one_lag, unchanged = past.shape[1] == 1, self.rule == "identity" and not feedback.detached
         with self.running(draws):
             for t in range(steps):
                 if least[t] == 1 and t < steps - 1:
                     continue
                 if t > start and truth is not None:
-                    # Step t reads the truth before it, and never its own.
                     earlier, _ = lagged(truth[:, start : t + 1], past)
                     past = earlier[:, -1].view(past.shape)
                 else:
-                    earlier = past.flatten(1)[:, None]
+                    earlier = past if one_lag else past.flatten(1)[:, None]
                 u = torch.cat([x[:, start : t + 1], earlier], -1) if x.shape[2] else earlier
                 o, state = self.call(u, state) if start else self._first_call(u, state)
-                last = o[:, -1] if t > start else o.squeeze(1)
-                fed = (feedback.fed(last, t) if most[t] else feedback.own(last, t))[:, None]
-                past = torch.cat([fed, past[:, :-1]], 1) if past.shape[1] > 1 else fed
+                fed = o[:, -1:] if t > start else o
+                if most[t] or not unchanged:
+                    fed = feedback.fed(fed[:, 0], t)[:, None]
+                past = fed if one_lag else torch.cat([fed, past[:, :-1]], 1)
                 outputs.append(o)
                 start = t + 1
         return torch.cat(outputs, 1), self._for_carry(state, len(x)), past

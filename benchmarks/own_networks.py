@@ -1,4 +1,4 @@
-"""Usage: networks.py [cpu|gpu]. A user's network in tfbptt, against a loop by hand in torch.
+"""Usage: own_networks.py [cpu|gpu]. A user's network in tfbptt, against a loop by hand in torch.
 
 For the three example networks, at a small and a large size, forced and in closed loop, it gives
 the ratios of a whole step's time and of the bytes that are saved for the backward pass.
