@@ -105,6 +105,8 @@ class AverageWeights(FitCallback):
     """Validates a running mean of the weights, which remembers that `share` of the steps.
 
     It is a plain mean until it has as many steps as it remembers. A refit starts it anew.
+    Lightning's `WeightAveraging` would add a seventh to a small step, and would take the mean away
+    again before the module scores it.
     """
 
     kept = ("mean_weights",)
