@@ -15,9 +15,13 @@ from torch.utils.flop_counter import FlopCounterMode
 import tfbptt
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData, UserError
 from tfbptt.core.batch import Batch, map_carries
+from tfbptt.core.classes import path_of
+from tfbptt.core.options import Device
 from tfbptt.data import Plant
 from tfbptt.measure.cost import measure_cost
 from tfbptt.training.callbacks import AverageWeights, KeepBest
+from tfbptt.training.fit import Fit
+from tfbptt.training.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 RULES = ["always", "never", "detached", "scheduled", "sparse", "blend"]
@@ -342,3 +346,22 @@ def test_a_chosen_loss_is_the_one_that_trains(loss, of_errors):
     gradients = torch.autograd.grad(expected, list(module.parameters()))
     assert_close(module.differentiate(Batch(x, y, mask)), expected)
     assert_close([each.grad for each in module.parameters()], list(gradients))
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("model", "network"),
+    [("hybrid", LSTM), ("hybrid", Transformer)],
+)
+def test_on_a_gpu_it_trains_as_on_the_cpu_and_costs_the_same(
+    model, network, precision, gpu, tmp_path
+):
+    keys = {"model": {"name": model, "network": {"_target_": path_of(network)}}, "steps": 4}
+    keys |= {"forcing": {"name": "never"}, "lr": 0.001, "validations": 1}
+    on_cpu, on_gpu = (
+        Fit(tmp_path / each.name, Plant(length=12), Settings(device=each, **keys))()
+        for each in (Device("cpu"), Device("gpu", precision=precision))
+    )
+    assert on_gpu["accuracy"]["free"] == pytest.approx(on_cpu["accuracy"]["free"], rel=0.01)
+    assert on_gpu["parallelism"] == on_cpu["parallelism"]
+    assert on_gpu["hardware"]["precision"] == ("float32" if network is LSTM else precision)
