@@ -8,6 +8,7 @@ import yaml
 from running import SMALL, ending, record_in, records_under, started, until
 
 import tfbptt
+from tfbptt.execution.launchers import Launcher
 from tfbptt.training.fit import Fit
 
 optuna = pytest.importorskip("optuna", reason="needs the extra `optuna`")
@@ -136,3 +137,38 @@ def test_a_killed_search_goes_on_through_any_launcher(launcher, tmp_path):
     assert f"4 runs: 4 finished ({len(ended)} from before)" in output
     assert len(records_under(tmp_path)) == 4
     assert stamps(tmp_path).items() >= before.items()
+
+
+@pytest.fixture
+def waves(monkeypatch):
+    """The learning rates of each wave of trials, on a launcher with 32 cores. Nothing trains."""
+    sent = []
+
+    def launch(_launcher, _title, trials, _steps_after=0):
+        sent.append([each.settings.lr for each in trials])
+        common = {"status": "finished", "accuracy": {"metric": "rmse", "unit": ""}}
+        return [common | {"validation": {"score": abs(lr - 0.3)}} for lr in sent[-1]]
+
+    monkeypatch.setattr(Launcher, "launch", launch)
+    monkeypatch.setattr(Launcher, "at_once", lambda _: 32)
+    return sent
+
+
+def test_later_trials_learn_from_earlier_ones_on_many_cores(cli, waves):
+    assert cli(*SEARCH, "lr=interval(0.0,1.0)", "hydra.run.dir=s").code == 0
+    assert list(map(len, waves)) == [5, 4, 4, 6, 1]
+    # A random draw lies this near the best value with a chance of 0.3.
+    assert sum(abs(lr - 0.3) < 0.15 for wave in waves[1:] for lr in wave) >= 9
+
+
+def test_seeds_share_no_point_and_the_storage_gets_every_trial_once(cli, waves, tmp_path):
+    storage = f"sqlite:///{tmp_path}/study.db"
+    keys = "lr=interval(0.0,1.0)", f"hydra.sweeper.storage={storage}", "hydra.run.dir=s"
+    for seed, count in ((0, 2), (1, 3), (0, 3)):
+        more = f"hydra.sweeper.sampler.seed={seed}", f"hydra.sweeper.n_trials={count}"
+        assert cli(*SEARCH, *keys, *more).code == 0
+    first, other, extended = waves
+    assert extended[:2] == first
+    assert not {*other} & {*extended}
+    kept = optuna.load_study(study_name="s", storage=storage).trials
+    assert sorted(each.params["lr"] for each in kept) == sorted(other + extended)

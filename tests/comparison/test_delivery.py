@@ -72,3 +72,17 @@ def test_the_scores_stay_those_from_before(tmp_path):
     assert not after.model.simulate(table).level.equals(scored)
     assert tfbptt.load(tmp_path, after.record["refit"]["arm"]).simulate(table).level.equals(scored)
     assert "inside the 90% intervals" in repr(after)
+
+
+def test_a_baseline_that_a_wild_test_value_spoils_is_not_delivered(tmp_path):
+    table = plant_table()
+    table.loc[560, "level"] = 9999.0
+    source = Table(path=table, **PLANT)
+    scored = BaselineFit(tmp_path / "linear", "linear", source, 1)()
+    record = read_comparison(STORED)
+    record["recommendation"]["arm"] = "linear"
+    arm = record["arms"][0] | {"name": "linear", "best_run": "linear"}
+    record |= {"arms": [arm], "data": scored["data"]}
+    with pytest.raises(tfbptt.UserError, match="far worse on the validation rows"):
+        refit(record, source, tmp_path, IN_PROCESS)
+    assert not (tmp_path / "refit.ckpt").exists()

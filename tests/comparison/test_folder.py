@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import plant_table
 
+import tfbptt
 from tfbptt.comparison.plan import Plan
 from tfbptt.comparison.run import run_comparison
 from tfbptt.core.records import COMPARISON, RESULT, SETUP
@@ -81,3 +82,28 @@ def test_an_earlier_releases_comparison_is_refused_with_its_keys(release, finish
     error = refusal(source, Settings(**SMALL), Plan([arm], 1), folder)
     assert expected.items() <= error.stored.items()
     assert not {"model", "forcing"} & error.stored.keys(), "compare has no such keys"
+
+
+def test_a_second_comparison_is_refused_while_the_first_runs(cli, tmp_path, monkeypatch):
+    keys = "compare", "data=plant", "arms=[hybrid]", "steps=1", "seeds=1", "hydra.run.dir=run"
+    second = []
+
+    def first(*_):
+        with pytest.raises(tfbptt.UserError, match="Another job is writing") as refusal:
+            tfbptt.compare("plant", folder=tmp_path / "run")
+        second.append(refusal)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tfbptt.comparison.run.run_comparison", first)
+    assert cli(*keys).code == 130
+    assert len(second) == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_report_counts_no_fit_that_a_later_plan_replaced(tmp_path):
+    source = Table(path=plant_table(), inputs=["valve"], targets=["level"], length=16)
+    for plan in (Plan(["hybrid"], 1, trials=1), Plan(["hybrid"], 1, trials=2, effort=2)):
+        run_comparison(source, Settings(**SMALL), plan, tmp_path)
+    table = tfbptt.results(tmp_path).query("measure == 'free'")
+    assert sorted(table.model) == ["hybrid", "hybrid", "linear", "mean", "persistence"]
+    assert {*table.n} == {1} and "steps" not in table

@@ -207,5 +207,7 @@ def test_a_run_records_its_pass_its_peak_and_a_busy_machine(tmp_path, monkeypatc
         record = small_fit(tmp_path / str(share))()
         assert 0 < record["time"]["pass_ms"] < record["time"]["step_ms"]
         assert ("40%" in (record["time"]["busy"] or "")) == (share < 1)
-    if sys.platform == "linux":
+    if record["hardware"]["device"] == "gpu":
         assert record["memory"]["peak_bytes"] > record["memory"]["saved_bytes"]
+    else:
+        assert record["memory"]["peak_bytes"] is None, "a process's peak is not the fit's own"

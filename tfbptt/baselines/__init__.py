@@ -8,7 +8,7 @@ from typing import Any
 
 from tfbptt.baselines import counts
 from tfbptt.baselines.forms import FORMS, Form
-from tfbptt.baselines.regression import Arx, fit_direct
+from tfbptt.baselines.regression import DELAY_MARGIN, Arx, dead_time, fit_direct
 from tfbptt.core.batch import Forecaster
 from tfbptt.core.records import Record
 from tfbptt.data.dataset import Dataset, Part
@@ -70,7 +70,13 @@ def recipes(name: str, dataset: Dataset, horizon: int | None, season: int = 1) -
         # Without feedback, a long window of inputs is not biased by sensor noise.
         window = min(2 * most, dataset.context or 2 * most)
         fixed = [(most, most), (0, window), *((n, n) for n in (2, 1, 4, 8, 16) if n < most)]
-        return [{"form": "arx"}, *(_arx(*each) for each in fixed)]
+        found = [{"form": "arx"}, *(_arx(*each) for each in fixed)]
+        if delay := dead_time(dataset):
+            reach = delay + DELAY_MARGIN
+            longer = min(reach + most, dataset.validation.warmup)
+            orders = [(min(4, most), reach), (most, reach), (0, longer)]
+            found = [_arx(*orders[0]), found[0], *(_arx(*each) for each in orders[1:]), *found[1:]]
+        return found
     return _forecasting_recipes(dataset, horizon or 1)
 
 

@@ -11,6 +11,10 @@ from tfbptt.data.dataset import Dataset, Part
 
 _CHUNK_VALUES = 2**21
 _MOST_DIRECT_WINDOWS = 200_000
+DELAY_MARGIN = 4  # lags that a model reads beyond a dead time, which is found to within a few steps
+_USUAL_LAGS = 16
+_MOST_DELAYED_READS, _MOST_DELAY_ROWS = 1500, 10_000
+_SURE = 40  # a squared correlation times the rows, which chance does not reach at any lag
 
 
 def _solve(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
@@ -90,6 +94,38 @@ class Arx:
         tensors = torch.from_numpy(weight), torch.from_numpy(bias)
         size = weight.size + len(bias)
         return Linear(self.head, len(self.x_mean), input_lags, output_lags, *tensors, size)
+
+
+def dead_time(dataset: Dataset) -> int:
+    """The longest delay with which an input acts on the targets, from the training part alone.
+
+    It is 0 unless it exceeds `_USUAL_LAGS`. Given the targets' own past, an input with a dead time
+    explains far more of them at that lag than at any of the first ones.
+    """
+    part, first = dataset.train, _USUAL_LAGS
+    numbers = dataset.is_tabular and dataset.protocol.head == "gaussian"
+    if not (numbers and dataset.inputs and part.warmup):
+        return 0
+    # A model must have room to read that far back, and rows enough for its weights.
+    reads = min(len(part.y) // 3, _MOST_DELAYED_READS) // dataset.inputs
+    most = min(dataset.validation.warmup, part.lengths.max() // 3, reads) - DELAY_MARGIN
+    rows = np.flatnonzero(part.known & (part.steps >= max(most, first)))
+    rows = rows[:: len(rows) // _MOST_DELAY_ROWS + 1]
+    past = [part.y[rows - lag] for lag in range(1, first // dataset.outputs + 2)[:first]]
+    if most <= first or len(rows) < 4 * len(past) * dataset.outputs:
+        return 0
+    basis = np.linalg.qr(np.column_stack([np.ones(len(rows)), *past]))[0]
+
+    def unexplained(values: np.ndarray) -> np.ndarray:
+        """What the targets' past leaves of each column, at a length of 1, or 0 if it is nothing."""
+        rest = values - basis @ (basis.T @ values)
+        return np.asarray(rest / np.linalg.norm(rest, axis=0).clip(min=1e-4))
+
+    targets = unexplained(part.y[rows])
+    # Squared partial correlations: [lags, I, O].
+    shares = np.square([unexplained(part.x[rows - lag]).T @ targets for lag in range(most + 1)])
+    clear = shares.max(0) > np.maximum(2 * shares[: first + 1].max(0), _SURE / len(rows))
+    return int(shares.argmax(0)[clear].max(initial=0))
 
 
 def fit_direct(part: Part, lags: int, horizon: int) -> Direct:

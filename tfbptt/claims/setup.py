@@ -10,14 +10,16 @@ import torch
 from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError, check_range, suggestion
 from tfbptt.core.fields import Options, option
+from tfbptt.core.fingerprints import Fingerprints, fingerprints, running
 from tfbptt.core.machine import hardware, pick_device, software
 from tfbptt.core.options import Device, model_options
 from tfbptt.core.records import RESULT, Record, digest, read_record, write_record
+from tfbptt.core.stored import refuse_other_code
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.tasks import Chaotic, Task
 from tfbptt.execution.trials import Needs, OnStep, Trial
 from tfbptt.training.fit import Fit
-from tfbptt.training.settings import Settings, data_config
+from tfbptt.training.settings import Settings, code_of, data_config
 
 MAX_SEEDS = 1000
 # Below this, a pass's fixed cost flattens the log-log slope of what grows exactly linearly.
@@ -108,8 +110,10 @@ def _split_options(model: str, options: Record) -> tuple[Record, Record]:
 
 def dataset_of(task: Task | Chaotic) -> Dataset:
     """Built once for all the fits and measurements that use an equal task."""
-    if (key := digest(data_config(task))) not in _DATASETS:
-        _DATASETS[key] = task.build()
+    code = code_of(task, Settings())  # a notebook may define the task's class again
+    if (key := digest([data_config(task), code])) not in _DATASETS:
+        with running(code, type(task)):
+            _DATASETS[key] = task.build()
     return _DATASETS[key]
 
 
@@ -120,6 +124,11 @@ class Measurement(Trial):
     method: Any
     setup: Setup
     timed: bool
+    code: Fingerprints = field(init=False)
+
+    def __post_init__(self) -> None:
+        kind = type(self.method.__self__)
+        self.code = fingerprints({"claim": {"_target_": path_of(kind)}}, kind)
 
     @property
     def identity(self) -> str:
@@ -134,6 +143,7 @@ class Measurement(Trial):
 
     def latest(self) -> Record | None:
         """A claim names its own keys, such as `error`, so they are not checked as a fit's are."""
+        refuse_other_code([self.folder], self.code)
         record = read_record(file) if (file := self.folder / RESULT).exists() else {}
         return record if record.get("identity") == self.identity else super().latest()
 
@@ -141,4 +151,8 @@ class Measurement(Trial):
         torch.set_num_threads(1)
         machine = hardware(pick_device(self.setup.device.name))
         record = {"status": "finished", "identity": self.identity, "hardware": machine}
-        return write_record(self.folder / RESULT, record | software() | self.method(self.setup))
+        with running(self.code, type(self.method.__self__)):
+            record |= software() | self.method(self.setup)
+        return write_record(
+            self.folder / RESULT, record | ({"code": self.code} if self.code else {})
+        )

@@ -1,6 +1,5 @@
 """The entry point: picks the command, and turns errors into one message and an exit code."""
 
-import atexit
 import gc
 import io
 import os
@@ -77,10 +76,9 @@ def _complete(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # Loading torch makes so many lasting objects that searching them for cycles, again and again
-    # and once more at the exit, takes a fifth of a short command.
+    # Loading torch makes so many lasting objects that searching them for cycles, again and again,
+    # slows a short command.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's letters, or ±
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

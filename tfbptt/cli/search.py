@@ -7,6 +7,7 @@ goes through the same points, of which those that have ended cost nothing.
 import json
 import math
 import shlex
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -36,6 +37,7 @@ except ImportError:
 
 PROPOSED = "search.json"
 RESULTS = "optimization_results.yaml"
+_FEWEST_AT_ONCE = 4  # trials, where the launcher runs that many
 
 
 def search(command: "Command", jobs: Jobs) -> int:
@@ -56,14 +58,18 @@ def search(command: "Command", jobs: Jobs) -> int:
     found: list[tuple[Point, str, Record]] = []  # with its folder's name and its record
     with owning(jobs.folder):
         stored = read_record(file) if file.exists() else {}
+        # Another sampler or seed is another search, with proposals of its own.
+        if stored.setdefault(f"sampler of {name}", options["sampler"]) != options["sampler"]:
+            name = digest([name, options["sampler"]])
         proposed = stored.setdefault(name, [])
         while len(found) < options["n_trials"]:
-            numbers = range(len(found), min(len(found) + width, options["n_trials"]))
+            size = min(width, _most_at_once(options["sampler"], len(found)))
+            numbers = range(len(found), min(len(found) + size, options["n_trials"]))
             asked = [_ask(study, space, options["sampler"], proposed, n) for n in numbers]
             points = [_point(jobs, each.params) for each in asked]
             trials = sweep.plan(points)
             write_record(file, stored)
-            records = sweep.run(f"trial {numbers[0]}" + f" to {numbers[-1]}" * (width > 1), trials)
+            records = sweep.run(f"trial {numbers[0]}" + f" to {numbers[-1]}" * (size > 1), trials)
             found += zip(points, (each.folder.name for each in trials), records, strict=True)
             maximize = _maximizing([record for _, _, record in found], options["direction"])
             for trial, point, record in zip(asked, points, records, strict=True):
@@ -79,6 +85,14 @@ def search(command: "Command", jobs: Jobs) -> int:
     if options["storage"]:
         _copy(study, options["storage"], options["study_name"] or jobs.folder.name)
     return FAILED if code == FAILED else 0  # to try a point that diverges is part of a search
+
+
+def _most_at_once(sampler: Record, ended: int) -> int:
+    """A sampler learns only from trials that have ended, so it gets few at first, and then more."""
+    if str(sampler.get("_target_")).endswith(".RandomSampler"):
+        return MAX_RUNS
+    random = sampler.get("n_startup_trials")
+    return max(random - ended if isinstance(random, int) else 0, _FEWEST_AT_ONCE, ended // 2)
 
 
 def _range(override: Override) -> Any:
@@ -99,7 +113,9 @@ def _range(override: Override) -> Any:
 
 def _ask(study: Any, space: Record, sampler: Record, proposed: list[Record], number: int) -> Any:
     # A seed for each trial, so that a search proposes the same whether or not it was stopped.
-    seed = {"seed": sampler["seed"] + number} if isinstance(sampler.get("seed"), int) else {}
+    # It is a hash, so that the trials of two searches share no seed.
+    own = int(digest([sampler.get("seed"), number]), 16) % 2**32
+    seed = {"seed": own} if isinstance(sampler.get("seed"), int) else {}
     try:
         study.sampler = instantiate(sampler | seed)
     except InstantiationException as error:
@@ -133,7 +149,7 @@ def _maximizing(records: list[Record], direction: str | None) -> bool:
 
 
 def _tell(study: Any, trial: Any, record: Record, maximize: bool) -> None:
-    """Optuna minimises the error. A run that diverged on the test part alone keeps its score."""
+    """Optuna minimises the validation error."""
     if record["status"] not in ENDED:
         study.tell(trial, state=optuna.trial.TrialState.FAIL)
     elif (score := validation_score(record)) is None:
@@ -147,7 +163,7 @@ def _words(point: Point) -> str:
 
 
 def _outcome(record: Record) -> str:
-    if record["status"] not in ENDED or (score := validation_score(record)) is None:
+    if (score := validation_score(record)) is None:
         return str(record["status"])
     return f"validation {record['accuracy']['metric']} {figure(score)}"
 
@@ -170,8 +186,17 @@ def _announce(jobs: Jobs, point: Point, run: str, record: Record) -> None:
 
 
 def _copy(study: Any, storage: str, name: str) -> None:
+    """Adds the trials that the storage lacks. It may hold some of them, or another search's."""
+
+    def key_of(trial: Any) -> str:
+        return digest([trial.params, trial.value, trial.state.name])
+
     try:
         kept = optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
-        kept.add_trials(study.trials[len(kept.trials) :])
+        present = Counter(map(key_of, kept.trials))
+        for trial in study.trials:
+            present[key_of(trial)] -= 1
+            if present[key_of(trial)] < 0:
+                kept.add_trial(trial)
     except Exception as error:  # each database has errors of its own
         raise UserError(f"Cannot copy the trials to hydra.sweeper.storage: {error}") from None

@@ -16,6 +16,7 @@ from tfbptt.commands.request import DIVERGED, FAILED
 from tfbptt.commands.train import fit_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import RESULT, Record, digest, plain
+from tfbptt.core.stored import refuse_other_code
 from tfbptt.execution.launchers import Launcher
 from tfbptt.execution.plans import extending_plan, run_name
 from tfbptt.execution.terminal import note, say
@@ -59,6 +60,8 @@ class FitSweep:
             for old in [name for name, entry in plan.items() if "overrides" not in entry]:
                 plan[old] = plan[old] | {"overrides": overrides_of(folder / old)}
             entries = list(map(self._entry, points, trials))
+            code = {path: each for entry in entries for path, each in entry.get("code", {}).items()}
+            refuse_other_code((folder / name for name in plan), code)
             asked = [each for each in zip(points, entries, strict=True) if "data" in each[1]]
             refuse_other_defaults(folder, plan, asked)
             names = {entry.get("identity"): name for name, entry in plan.items()}
@@ -131,7 +134,7 @@ def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
                 record["status"] + early_stop(record),
                 accuracy.get("metric", "-"),
                 figure(accuracy.get("forced")),
-                figure(accuracy.get("free")),
+                "overflowed" if accuracy.get("overflowed") else figure(accuracy.get("free")),
                 figure(time.get("step_ms")) + shared,
                 figure(record.get("parallelism", {}).get("span")),
             ]

@@ -10,10 +10,12 @@ from tfbptt.core.records import COMPARISON, Record
 from tfbptt.core.schemas import ComparisonRecord, Finding, Interval
 from tfbptt.core.stats import bounded, limits_of
 from tfbptt.core.stored import OtherRun, read_setup
+from tfbptt.data.source import Source
 from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.launchers.choice import run_on_all_cores
+from tfbptt.execution.trials import owning
 from tfbptt.report.summary import Prose, Summary, TextTable
-from tfbptt.training.settings import Settings, describe
+from tfbptt.training.settings import Settings, as_stored_in, describe
 
 
 @dataclass
@@ -24,7 +26,13 @@ class _OwnKeys:
 
 def run(request: Request) -> Reply:
     """Writes the record and its page. Unless a launcher is chosen, the fits share the cores."""
-    keys, folder, source = dict(request.keys), request.folder, source_from(request.keys["data"])
+    source = as_stored_in(request.folder, source_from(request.keys["data"]))
+    with owning(request.folder):
+        return _compare(source, request)
+
+
+def _compare(source: Source, request: Request) -> Reply:
+    keys, folder = dict(request.keys), request.folder
     from tfbptt.comparison.plan import Plan  # loads torch, which --help does without
     from tfbptt.comparison.refit import refit
     from tfbptt.comparison.run import run_comparison
@@ -70,7 +78,8 @@ def summary(record: ComparisonRecord) -> Summary:
         [
             arm["name"],
             f"{arm['diverged']} diverged" if arm["diverged"] else figure(arm["validation"]),
-            *(_interval(each, record["metric"]) for each in (arm["forced"], arm["free"])),
+            _interval(arm["forced"], record["metric"]),
+            "overflowed" if arm.get("overflowed") else _interval(arm["free"], record["metric"]),
         ]
         for arm in record["arms"]
     ]
@@ -79,7 +88,7 @@ def summary(record: ComparisonRecord) -> Summary:
     return [
         *(line for each in record["findings"] for line in _finding(each)),
         "",
-        Prose(record["recommendation"]["text"]),
+        *map(Prose, filter(None, [record["recommendation"]["text"], record.get("overflow")])),
         f"\n{record['data']['name']}: {record['metric']}{unit}, {spread}{tuned}",
         f"forced: one step ahead; free: {run} on the model's own outputs\n",
         TextTable(["arm", "validation", "test, forced", "test, free"], rows),

@@ -12,10 +12,11 @@ from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.ranks import rank_of
 from tfbptt.report.summary import Summary, TextTable
 from tfbptt.training.fit import Fit
+from tfbptt.training.settings import as_stored_in
 
 
 def fit_of(keys: Record, folder: Path) -> Fit:
-    return Fit(folder, source_from(keys["data"]), settings_from(keys, folder))
+    return Fit(folder, as_stored_in(folder, source_from(keys["data"])), settings_from(keys, folder))
 
 
 def run(request: Request) -> Reply:
@@ -42,7 +43,9 @@ def summary(record: RunRecord) -> Summary:
     accuracy, time, parallelism = record["accuracy"], record["time"], record["parallelism"]
     unit = f" ({accuracy['unit']})" if accuracy["unit"] else ""
     free = f"free {figure(accuracy['free'])}"
-    if run := accuracy.get("free_run"):
+    if accuracy.get("overflowed"):
+        free = "free overflowed"
+    elif run := accuracy.get("free_run"):
         free = f"free run's {run['metric'].replace('_', ' ')} {figure(run['value'])}"
     passing = f", {figure(ms)} of them in the pass" if (ms := time["pass_ms"]) else ""
     device = record["hardware"]["device"].upper()
@@ -58,7 +61,7 @@ def summary(record: RunRecord) -> Summary:
         f"{record['parameters']:,} parameters",
     }
     if peak := record["memory"]["peak_bytes"]:
-        measures["memory"] += f"; at most {peak / 2**20:,.0f} MiB in use"
+        measures["memory"] += f"; at most {peak / 2**20:,.0f} MiB of the GPU in use"
     if busy := time["busy"]:
         measures["busy"] = f"the times are too long: {busy}"
     if valid := accuracy.get("valid_time"):

@@ -46,6 +46,18 @@ class Arm:
         )
 
     @property
+    def reach(self) -> int:
+        """How many steps back it reads."""
+        lags = max(self.settings.get(key, 0) for key in ("output_lags", "input_lags"))
+        return int(lags + self.settings.get("difference", 0))
+
+    @property
+    def overflowed(self) -> int:
+        """Its runs that overflowed on the test part alone. No choice reads this."""
+        finished = (each for each in self.records if each["status"] == "finished")
+        return sum(bool(each["accuracy"].get("overflowed")) for each in finished)
+
+    @property
     def converged(self) -> bool:
         """Whether at most half of its seeds were still improving at their end."""
         improving = sum(each["converged"] is False for each in self.records)
@@ -99,6 +111,7 @@ class Arm:
             "kind": self.kind,
             "parameters": first["parameters"],
             "diverged": self.diverged,
+            "overflowed": self.overflowed,
             "converged": self.converged,
             "step_ms": self.raced_ms or self.seconds("step_ms"),
             "train_s": self.fit_seconds,

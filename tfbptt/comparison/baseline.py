@@ -9,25 +9,32 @@ from typing import cast
 import torch
 
 from tfbptt.baselines import Baseline, fit_baseline, recipes
+from tfbptt.baselines.regression import dead_time
 from tfbptt.comparison.arms import pooled_score
 from tfbptt.core.checkpoints import save_checkpoint
+from tfbptt.core.fingerprints import Fingerprints
 from tfbptt.core.machine import hardware, software
 from tfbptt.core.records import BEST, RESULT, Record, digest, write_record
 from tfbptt.core.schemas import Description, RunRecord, Validation
 from tfbptt.data.dataset import Dataset
+from tfbptt.data.folds import without_test_rows
 from tfbptt.data.season import season_of
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows
 from tfbptt.execution.trials import OnStep, Trial
-from tfbptt.scoring.accuracy import accuracy_record, validate, validation_record
+from tfbptt.scoring.accuracy import spoilt, validate, validation_record
 from tfbptt.scoring.intervals import calibrate
 from tfbptt.scoring.scores import badness
-from tfbptt.training.settings import Settings, describe
+from tfbptt.training.reporting import scored_on_test
+from tfbptt.training.settings import Settings, code_of, describe
 
 
 @dataclass
 class BaselineFit(Trial):
-    """Tries up to `trials` recipes on validation, and scores the best on the test part."""
+    """Tries up to `trials` recipes on validation, and scores the best on the test part.
+
+    A refit gives the one `recipe` that was chosen.
+    """
 
     name: str
     source: Source
@@ -35,19 +42,31 @@ class BaselineFit(Trial):
     threads: int = 1
     dataset: Dataset | None = field(default=None, repr=False)
     folds: Sequence[Dataset] = field(default=(), repr=False)
+    recipe: Record | None = None
+    code: Fingerprints = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.code = code_of(self.source, Settings())
 
     @cached_property
     def _description(self) -> Description:
         return describe(self.source, Settings(), self.dataset)
 
+    @cached_property
+    def _dead_time(self) -> int:
+        return dead_time(self.dataset) if self.dataset and self.name == "linear" else 0
+
     @property
     def identity(self) -> str:
         folds = [len(self.folds)] if self.folds else []
-        return digest([self._description["data"]["checksum"], self.name, self.trials, *folds])
+        delay = [{"dead_time": self._dead_time}] if self._dead_time else []
+        checksum = self._description["data"]["checksum"]
+        return digest([checksum, self.name, self.trials, *folds, *delay])
 
     def about(self) -> Record:
         config = {"model": {"name": self.name}, "data": self._description["config"]["data"]}
-        return {**self._description, "identity": self.identity, "config": config}
+        code = {"code": self.code} if self.code else {}
+        return {**self._description, "identity": self.identity, "config": config, **code}
 
     def _validated(self, recipe: Record, dataset: Dataset) -> tuple[Baseline, float, Validation]:
         """The recipe fitted to the training part, the seconds that took, and its score."""
@@ -62,22 +81,26 @@ class BaselineFit(Trial):
         data = Windows(self.source, dataset=self.dataset)
         dataset, metric, tried = data.dataset, data.dataset.protocol.metric, []
         # The fold with the fewest rows and the shortest context decides what can be fitted.
-        least = [dataset, *self.folds][-1]
-        for recipe in recipes(self.name, least, data.horizon, season_of(dataset))[: self.trials]:
-            baseline, seconds, validation = self._validated(recipe, dataset)
+        blind = without_test_rows(dataset, self.source)
+        least = [blind, *self.folds][-1]
+        offered = recipes(self.name, least, data.horizon, season_of(dataset))[: self.trials]
+        for recipe in [self.recipe] if self.recipe else offered:
+            baseline, seconds, validation = self._validated(recipe, blind)
             parts = [validation, *(self._validated(recipe, each)[2] for each in self.folds)]
             tried.append((baseline, seconds, parts, pooled_score(metric, parts)))
         baseline, seconds, (validation, *folds), _ = min(tried, key=lambda t: badness(metric, t[3]))
         intervals = calibrate(baseline.forecaster, data)
         if dataset.refit:
-            baseline = fit_baseline(baseline.recipe, dataset, dataset.refit)
-        accuracy, ran_away = accuracy_record(baseline.forecaster, data, intervals)
-        diverged = ran_away or validation["score"] is None
+            again = fit_baseline(baseline.recipe, dataset, dataset.refit)
+            if not spoilt(metric, validation["score"], validate(again.forecaster, data).deciding):
+                baseline = again
+        accuracy = scored_on_test(baseline.forecaster, data, intervals)
+        diverged = validation["score"] is None
         saved = {"model": self.name, "baseline": baseline.saved(), "data": data.facts}
         save_checkpoint(self.folder / BEST, saved | {"intervals": intervals and vars(intervals)})
         record: RunRecord = {
             "status": "diverged" if diverged else "finished",
-            "error": "The free run overflowed." if diverged else None,
+            "error": "The free run overflowed on the validation part." if diverged else None,
             "kind": "baseline",
             "model": self.name,
             "engine": None,

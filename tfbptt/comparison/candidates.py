@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfbptt.baselines.regression import Arx
+from tfbptt.baselines.regression import DELAY_MARGIN, Arx, dead_time
 from tfbptt.comparison.plan import Plan, changed
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record, digest
@@ -56,16 +56,28 @@ def candidates(
         likely, grid = _for_symbols(base, data)
     grid = {key: values for key, values in grid.items() if key in plan.tune and values}
     defaults = _from_training_rows(base, data) if plan.adapts else {}
+    delayed = _across_dead_time(base, data, plan)
     distinct: dict[str, Record] = {}
     for change in itertools.chain([{}], plan.alternatives, likely, _shuffled(grid)):
         change = {key: value for key, value in change.items() if key in plan.tune}
         adapted = plan.adapts and numbers
         window = _window(changed(base, change, dataset.inputs), data) if adapted else {}
         change = {k: v for k, v in (defaults | window).items() if k in plan.tune} | change
+        change |= {key: max(value, change.get(key, 0)) for key, value in delayed.items()}
         distinct.setdefault(digest(changed(base, change, dataset.inputs).config()), change)
         if len(distinct) == plan.trials:
             break
     return list(distinct.values())
+
+
+def _across_dead_time(base: Settings, data: Windows, plan: Plan) -> Record:
+    """The least input lags and window of every trial, where the inputs act after a long delay."""
+    if "lags" not in plan.tune or not (delay := dead_time(data.dataset)):
+        return {}
+    reach = delay + DELAY_MARGIN
+    if "window" in plan.tune:
+        return {"input_lags": reach, "window": max(3 * reach, data.length)}
+    return {"input_lags": reach} if reach <= 3 * (base.window or data.length) // 4 else {}
 
 
 def _shuffled(grid: Grid) -> Iterator[Record]:
@@ -118,7 +130,10 @@ def _for_numbers(
         return max(min(count, most, _MOST_READS // columns), 1)
 
     direct = several and linear.get("form") == "direct"
-    reach = max(linear.get("output_lags", 1), linear.get("input_lags", 0))
+    # Every trial gets the input lags that a dead time needs, and the outputs need none for it.
+    reach = max(
+        linear.get("output_lags", 1), 0 if dead_time(dataset) else linear.get("input_lags", 0)
+    )
     as_linear: Record = {"lags": lags(reach, direct)}
     careful = {"optimizer": "adam", "lr": lr / 3, "weight_decay": 1.0, "cell": "gru"}
     unconditioned = {"condition": False, "optimizer": "adam", "cell": "gru", "weight_decay": 0.1}

@@ -157,7 +157,7 @@ def _figure(value: float) -> str:
 
 
 def _has_no_skill(arm: Arm, arms: Mapping[str, Arm], metric: str) -> bool:
-    mean = arms["mean"].validation if metric == "rmse" and "mean" in arms else None
+    mean = arms["mean"].validation if metric in ("rmse", "mae") and "mean" in arms else None
     return bool(mean and (arm.validation or 0) > _NO_SKILL * mean)
 
 

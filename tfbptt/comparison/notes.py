@@ -2,18 +2,39 @@
 
 from collections.abc import Iterator, Sequence
 
+from tfbptt.baselines.regression import dead_time
 from tfbptt.comparison.arms import Arm
 from tfbptt.comparison.plan import Plan
+from tfbptt.core.schemas import ArmRecord
 from tfbptt.core.stats import MATCHED_WITHIN
 from tfbptt.data.season import season_of
 from tfbptt.data.windows import Windows
 from tfbptt.training.settings import Settings
 
 
+def overflow_warning(arms: Sequence[ArmRecord]) -> str:
+    """It stands beside the recommendation, which the test part does not change."""
+    if not (names := [arm["name"] for arm in arms if arm.get("overflowed")]):
+        return ""
+    return (
+        f"On the test part, the free run of {', '.join(names)} overflowed. The advice rests on "
+        "validation alone, so look for a wild value in the test rows, and do not rely on such a "
+        "model for runs as long as the test's."
+    )
+
+
 def notes_on(
-    networks: Sequence[Arm], data: Windows, base: Settings, plan: Plan, folds: int
+    arms: Sequence[Arm], data: Windows, base: Settings, plan: Plan, folds: int
 ) -> Iterator[str]:
+    networks, warmup = [arm for arm in arms if arm.kind == "network"], data.dataset.test.warmup
     yield from data.notes
+    if far := [arm for arm in arms if 0 < warmup < arm.reach]:
+        yield (
+            f"The test part has {warmup} steps before its first score, and these read further "
+            f"back, so their test scores suffer at first: {', '.join(arm.name for arm in far)}. "
+            f"The test file should begin with {max(arm.reach for arm in far)} steps of warm-up, "
+            "which data.warmup sets."
+        )
     if folds:
         yield (
             f"The validation part is short, so its scores pool it with {folds} earlier "
@@ -56,6 +77,13 @@ def notes_on(
             f"within {MATCHED_WITHIN - 1:.0%}. A larger model.width matches more closely."
         )
     dataset = data.dataset
+    if delay := dead_time(dataset):
+        short = any(arm.settings.get("input_lags", 0) < delay for arm in networks)
+        yield f"An input seems to act after a dead time of about {delay} steps. " + (
+            "The lags or the window that you set keep the networks from reading that far back."
+            if short
+            else "The networks and the linear model were given lags that reach that far."
+        )
     if dataset.inputs or dataset.protocol.head != "gaussian" or plan.adapts:
         return
     season = season_of(dataset)

@@ -12,7 +12,7 @@ from tfbptt.scoring.scores import badness
 from tfbptt.training.settings import validation_score
 
 # The target is the best network's validation score, eased by this share of it.
-_SLACK = {"rmse": 0.1, "mse": 0.1, "mase": 0.05, "nll": 0.02, "accuracy": -0.01}
+_SLACK = {"rmse": 0.1, "mse": 0.1, "mae": 0.1, "mase": 0.05, "nll": 0.02, "accuracy": -0.01}
 
 
 def pace(networks: Sequence[Arm], metric: str) -> Pace | None:

@@ -63,7 +63,7 @@ def recommend(arms: Sequence[Arm], metric: str, network_helps: bool = False) -> 
         "undecided": [],
         "ranking": [arm.name for arm in ranked],
         "error_ratios": {},
-        "text": "Every arm diverged: look for a runaway value in the held-out data.",
+        "text": "Every arm diverged: look for a wild value in the validation rows.",
     }
     if not finished:
         return verdict

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfbptt.baselines import fit_baseline
+from tfbptt.comparison.baseline import BaselineFit
 from tfbptt.core.checkpoints import load_checkpoint, save_checkpoint
 from tfbptt.core.errors import UserError
 from tfbptt.core.options import Device
@@ -15,7 +15,7 @@ from tfbptt.core.schemas import ComparisonRecord
 from tfbptt.core.stored import read_run
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.source import Source
-from tfbptt.execution.trials import Runner
+from tfbptt.execution.trials import Runner, Trial
 from tfbptt.scoring.accuracy import spoilt
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings, validation_score
@@ -39,10 +39,12 @@ def refit(
         # It keeps the scored model's intervals, since no held-out errors are left to measure.
         saved = load_checkpoint(place / BEST) | {"refit_of": scored["identity"]}
         work = folder / f".refit-{scored['identity']}"
+        fit: Trial
         if "baseline" in saved:
-            saved["baseline"] = fit_baseline(scored["recipe"], dataset, dataset.train).saved()
+            fit = BaselineFit(work, name, source, 1, dataset=dataset, recipe=scored["recipe"])
         else:
-            saved |= _network(Fit(work, source, _settings(scored), dataset), scored, runner)
+            fit = Fit(work, source, _settings(scored), dataset)
+        saved |= _checked_weights(fit, scored, runner)
         saved["data"]["schema"]["ranges"] = _ranges(dataset)
         save_checkpoint(file, saved)
         shutil.rmtree(work, ignore_errors=True)  # its scores are on rows that it was trained on
@@ -63,17 +65,22 @@ def _settings(scored: Record) -> Settings:
     return Settings(**keys)
 
 
-def _network(fit: Fit, scored: Record, runner: Runner) -> Record:
+def _checked_weights(fit: Trial, scored: Record, runner: Runner) -> Record:
+    """Runs the refit, and refuses one that is far worse than the model that was scored."""
     [record] = runner("Refitting", [fit])
     fault = None if record["status"] == "finished" else f"{record['status']}: {record['error']}"
     if not fault and spoilt(record["accuracy"]["metric"], *map(validation_score, (scored, record))):
-        fault = "did far worse on the validation rows, though it trained on them."
+        fault = (
+            "did far worse on the validation rows, though it trained on them. The rows that it "
+            "added may hold a wild value, which `tfbptt inspect` names."
+        )
     if fault:
         raise UserError(
             f"The refit {fault} The scores are saved, and the scored model is the one to be loaded."
         )
     saved = load_checkpoint(fit.folder / BEST)
-    return {key: saved[key] for key in ("state_dict", "hyper_parameters", "global_step")}
+    weights = {"baseline", "state_dict", "hyper_parameters", "global_step"}
+    return {key: saved[key] for key in weights & saved.keys()}
 
 
 def on_all_rows(dataset: Dataset) -> Dataset:

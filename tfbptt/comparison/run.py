@@ -1,6 +1,6 @@
 """A comparison: tune every arm alike on validation, repeat it over paired seeds, and judge.
 
-`run_comparison` has the stages in order, and `_Stages._fit` makes each fit that they train.
+`_compare` has the stages in order, and `_Stages._fit` makes each fit that they train.
 """
 
 from collections.abc import Mapping
@@ -14,23 +14,25 @@ from tfbptt.comparison.baseline import BaselineFit
 from tfbptt.comparison.candidates import candidates
 from tfbptt.comparison.findings import findings
 from tfbptt.comparison.folder import Folder
-from tfbptt.comparison.notes import notes_on
+from tfbptt.comparison.notes import notes_on, overflow_warning
 from tfbptt.comparison.pace import pace
 from tfbptt.comparison.plan import Plan, arm_settings, matched, scaled, tuned_values
 from tfbptt.comparison.race import race_arms
 from tfbptt.comparison.recommend import recommend
 from tfbptt.comparison.search import ArmTrial, ValidationFit, cost_of_rounds, halve, rounds_of
+from tfbptt.core.fingerprints import running
 from tfbptt.core.machine import pick_device, software
-from tfbptt.core.records import COMPARISON, Record, write_record
+from tfbptt.core.records import COMPARISON, RESULT, Record, write_record
 from tfbptt.core.schemas import ComparisonRecord
-from tfbptt.data.folds import folds_of
+from tfbptt.core.stored import refuse_other_code
+from tfbptt.data.folds import folds_of, without_test_rows
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows
 from tfbptt.execution.launchers import IN_PROCESS
 from tfbptt.execution.trials import Runner, Trial
 from tfbptt.training.build import check_on, checked_network, windows_for
 from tfbptt.training.fit import Fit
-from tfbptt.training.settings import Settings, describe, validation_score
+from tfbptt.training.settings import Settings, code_of, describe, validation_score
 
 Trials = dict[ArmTrial, Settings]
 
@@ -39,7 +41,14 @@ def run_comparison(
     source: Source, settings: Settings, plan: Plan, folder: Path, runner: Runner = IN_PROCESS
 ) -> ComparisonRecord:
     """`settings.model` holds the options of all three models; its width is the hybrid's."""
-    stages = _Stages(source, settings, plan, folder, runner)
+    code = code_of(source, settings)
+    refuse_other_code((each.parent for each in folder.rglob(RESULT)), code)
+    with running(code, type(source)):
+        return _compare(_Stages(source, settings, plan, folder, runner))
+
+
+def _compare(stages: "_Stages") -> ComparisonRecord:
+    settings, plan = stages.base, stages.plan
     stages.check_and_claim()
     baselines = stages.fit_baselines()
     trials = stages.plan_trials(linear=baselines[-1].settings)
@@ -53,6 +62,7 @@ def run_comparison(
     dataset, description = data.dataset, stages.folder.asked
     inputs, targets = dataset.schema["inputs"], dataset.schema["targets"]
     found = findings(arms, metric, dataset.inputs > 0, plan.effort)
+    entries = [arm.entry(metric) for arm in arms]
     record: ComparisonRecord = {
         "metric": metric,
         "unit": dataset.protocol.unit,
@@ -62,17 +72,18 @@ def run_comparison(
         "trials": len(trials) // len(networks),
         "validation_blocks": len(stages.blocks),
         "findings": found,
-        "arms": [arm.entry(metric) for arm in arms],
+        "arms": entries,
         "recommendation": recommend(arms, metric, found[0]["verdict"] == "helps"),
+        "overflow": overflow_warning(entries),
         "pace": pace(networks, metric),
         "race": race,
-        "notes": list(notes_on(networks, data, settings, plan, len(stages.blocks) - 1)),
+        "notes": list(notes_on(arms, data, settings, plan, len(stages.blocks) - 1)),
         "data": {**description["data"], "inputs": inputs, "targets": targets},
         "config": description["config"] | asdict(plan),
         "hardware": networks[0].records[0]["hardware"],
         **software(),
     }
-    return write_record(folder / COMPARISON, record)
+    return write_record(stages.folder.path / COMPARISON, record)
 
 
 class _Stages:
@@ -82,6 +93,7 @@ class _Stages:
         self.source, self.base, self.plan, self.runner = source, base, plan, runner
         self.data = Windows(source)
         self.dataset, self.metric = self.data.dataset, self.data.dataset.protocol.metric
+        self.blind = Windows(source, dataset=without_test_rows(self.dataset, source))
         self.names = plan.arm_names(self.metric)
         self.seeds = range(base.seed, base.seed + plan.seeds)
         # The data, and then its versions whose validation part is an earlier block of rows.
@@ -119,8 +131,8 @@ class _Stages:
 
     def plan_trials(self, linear: Record | None) -> Trials:
         """Every arm's settings for each trial, which may build on the `linear` baseline's."""
-        context = min(each.context for each in self.blocks)
-        changes = candidates(self.base, self.data, self.plan, linear, context)
+        context = min(each.context for each in (self.blind.dataset, *self.blocks[1:]))
+        changes = candidates(self.base, self.blind, self.plan, linear, context)
         trials = {
             (name, number): arm_settings(self.base, name, change, self.data)
             for number, change in enumerate(changes)
@@ -165,6 +177,8 @@ class _Stages:
 
         chosen, scores = halve(trials, rounds, self.metric, validate)
         tuning = {key: {"settings": tuned_values(trials[key]), **scores[key]} for key in scores}
+        for key in () if plan.adapts else tuning:  # a full search's trials are whole runs
+            tuning[key]["run"] = self.folder.name_of(self._fit(key, trials[key], self.base.seed))
         return self._winners(trials, chosen), tuning
 
     def train(
@@ -218,7 +232,7 @@ class _Stages:
         given = self.source, self.plan.trials, self.base.threads, self.dataset, self.blocks[1:]
         return {
             name: self.folder.placed(BaselineFit(Path(name), name, *given))
-            for name in baselines_for(self.dataset)
+            for name in baselines_for(self.blind.dataset)
         }
 
     def _run(

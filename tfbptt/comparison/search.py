@@ -16,7 +16,7 @@ from tfbptt.core.schemas import Description
 from tfbptt.execution.ranks import rank_of
 from tfbptt.scoring.scores import badness
 from tfbptt.training.fit import Fit
-from tfbptt.training.settings import Settings, describe
+from tfbptt.training.settings import Settings
 
 if TYPE_CHECKING:
     from tfbptt.training.run import Run
@@ -44,7 +44,7 @@ class ValidationFit(Fit):
 
     @cached_property
     def description(self) -> Description:
-        usual = describe(self.source, self.settings, self.dataset)
+        usual = super().description
         return {**usual, "identity": digest([usual["identity"], "validation", self.block])}
 
     def about(self) -> Record:
@@ -56,6 +56,7 @@ class ValidationFit(Fit):
         record = {
             "status": "finished",
             "identity": self.identity,
+            **({"code": self.code} if self.code else {}),
             "steps": state.step,
             "validation": None if run.record["status"] == "diverged" else state.best_validation,
             **software(),

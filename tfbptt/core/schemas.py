@@ -73,6 +73,7 @@ class Accuracy(TypedDict):
     unit: str
     forced: float | None
     free: float | None
+    overflowed: NotRequired[bool]  # the free run did, on the test part, and so has no score
     horizon: NotRequired[int | None]
     ceiling: NotRequired[dict[str, float | None] | None]
     precision: NotRequired[str]
@@ -80,6 +81,8 @@ class Accuracy(TypedDict):
     by_horizon: NotRequired[dict[str, Any]]
     free_run: NotRequired[dict[str, Any]]
     sample: NotRequired[dict[str, Any]]
+    field_sample: NotRequired[dict[str, Any]]
+    sequence_accuracy: NotRequired[dict[str, float]]
     other_samples: NotRequired[list[dict[str, Any]]]
     free_by_group: NotRequired[Mapping[str, float | None]]
     free_by_target: NotRequired[Mapping[str, float | None]]
@@ -103,6 +106,7 @@ class Description(TypedDict):
     identity: str
     config: dict[str, Any]
     data: DataRecord
+    code: NotRequired[dict[str, str]]  # a fingerprint of each of the user's own classes
 
 
 class Setup(TypedDict):
@@ -126,6 +130,7 @@ class Outcome(TypedDict):
     error: NotRequired[str | None]
     config: NotRequired[dict[str, Any]]
     data: NotRequired[DataRecord]
+    code: NotRequired[dict[str, str]]
 
 
 class RunRecord(Description, Software):
@@ -174,6 +179,7 @@ class ArmRecord(TypedDict):
     kind: str
     parameters: int
     diverged: int
+    overflowed: NotRequired[int]  # runs, on the test part
     converged: bool
     step_ms: float | None
     train_s: float | None
@@ -238,6 +244,7 @@ class ComparisonRecord(Software):
     race: Race | None
     arms: list[ArmRecord]
     recommendation: Recommendation
+    overflow: NotRequired[str]  # a warning that names the arms that overflowed on the test part
     pace: Pace | None
     refit: NotRequired[dict[str, Any]]
     notes: list[str]

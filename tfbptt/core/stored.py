@@ -1,14 +1,16 @@
 """Reads what a run or a comparison stored, checks it against its type, and refuses another's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
 import msgspec
 
 from tfbptt.core.errors import UserError
+from tfbptt.core.fingerprints import Fingerprints, edited
 from tfbptt.core.migrations import migrated_setup
-from tfbptt.core.records import COMPARISON, SETUP, Record, flatten, read_record
+from tfbptt.core.records import COMPARISON, LAST, RESULT, SETUP, Record, flatten, read_record
 from tfbptt.core.schemas import ComparisonRecord, Outcome, RunRecord, Setup, is_of_fit
 
 _LARGEST = 1e150  # a larger number is damage: its square, in a variance, would overflow
@@ -77,6 +79,23 @@ def read_setup(folder: Path) -> Setup:
     setup = migrated_setup(noted, dict(read_comparison(folder / COMPARISON)) if needed else {})
     _check(folder / SETUP, setup, Setup)
     return cast(Setup, setup)
+
+
+def refuse_other_code(folders: Iterable[Path], code: Fingerprints) -> None:
+    """Refuses to go on beside a run that was made before one of the user's classes was edited."""
+    for folder in folders if code else ():
+        record = {}
+        with suppress(UserError):  # it has no record, or a damaged one, which its own trial reports
+            record = read_record(folder / RESULT)
+        # A run that has nothing to resume starts again, so a class can be mended after a failure.
+        kept = record.get("status") in ("finished", "diverged") or (folder / LAST).exists()
+        stored = record.get("code")
+        if kept and isinstance(stored, dict) and (classes := edited(stored, code)):
+            raise UserError(
+                f"The code of {' and '.join(classes)} has changed since the run in {folder} was "
+                "made, so old and new results would be mixed. Choose another folder, or undo the "
+                "change. Another version of Python, and a value that the class reads, count too."
+            )
 
 
 class OtherRun(UserError):

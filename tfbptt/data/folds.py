@@ -1,16 +1,28 @@
-"""More validation blocks for short data, cut from its training part."""
+"""The data as a comparison's choices see it: without its test rows, and with more blocks."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from tfbptt.data.dataset import Dataset, Series, Split, assemble
-from tfbptt.data.source import CONTEXT
+from tfbptt.data.source import CONTEXT, Source
+from tfbptt.data.table import Table
 
 SHORT = 400  # validation steps, below which one block tells too little
 _MORE_BLOCKS = 2
 _LARGEST_SHARE = 0.22  # of the training rows, in one block
 _FEWEST_ROWS = 4  # of a series, before a block
+
+
+def without_test_rows(dataset: Dataset, source: Source) -> Dataset:
+    """With the validation rows in their place, so that they cannot limit how far a model reads.
+
+    A test file's warm-up follows from its length and its times. What counts here is the keys.
+    """
+    warmup = dataset.test.warmup
+    if isinstance(source, Table):
+        warmup = source.warmup if source.test_continues is False else dataset.validation.warmup
+    return replace(dataset, test=replace(dataset.validation, warmup=warmup), other_tests={})
 
 
 def folds_of(dataset: Dataset) -> list[Dataset]:

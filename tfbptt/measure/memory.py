@@ -1,5 +1,6 @@
 """The memory that a callable holds for its backward pass, and the most that a device held."""
 
+import gc
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -18,19 +19,19 @@ def process_bytes(which: str) -> int | None:
 
 
 class PeakMemory:
-    """From its making on: of a GPU's tensors, or on a CPU of the whole process."""
+    """The most that a GPU's tensors took, from this object's making on.
+
+    A CPU has none: its process also holds the libraries, and what earlier fits have left.
+    """
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self._before = device, process_bytes("VmHWM")
+        self.device = device
         if device.type == "cuda":
+            gc.collect()  # an earlier fit's tensors may wait in a cycle of references
             torch.cuda.reset_peak_memory_stats(device)
 
     def so_far(self) -> int | None:
-        if self.device.type == "cuda":
-            return torch.cuda.max_memory_allocated(self.device)
-        # A peak that has not risen is that of earlier work, such as another fit of a sweep.
-        peak = process_bytes("VmHWM")
-        return process_bytes("VmRSS") if peak == self._before else peak
+        return torch.cuda.max_memory_allocated(self.device) if self.device.type == "cuda" else None
 
 
 def saved_bytes(run: Callable[[], object], without: Iterable[Tensor] = ()) -> int:

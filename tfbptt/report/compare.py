@@ -34,7 +34,8 @@ def write_compare_page(folder: Path) -> Path:
     arms = {entry["name"]: Arm(folder, entry, record) for entry in record["arms"]}
     file, groups = file_name(record), list[Group](arms.values())
     section = Section(file, file, record["metric"], record["unit"], ["arm"], groups)
-    if free_run := groups[0].runs[0].record["accuracy"].get("free_run"):
+    free_runs = (run.record["accuracy"].get("free_run") for arm in groups for run in arm.runs)
+    if free_run := next(filter(None, free_runs), None):
         section.free_metric = free_run["metric"].replace("_", " ") * (section.metric == "nll")
     # The pace pools all seeds, so it needs the fits of all networks on one machine.
     mixed = len({name for arm in arms.values() if arm.is_network for name, _ in arm.pools}) > 1

@@ -35,8 +35,9 @@ def of_arms(section: Section, record: ComparisonRecord, pace: Pace | None) -> li
         found.append(of_runs.rows(section, MEASURES[kind], section.groups, caption))
         if ceiling := (record["ceiling"] or {}).get(kind):
             found[-1].panels[0].marks["best possible"] = ceiling
-    if finished := [each for each in section.groups if not each.statuses["diverged"]]:
-        found.append(_horizon(section, finished, restarts=bool(steps)))
+    finished = [each for each in section.groups if not each.statuses["diverged"]]
+    if scored := [each for each in finished if not each.overflowed]:
+        found.append(_horizon(section, scored, restarts=bool(steps)))
     found += of_runs.attractors(section)
     pools = {each.name: each.pools.get(section.usual_pool(each), ()) for each in finished}
     curves = [of_runs.curve(section, name, runs, "train_s") for name, runs in pools.items()]
@@ -90,7 +91,7 @@ def _horizon(section: Section, arms: Sequence[Group], restarts: bool) -> Figure:
     )
     caption += " Bands are intervals over seeds. Faint lines are the other arms; those that"
     return _by_model(
-        "horizon", panel, f"{caption} diverged are not drawn.", "As the free run goes on"
+        "horizon", panel, f"{caption} diverged or overflowed are not drawn.", "As the free run goes on"
     )
 
 

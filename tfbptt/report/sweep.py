@@ -144,6 +144,9 @@ def _notes(found: Collection) -> list[str]:
         f"{busy[0] if busy else ''}. Those times are too long, and are pooled with no others. "
         "For a paper's times, run again into a new folder on an idle machine.": busy,
         f"The runs come from different software: {'; '.join(software)}.": len(software) > 1,
+        f"Left out, as their comparison has replaced them: {found.superseded}.": found.superseded,
+        "A row whose free run overflowed on the test part has no score for it. That changes "
+        "neither its place nor any choice.": any(e["accuracy"].get("overflowed") for e in finished),
         f"Left out, as they are measurements and no fits: {found.others}.": found.others,
     }
     return [text for text, applies in applying.items() if applies]

@@ -6,14 +6,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 from tfbptt.core.errors import UserError
+from tfbptt.core.fingerprints import Fingerprints, running
 from tfbptt.core.migrations import migrated_last
 from tfbptt.core.records import LAST, Record
 from tfbptt.core.schemas import Description
+from tfbptt.core.stored import refuse_other_code
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.source import Source
 from tfbptt.execution.ranks import Rank, process_group, rank_of
 from tfbptt.execution.trials import Needs, OnStep, Trial, owning, silent
-from tfbptt.training.settings import Settings, describe
+from tfbptt.training.settings import Settings, code_of, describe
 
 if TYPE_CHECKING:
     from tfbptt.training.run import Run
@@ -26,10 +28,17 @@ class Fit(Trial):
     source: Source
     settings: Settings
     dataset: Dataset | None = field(default=None, repr=False)
+    code: Fingerprints = field(init=False, repr=False)
     keeps_files: ClassVar[bool] = True  # without them, it does not score the test part either
 
     def __post_init__(self) -> None:
         self.source.check_shared_by(self.settings.device.processes)
+        self.code = code_of(self.source, self.settings)
+
+    def latest(self) -> Record | None:
+        record = super().latest()
+        refuse_other_code([self.folder], self.code)
+        return record
 
     def __call__(self, on_step: OnStep = silent) -> Record:
         """As any trial's, but under DDP all processes come here, and only the first one writes."""
@@ -41,6 +50,10 @@ class Fit(Trial):
 
     def work(self, on_step: OnStep) -> Record:
         """Train or resume, score the best weights on the test part, and write the record."""
+        with running(self.code, type(self.source)):
+            return self._train(on_step)
+
+    def _train(self, on_step: OnStep) -> Record:
         settings, rank = self.settings, rank_of(self.settings.device)
         dataset = self._dataset()  # bad data is refused before torch loads
         from tfbptt.training.build import build_module, check_memory, check_on, windows_for
@@ -99,7 +112,8 @@ class Fit(Trial):
 
     @cached_property
     def description(self) -> Description:
-        return describe(self.source, self.settings, self.dataset)
+        found = describe(self.source, self.settings, self.dataset)
+        return {**found, "code": self.code} if self.code else found
 
     @property
     def identity(self) -> str:

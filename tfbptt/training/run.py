@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import pytorch_lightning as pl
 
@@ -23,10 +22,11 @@ from tfbptt.measure.cost import measure_cost, training_precision, warm_up
 from tfbptt.measure.gradient_by_lag import gradient_by_lag
 from tfbptt.measure.memory import PeakMemory
 from tfbptt.models import SequenceModule
-from tfbptt.scoring.accuracy import accuracy_record, spoilt, unscored, validate
+from tfbptt.scoring.accuracy import spoilt, unscored, validate
 from tfbptt.scoring.intervals import Intervals, calibrate
 from tfbptt.training.callbacks import Diverged
 from tfbptt.training.linear_start import rounding_notes
+from tfbptt.training.reporting import overflow_notes, scored_on_test
 from tfbptt.training.settings import Settings
 from tfbptt.training.state import FitState
 from tfbptt.training.tensorboard import RunEvents
@@ -45,13 +45,6 @@ def _notes(module: SequenceModule, settings: Settings) -> Iterator[str]:
         )
     if settings.match_parameters:
         yield f"match_parameters made the width {module.options.width}."
-
-
-def _precision(module: SequenceModule) -> str:
-    network: Any = module.network
-    if hasattr(network, "precision"):
-        return str(network.precision()).removeprefix("torch.")
-    return str(network.request(module.own_outputs).dtype).removeprefix("torch.")
 
 
 class Run:
@@ -82,7 +75,7 @@ class Run:
         self._engine = warm_up(module, batch, wanted.mixed)
         with training_precision(module, wanted.mixed):
             cost = measure_cost(module, batch) if self.writes else _UNMEASURED
-            precision = _precision(module)
+            precision = module.network.precision()
         machine = hardware(self.device, precision, wanted.processes, wanted.nodes)
         if settings.trainer.get("profiler") or settings.trainer.get("detect_anomaly"):
             machine["profiled"] = True  # its steps are slower, so no report may pool their time
@@ -183,17 +176,17 @@ class Run:
         module.load_state_dict(state.best_weights or chosen)
         if self.writes:
             self.save_best(intervals)
-        accuracy, ran_away = accuracy_record(forecaster, self.data, intervals)
-        if state.best_validation["score"] is None:
-            accuracy["free"], ran_away = None, True
-        self.record["accuracy"] = accuracy
-        if self.writes and accuracy["forced"] is not None:
+        self.record["accuracy"] = accuracy = scored_on_test(forecaster, self.data, intervals)
+        if self.writes and state.best_validation["forced"] is not None:
             norms = gradient_by_lag(module, self.data.batch(0))
             self.record["gradient_by_lag"] = {"lags": list(norms), "norms": list(norms.values())}
-        if ran_away:
+        if state.best_validation["score"] is None:
+            accuracy["free"] = None
             raise Diverged(
-                "The free run overflowed. Lower lr, or train in closed loop with forcing=never."
+                "The free run overflowed on the validation part. Lower lr, or train in closed "
+                "loop with forcing=never."
             )
+        self.record["notes"] += overflow_notes(accuracy)
 
     def _keep_refit(self, before: float | None) -> None:
         state, module = self.state, self.module

@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,18 @@ import numpy as np
 from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.fields import option
+from tfbptt.core.fingerprints import Fingerprints, fingerprints
 from tfbptt.core.migrations import as_first_released
 from tfbptt.core.options import Device, Training
-from tfbptt.core.records import Record, digest, plain
+from tfbptt.core.records import RESULT, Record, digest, plain
 from tfbptt.core.schemas import Description
+from tfbptt.core.stored import read_run
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.source import MAX_LENGTH, Source
 
 RUN_DIR = "{run_dir}"  # in the keys under LIGHTNING, it stands for the fit's own folder
 LIGHTNING = ("callbacks", "logger", "trainer")
+_TIME_UNIT = "tfbptt.time_unit"  # in a DataFrame's `attrs`: the unit in which its times are hashed
 
 # The Trainer's arguments that a fit sets, by the key that it sets them from.
 _TRAINERS_OWN = {
@@ -114,13 +119,51 @@ def data_config(source: Source) -> Record:
             return f"array {digest([value.shape, hashlib.sha256(value.tobytes()).hexdigest()])}"
         if not hasattr(value, "columns"):
             return plain(value)
-        from pandas.util import hash_pandas_object
-
-        rows = hash_pandas_object(value).to_numpy()
-        return f"DataFrame {digest([list(map(str, value.columns)), rows.tobytes().hex()])}"
+        return _checksum(value, value.attrs.get(_TIME_UNIT, "us"))
 
     keys = {each.name: stored(getattr(source, each.name)) for each in fields(source)}
     return {"_target_": path_of(type(source)), **keys}
+
+
+def _checksum(frame: Any, unit: str | None) -> str:
+    """With its times in that unit, where they fit it. Versions of pandas differ in their own."""
+    from pandas import MultiIndex, RangeIndex
+    from pandas.util import hash_pandas_object
+
+    def converted(values: Any) -> Any:
+        if unit and values.dtype.kind in "mM":
+            with suppress(ValueError, OverflowError):
+                return values.array.as_unit(unit, round_ok=False)
+        return values
+
+    columns, index = frame.set_axis(RangeIndex(frame.shape[1]), axis=1), frame.index
+    for place in columns:
+        columns[place] = converted(columns[place])
+    if isinstance(index, MultiIndex):
+        columns.index = index.set_levels([converted(each) for each in index.levels])
+    else:
+        columns.index = converted(index)
+    rows = hash_pandas_object(columns).to_numpy()
+    return f"DataFrame {digest([list(map(str, frame.columns)), rows.tobytes().hex()])}"
+
+
+def as_stored_in(folder: Path, source: Source) -> Source:
+    """The source, with each DataFrame marked to get the checksum that the folder has for it.
+
+    Stored runs may have hashed its times in another unit.
+    """
+    frames = {key: each for key, each in vars(source).items() if hasattr(each, "attrs")}
+    # A comparison always has the baseline `mean`.
+    files = [each for each in (folder / RESULT, folder / "mean" / RESULT) if each.is_file()]
+    stored = read_run(files[0]).get("config", {}).get("data", {}) if frames and files else {}
+    for key in frames.keys() & stored.keys():
+        for unit in ("us", "ns", None):
+            if _checksum(frames[key], unit) == stored[key]:
+                marked = frames[key].copy(deep=False)
+                marked.attrs[_TIME_UNIT] = unit
+                source = replace(source, **{key: marked})
+                break
+    return source
 
 
 def describe(source: Source, settings: Settings, dataset: Dataset | None = None) -> Description:
@@ -141,9 +184,13 @@ def describe(source: Source, settings: Settings, dataset: Dataset | None = None)
     }
 
 
+def code_of(source: Source, settings: Settings) -> Fingerprints:
+    """The fingerprints of the user's own classes in a fit. Empty if all are built in."""
+    data = {"_target_": path_of(type(source))}
+    return fingerprints(settings.config() | {"data": data}, type(source))
+
+
 def validation_score(record: Mapping[str, Any]) -> float | None:
-    """The score that picks among runs. A run that overflowed on the test part alone keeps it."""
-    config = record["config"]
-    planned = (record["stopped_at"] or config.get("steps", 0)) + config.get("refit_steps", 0)
-    complete = record["status"] == "finished" or record["steps"] == planned
-    return record["validation"]["score"] if complete and record["validation"] else None
+    """The score that picks among runs. One that diverged or is unfinished has none."""
+    scored = record["status"] == "finished" and record["validation"]
+    return record["validation"]["score"] if scored else None

@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +12,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tfbptt.core.errors import UserError
-from tfbptt.core.records import RESULT, flatten
+from tfbptt.core.fingerprints import classes_in
+from tfbptt.core.records import COMPARISON, RESULT, flatten
 from tfbptt.core.schemas import Description, RunRecord, is_of_fit
-from tfbptt.core.stored import read_run
+from tfbptt.core.stored import read_comparison, read_run
 from tfbptt.execution.plans import PLAN, read_plan
 
 STATUSES = ("finished", "diverged", "failed", "interrupted", "running", "missing")
@@ -33,13 +36,15 @@ class Collection:
     damaged: list[str] = field(default_factory=list)  # a message that names each
     repeats: list[Run] = field(default_factory=list)  # of a run that is counted already
     others: int = 0  # records of trials that train nothing, such as a claim's measurements
+    superseded: int = 0  # fits that their comparison has since replaced
 
 
 def collect(folders: Iterable[str | Path]) -> Collection:
     found, roots = Collection(), [Path(each).expanduser() for each in folders]
     records, plans = _walk(roots, found)
-    runs = []
-    for folder in records:
+    runs, superseded = [], _superseded(records)
+    found.superseded = len(superseded)
+    for folder in (each for each in records if each not in superseded):
         try:
             record = read_run(folder / RESULT)
             if record["status"] == "finished" and not is_of_fit(record):
@@ -64,13 +69,47 @@ def collect(folders: Iterable[str | Path]) -> Collection:
             f"No run was found under {', '.join(map(str, roots))}. Give the folder of a run, a "
             f"sweep or a comparison. {' '.join(found.damaged[:3])}".strip()
         )
+    _tell_code_apart(runs)
     # A run that stands in two folders is one sample. Counted twice, it would narrow the interval.
     seen = set()
     for run in sorted(runs, key=lambda each: STATUSES.index(each.status)):
         identity = str(run.record.get("identity") or run.folder)
+        if "recipe" in run.record:  # one recipe is one fit, however many were tried beside it
+            identity = str([run.record["data"]["checksum"], run.record["recipe"]])
+        identity += str([value for key, value in run.config.items() if key.endswith(".code")])
         (found.repeats if identity in seen else found.runs).append(run)
         seen.add(identity)
     return found
+
+
+def _superseded(records: list[Path]) -> set[Path]:
+    """The fits in a comparison's folder that served an earlier plan, such as fewer trials."""
+    current: dict[Path, set[Path]] = {}
+    for folder in {each for run in records for each in run.parents[:2]}:
+        with suppress(UserError):  # it holds no comparison
+            arms = read_comparison(folder / COMPARISON)["arms"]
+            tried = [trial["run"] for arm in arms for trial in arm["tuning"] if "run" in trial]
+            used = {folder / run for run in (*tried, *(run for arm in arms for run in arm["runs"]))}
+            current |= {folder / arm["name"]: used for arm in arms}
+    # A network's fits lie in its arm's folder. A baseline's later fit has a suffix to that name.
+    return {
+        run
+        for run in records
+        for arm in (run.parent, run.parent / run.name.partition("-")[0])
+        if run not in current.get(arm, [run])
+    }
+
+
+def _tell_code_apart(runs: list[Run]) -> None:
+    """Where runs differ in the code of a class, their configs get a key such as `data.code`."""
+    known = defaultdict(set)
+    for path, fingerprint in (each for run in runs for each in run.record.get("code", {}).items()):
+        known[path].add(fingerprint)
+    for run in runs:
+        for key, path in classes_in(run.config).items():
+            if len(known[path]) > 1:
+                fingerprint = run.record.get("code", {}).get(path, "unknown")
+                run.config[f"{key.removesuffix('._target_')}.code"] = fingerprint[:8]
 
 
 def _walk(roots: list[Path], found: Collection) -> tuple[list[Path], list[Path]]:
@@ -112,6 +151,8 @@ def _flat_config(record: Any) -> dict[str, Any]:
         # Checksums identify the files, so runs on two copies of one file are pooled.
         if not (files and key.startswith("data.") and key.endswith("path"))
     }
+    if config["model"] == "linear" and "recipe" in record:  # two recipes are no two seeds of one
+        config["model.recipe"] = ",".join(map(str, record["recipe"].values()))
     return config | {"model": str(config["model"])}
 
 

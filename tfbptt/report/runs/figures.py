@@ -81,6 +81,7 @@ def rows(section: Section, measure: Measure, groups: Iterable[Group], caption: s
     series = []
     for group in groups:
         lost = f" ({n} diverged)" if (n := group.statuses["diverged"]) else ""
+        lost += " (overflowed)" if group.overflowed and measure.key == "free" else ""
         series.append(Series(group.name + lost, None, [section.point(group, measure)]))
     return Figure(measure.key, [panel_of(section, measure, None, series)], caption)
 

@@ -13,7 +13,7 @@ from tfbptt.core.schemas import RunRecord, is_of_fit
 from tfbptt.core.stats import SHARE, Interval, Limits, interval, limits_of
 from tfbptt.core.timings import engine_text, pools, usual_machine
 from tfbptt.report.runs.collect import Run
-from tfbptt.report.runs.measures import COUNTED, SCORED, SCORES, TIMED, Measure
+from tfbptt.report.runs.measures import COUNTED, OF_FREE_RUN, SCORED, SCORES, TIMED, Measure
 from tfbptt.report.style import MODELS
 
 _ABSENT = object()
@@ -53,6 +53,10 @@ class Group:
         self.statuses = Counter(each.status for each in runs)
         self.finished = [each.record for each in runs if each.status == "finished"]
         self.estimates = _estimates(self.finished, [*SCORED, *COUNTED])
+        self.overflowed = sum(bool(each["accuracy"].get("overflowed")) for each in self.finished)
+        if self.overflowed:  # on the test part. A mean over the other seeds would flatter the row
+            for key in self.estimates.keys() & {each.key for each in OF_FREE_RUN}:
+                self.estimates[key] = Estimate(0, interval([]))
         # These two go by machine and engine.
         self.pools = pools(self.finished)
         self.timings = {key: _estimates(pool, TIMED) for key, pool in self.pools.items()}

@@ -59,6 +59,7 @@ _ON_CHAOS = [
     ),
 ]
 SCORED = [*SCORES, *(each._replace(optional=True) for each in _ON_CHAOS)]
+OF_FREE_RUN = SCORED[2:]  # on the test part
 COUNTED = [
     Measure("parameters", "parameters", "parameters"),
     Measure("span", "parallelism.span", "span", "Span", "dependent operations"),

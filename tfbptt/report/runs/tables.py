@@ -50,7 +50,11 @@ def table(section: Section, measures: Iterable[Measure]) -> TextTable:
 
     marks, rows = letters(section), []
     for group in section.groups:
-        first = [*section.levels(group), _seeds(group), *cells(group.estimates, untimed)]
+        scores = [
+            "overflowed" if group.overflowed and measure.key == "free" else text
+            for measure, text in zip(untimed, cells(group.estimates, untimed), strict=True)
+        ]
+        first = [*section.levels(group), _seeds(group), *scores]
         if not (timed and group.timings):
             rows.append(first + ["–"] * (len(timed) + bool(timed)))
             continue

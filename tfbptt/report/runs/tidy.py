@@ -33,7 +33,7 @@ def tidy(parts: list[Section]) -> pd.DataFrame:
         for group in section.groups:
             checksum = group.runs[0].record["data"]["checksum"]
             head = [section.title, checksum, *map(group.config.get, factors)]
-            statuses = [group.statuses[each] for each in STATUSES]
+            statuses = [group.statuses[each] for each in STATUSES] + [group.overflowed]
             pools = [((None, None), group.estimates), *group.timings.items()]
             for (hardware, engine), estimates in pools:
                 for name, (n, point) in estimates.items():
@@ -41,5 +41,5 @@ def tidy(parts: list[Section]) -> pd.DataFrame:
                     metric, unit = scale if measure in SCORES else (None, measure.unit)
                     what = [name, metric, unit or None, hardware, engine or None]
                     rows.append([*head, *what, n, *point.values(), *statuses])
-    columns = ["data", "checksum", *factors, *_WHAT, "n", *_POINT, *STATUSES]
+    columns = ["data", "checksum", *factors, *_WHAT, "n", *_POINT, *STATUSES, "overflowed"]
     return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(_POINT, float))
