@@ -90,9 +90,8 @@ def _horizon(section: Section, arms: Sequence[Group], restarts: bool) -> Figure:
         else "The test score at each number of steps ahead."
     )
     caption += " Bands are intervals over seeds. Faint lines are the other arms; those that"
-    return _by_model(
-        "horizon", panel, f"{caption} diverged or overflowed are not drawn.", "As the free run goes on"
-    )
+    caption += " diverged or overflowed are not drawn."
+    return _by_model("horizon", panel, caption, "As the free run goes on")
 
 
 def findings(stored: Sequence[Finding]) -> Figure | None:

@@ -15,7 +15,15 @@ from tfbptt.core.stats import over
 from tfbptt.core.timings import timed_on, was_busy
 from tfbptt.report.panels import LOG_RANGE
 from tfbptt.report.runs.groups import Group, Section, spelt, split
-from tfbptt.report.runs.measures import COUNTED, MEASURES, SCORED, SCORES, TIMED, Measure
+from tfbptt.report.runs.measures import (
+    COUNTED,
+    MEASURES,
+    OF_FREE_RUN,
+    SCORED,
+    SCORES,
+    TIMED,
+    Measure,
+)
 from tfbptt.report.runs.swept import Swept, is_task, levels, spread_out, swept
 
 _MOST_PANELS, _MOST_TICKS, _MOST_CURVES, _MOST_NAMED = 4, 5, 6, 4
@@ -138,6 +146,7 @@ def _sweep_panel(sweep: Swept, measure: Measure, lines: dict[str, dict[Any, Grou
         groups = {x: line[None if flat else x] for x in values if flat or x in line}
         points = [section.point(each, measure) for each in groups.values()]
         lost = [x for x, each in groups.items() if each.statuses["diverged"] and measure in SCORED]
+        lost += [x for x, each in groups.items() if each.overflowed and measure in OF_FREE_RUN]
         series.append(Series(name, None, points, list(groups), marked=not flat, crosses=lost))
     ticks = values if len(values) <= _MOST_TICKS else ()
     panel = panel_of(section, measure, sweep.across, series)
@@ -161,8 +170,8 @@ def _caption(sweep: Swept, subject: str, measures: Iterable[Measure]) -> str:
     if sweep.rest:
         text += f" The runs also differ in {', '.join(sweep.rest)}; where several share a point, "
         text += "the one that is best on validation is drawn."
-    if any(each.statuses["diverged"] for each in sweep.section.groups):
-        text += " A cross at the top marks a point that lacks a diverged run."
+    if any(each.statuses["diverged"] or each.overflowed for each in sweep.section.groups):
+        text += " A cross at the top marks a point that lacks a diverged run, or that overflowed."
     return text + timed_on_text(sweep.section) * any(each in TIMED for each in measures)
 
 
