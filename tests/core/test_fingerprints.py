@@ -111,6 +111,13 @@ def test_comments_layout_and_unused_code_do_not(define, old, new):
     assert define() == define(CODE.replace(old, new)) != {}
 
 
+def test_a_long_chain_of_helpers_and_an_odd_object_are_no_obstacle(define):
+    chain = "".join(f"def f{n}(): return f{n + 1}()\n" for n in range(600))
+    odd = "from unittest.mock import Mock\nODD = Mock(), torch.ones(1, dtype=torch.bfloat16)\n"
+    code = CODE.replace("return 3", "return f0(), ODD") + odd + chain
+    assert define(code + "f600 = 1") == define(code + "f600 = 1") != define(code + "f600 = 2")
+
+
 def test_what_the_code_changes_as_it_runs_is_no_edit(define):
     before = define()
     with running(before):

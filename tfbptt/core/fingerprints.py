@@ -21,6 +21,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import digest, flatten
@@ -29,9 +31,9 @@ Fingerprints = dict[str, str]  # by the dotted path of each class
 
 _LIBRARIES = {"tfbptt", "torch", "pytorch_lightning", "lightning", *sys.stdlib_module_names}
 _PADDING = {"NOP", "EXTENDED_ARG", "PUSH_NULL"}  # instructions that come and go with the layout
-_JUMPS = re.compile("JUMP|FOR_ITER|SEND")
-# The attributes in which a wrapper, such as a property or a partial, keeps its function.
-_WRAPPED = ("__wrapped__", "__func__", "fget", "fset", "func", "args", "keywords")
+_JUMPS = re.compile("JUMP|^FOR_ITER|^SEND")
+# Of a library's object: its name, and where a wrapper such as a property keeps its function.
+_TELLING = ("__name__", "__wrapped__", "__func__", "fget", "fset", "func", "args", "keywords")
 
 _running: Fingerprints = {}
 # Code may change its own values as it runs, such as a cache. That is no edit, so the fingerprint
@@ -101,7 +103,7 @@ def _current(path: str, kind: Any) -> str:
 
 
 def _fingerprint(path: str, kind: Any) -> str:
-    return digest([path, _Description(path.partition(".")[0]).of(kind)])
+    return digest([path, _Description(path.partition(".")[0]).whole(kind)])
 
 
 @functools.cache
@@ -121,14 +123,20 @@ class _Description:
 
     def __init__(self, package: str) -> None:
         self.package = package
-        self.seen: dict[object, Any] = {}  # it holds each object, so that no id is used again
+        self.objects: list[tuple[Any, tuple[str, ...]]] = []  # in the order in which they were met
+        self.places: dict[object, int] = {}  # in that list
+
+    def whole(self, root: Any) -> list[Any]:
+        """The root, and then each object that it leads to. The list grows as it is read."""
+        self.of(root)
+        return [self._content(value, names) for value, names in self.objects]
 
     def is_own(self, module: object) -> bool:
         package = str(module).partition(".")[0]
         return package == self.package or not (package in _LIBRARIES or _is_installed(package))
 
     def of(self, value: Any, names: tuple[str, ...] = ()) -> Any:
-        """Of a module, it describes the attributes that are among `names`."""
+        """A constant, or else the object's place. Of a module, only the `names` will count."""
         if value is None or isinstance(value, str | bytes | int | float | complex | range | slice):
             return repr(value)
         if isinstance(value, tuple):
@@ -137,9 +145,12 @@ class _Description:
             return sorted(digest(self.of(each)) for each in sorted(value, key=repr))
         if isinstance(value, CodeType):
             return [value.co_argcount, [(name, self.of(arg)) for name, arg in _steps(value)]]
-        if (key := (id(value), names if isinstance(value, ModuleType) else ())) in self.seen:
-            return "seen"
-        self.seen[key] = value
+        if (key := (id(value), names if isinstance(value, ModuleType) else ())) not in self.places:
+            self.places[key] = len(self.objects)
+            self.objects.append((value, names))
+        return self.places[key]
+
+    def _content(self, value: Any, names: tuple[str, ...]) -> Any:
         if isinstance(value, list | dict):
             return self.of(tuple(value.items() if isinstance(value, dict) else value))
         if isinstance(value, ModuleType):
@@ -182,11 +193,16 @@ class _Description:
     def _object(self, value: Any) -> list[Any]:
         kind = type(value)
         if hasattr(kind, "__array__"):  # an array, a tensor or a table
-            rows = value.to_numpy() if hasattr(kind, "to_numpy") else value
-            return [hashlib.sha256(repr(rows.tolist()).encode()).hexdigest()]
+            with suppress(TypeError):  # NumPy lacks its type, such as bfloat16
+                array = np.asarray(value.detach().cpu() if hasattr(kind, "detach") else value)
+                content = (
+                    repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+                )
+                return [array.shape, hashlib.sha256(content).hexdigest()]
         if (self.is_own(kind.__module__) or is_dataclass(kind)) and hasattr(value, "__dict__"):
             return [self.of(kind), self._attributes(value)]
-        parts = [getattr(value, name, None) for name in ("__name__", *_WRAPPED)]
+        # Only those that it lists, since some objects make up any attribute that is asked for.
+        parts = [getattr(value, name, None) for name in _TELLING if name in dir(value)]
         return [kind.__name__, self.of(tuple(parts))]
 
 
