@@ -50,7 +50,7 @@ def test_the_delivered_model_knows_the_newest_rows(tmp_path, arm):
     with pytest.warns(UserWarning, match="outside the training range"):
         before = tfbptt.load(tmp_path, arm).simulate(table, 500).level
     if arm == "mean":
-        assert (before[0], after[0]) == pytest.approx(
+        assert (before.iloc[0], after.iloc[0]) == pytest.approx(
             (table.level[:420].mean(), table.level.mean())
         )
     else:
