@@ -70,6 +70,7 @@ def test_a_comparison_refuses_an_edited_task_and_not_a_new_comment(write, tmp_pa
     assert again.record["seeds"] == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_sweep_refuses_an_edited_cell_and_a_report_keeps_it_apart(write, cli, tmp_path):
     keys = "train", "-m", "data=plant", *QUICK, "model.cell=mine.Plain"
     write(OWN.replace("torch.tanh", "torch.typo"))
