@@ -10,8 +10,9 @@ import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from running import assert_same_run, small_fit, weights_in
-from support import WIRINGS, loss_and_gradient, random_batch
+from support import WIRINGS, loss_and_gradient, plant_table, random_batch
 
+import tfbptt
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData
 from tfbptt.core.batch import Batch
 from tfbptt.core.options import Device
@@ -84,18 +85,11 @@ def test_a_cuda_graph_gives_the_value_and_gradient_of_the_loss(gpu, case):
             each.data *= 0.9
 
 
-def test_a_graph_outlives_those_that_were_recorded_before_it(gpu):
-    """In float32 and over many rows, the gradient's products use cuBLAS's workspace."""
-    batch = random_batch(rows=16, steps=128, inputs=1, outputs=1).to(gpu)
-    batch = Batch(batch.x.float(), batch.y.float(), batch.mask)
-    modules = [Hybrid(inputs=1, outputs=1, output_lags=4, skip=True).to(gpu) for _ in "ab"]
-    for each in modules:
-        each.differentiate(batch)
-    modules[0].cpu()
-    torch.cuda.empty_cache()
-    modules[1].differentiate(batch)
-    found = torch.cat([each.grad.flatten() for each in modules[1].parameters()])
-    torch.testing.assert_close(found, loss_and_gradient(modules[1], batch)[1])
+def test_a_fits_graphs_outlive_those_of_its_warm_up(gpu, tmp_path):
+    """With a cuBLAS workspace that they shared, this ended in an illegal memory access."""
+    keys = {"inputs": "valve", "targets": "level", "forcing": "never", "forced_first": 0.5}
+    run = tfbptt.train(plant_table(2000), device="gpu", steps=100, folder=tmp_path, **keys)
+    assert run.record["status"] == "finished"
 
 
 def test_a_fit_that_changes_its_engine_midway_is_the_cpus(gpu, tmp_path):

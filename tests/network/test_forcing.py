@@ -164,7 +164,7 @@ def test_a_slow_plant_trains_from_the_linear_start_under_any_rule(rule, tmp_path
     keys = {"inputs": "u", "targets": "y", "steps": 200, "precision": "float64"}
     record = tfbptt.train(frame, forcing=rule, folder=tmp_path, **keys).record
     assert record["status"] == "finished"
-    assert record["best_step"] > 0
+    assert max(point["free"] for point in record["curve"]) < place.std()
 
 
 @pytest.mark.parametrize("head", ["bernoulli", "categorical"])

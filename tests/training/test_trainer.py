@@ -127,6 +127,18 @@ def test_a_run_with_trainer_keys_resumes_exactly(keys, tmp_path):
     assert_same_run(pieces.folder, whole.folder)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_run_resumes_exactly_when_a_watching_callback_comes_or_goes(order, tmp_path):
+    watching = {"summary": {"_target_": "pytorch_lightning.callbacks.ModelSummary"}}
+    first, second = [small_fit(tmp_path / "pieces", callbacks=each) for each in ({}, watching)][
+        ::order
+    ]
+    stop_at(first, 9)
+    second()
+    small_fit(tmp_path / "whole")()
+    assert_same_run(tmp_path / "pieces", tmp_path / "whole")
+
+
 def test_a_time_limit_ends_with_a_validation_and_a_score(tmp_path):
     fit = small_fit(tmp_path, trainer={"max_time": {"seconds": 1}})
     record = fit(lambda step: time.sleep(1))

@@ -37,9 +37,13 @@ def _trained(command: str, request: Request) -> Trained:
     cell = str(request.keys["model"].get("cell"))
     own_cell = locate("model.cell", cell, Recurrent) if "." in cell else None
     reply = _run(command, request)
-    for note in filter(None, [*reply.record["notes"], reply.record.get("error")]):
+    if network := request.keys["model"].get("network"):
+        network = network | {"_target_": locate("network", network["_target_"], torch.nn.Module)}
+    for note in filter(
+        None, [*reply.record["notes"], *map(reply.record.get, ("error", "overflow"))]
+    ):
         warnings.warn(note, stacklevel=3)
-    return Trained(reply.record, request.folder, reply.summary, own_cell)
+    return Trained(reply.record, request.folder, reply.summary, own_cell, network)
 
 
 def _run(command: str, request: Request) -> Reply:

@@ -5,6 +5,8 @@ A keyword is a command's key, with or without its group: `steps=200`, `model="hy
 """
 
 import os
+import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields
@@ -27,8 +29,11 @@ from tfbptt.data import Arrays
 from tfbptt.data.source import Source
 from tfbptt.data.tables.typed import as_pandas
 from tfbptt.network.forcing import RULES
+from tfbptt.network.recipes import OBJECT, as_stored, recipe_of
 from tfbptt.training.settings import LIGHTNING
 
+# The groups whose keys are the arguments of a class, which no config can list.
+_OPEN_GROUPS = ("callbacks.", "logger.", "trainer.", "optimizer.", "model.network.", "loss.")
 Folder = str | os.PathLike[str] | None
 
 
@@ -37,7 +42,7 @@ def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Re
         folder = f"runs/{command}/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
     elif not isinstance(folder, str | os.PathLike):
         raise UserError(f"folder takes a path, not a value of type {type(folder).__name__}.")
-    data, given = as_pandas(data), flatten(keywords)
+    data, given = as_pandas(data), _with_recipes(flatten(keywords))
     with composing():
         picks = _picks(given)
         if command != "claims":
@@ -63,6 +68,31 @@ def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Re
     elif "data" in keys:
         keys["data"] = source_from(keys["data"]).changed(**frames)
     return Request(keys, Path(folder).expanduser().absolute(), overrides=overrides)
+
+
+def _with_recipes(given: Record) -> Record:
+    """A network or a loss of the caller's own becomes the keys that name its class and arguments."""
+    short = {key: f"model.{key}" for key in given if key.partition(".")[0] == "network"}
+    given = {short.get(key, key): each for key, each in given.items()}
+    for key in ("model.network", "loss"):
+        if not isinstance(given.get(key), str | None):
+            recipe = as_stored(recipe_of(key.rpartition(".")[2], given.pop(key)), _importable)
+            given |= flatten(recipe, f"{key}.")
+    for key in (each for each in given if each.endswith(OBJECT)):
+        raise UserError(
+            f"{key.removesuffix(f'.{OBJECT}')} is a {given[key]}, which a run's record cannot hold. "
+            "Give numbers, text, lists or a class, and let the constructor make the rest."
+        )
+    return given
+
+
+def _importable(kind: Any) -> str:
+    """A path that leads to the class. One that was made inside a function gets a name for that."""
+    if "<" not in kind.__qualname__:
+        return path_of(kind)
+    name = re.sub(r"\W+", "_", kind.__qualname__)
+    setattr(sys.modules[kind.__module__], name, kind)
+    return f"{kind.__module__}.{name}"
 
 
 def with_way_on(error: OtherRun, request: Request) -> str:
@@ -140,7 +170,7 @@ def _data_choice(data: Any, names: list[str], given: Record) -> str:
 
 def _in_full(key: str, known: list[str]) -> str:
     """`width` as model.width. A key that stands alone at the top, such as `seed`, is that one."""
-    if key in known or key.startswith(("callbacks.", "logger.", "trainer.", "optimizer.")):
+    if key in known or key.startswith(_OPEN_GROUPS):
         return key
     found = [each for each in known if each.count(".") == 1 and each.endswith(f".{key}")]
     if len(found) > 1:
@@ -160,7 +190,7 @@ def _plain(key: str, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(f"{key}[]", each) for each in value]
     if isinstance(value, type | os.PathLike):
-        return path_of(value) if isinstance(value, type) else os.fspath(value)
+        return _importable(value) if isinstance(value, type) else os.fspath(value)
     if not isinstance(value, str | int | float | None):
         raise UserError(
             f"{key.removesuffix('[]')} cannot take a value of type {type(value).__name__}. Give "

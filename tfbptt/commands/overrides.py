@@ -66,5 +66,7 @@ def completed(command: str, overrides: list[str], fixed: Iterable[str] = ()) -> 
     if command == "compare" and "fixed" not in given:
         keys = sorted(key for key in {*fixed, *given} if not key.startswith("hydra"))
         overrides = [*overrides, f"fixed={written(keys)}"]
-    unlisted = r"(callbacks|logger|trainer)\." + r"|forcing\.|fixed=" * (command == "compare")
+    unlisted = r"(callbacks|logger|trainer|model\.network)\."
+    unlisted += r"|loss\." * ("loss._target_" in given)
+    unlisted += r"|forcing\.|fixed=" * (command == "compare")
     return [re.sub(rf"^\+*(?={unlisted})", "++", each) for each in overrides]

@@ -28,7 +28,10 @@ _ADDED = {
     "window": Added(0),
     "loss": Added({"name": "mse"}),
     "model.network": Added(None),
-    **{f"data.{key}": Added(None, ["Table"]) for key in ("test_continues", "scale", "logarithm")},
+    **{
+        f"data.{key}": Added(None, ["Table"])
+        for key in ("test_continues", "scale", "logarithm", "split_by")
+    },
     **{f"data.{key}": Added(None, ["Lorenz"]) for key in ("noise_std", "dt", "observed")},
 }
 _ADDED_TO_PLAN = {"search": "full", "effort": 1.0}  # the same for a comparison's own keys
@@ -104,8 +107,15 @@ def migrated_run(record: Keys) -> Keys:
         times = record["time"]
         record["time"] = {"pass_ms": None, "wall_s": times["train_s"], "busy": None} | times
         record["memory"].setdefault("peak_bytes", None)
+        if record["hardware"]["device"] == "cpu":  # it was the whole process's
+            record["memory"]["peak_bytes"] = None
         if record.get("kind") == "baseline":
             record.setdefault("folds", [])
+        # A run that overflowed on the test part alone once counted as diverged.
+        overflowed = str(record.get("error")).startswith("The free run overflowed.")
+        if overflowed and (record["validation"] or {}).get("score") is not None:
+            record |= {"status": "finished", "error": None}
+            record["accuracy"]["overflowed"] = True
     return record
 
 
@@ -118,6 +128,9 @@ def migrated_comparison(record: Keys) -> Keys:
     if "findings" not in record and config["arms"] is None:  # the default arms were fewer then
         config["arms"] = [arm["name"] for arm in record["arms"] if arm["kind"] == "network"]
     arms = [{"converged": True, "coverage": None} | arm for arm in record["arms"]]
+    for arm in arms if config["search"] == "full" else ():
+        for number, trial in enumerate(arm["tuning"] if arm["kind"] == "network" else ()):
+            trial.setdefault("run", f"{arm['name']}/trial{number}-seed{record['seeds'][0]}")
     record["recommendation"].setdefault("undecided", [])
     added: Keys = {"findings": [], "race": None, "validation_blocks": 1}
     return added | record | {"config": config, "arms": arms}

@@ -140,6 +140,17 @@ class Training(Options):
     # The share of the steps that are teacher-forced before `forcing` takes over.
     forced_first: float = option(0.0, 0, 0.95)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.loss = named(self.loss)
+        if "_target_" in self.loss:
+            self.loss.pop("name", None)  # that of the default, which the class replaces
+            return
+        known = {"name", "delta"} if self.loss.get("name") == "huber" else {"name"}
+        for key in self.loss.keys() - known:
+            raise UserError(f"loss.{key} is no key of loss={self.loss.get('name')}. Leave it out.")
+        Loss(**self.loss)
+
     def rule_progress(self, progress: float) -> float:
         """How far `forcing` has come at a share of the training: below 0 until it takes over."""
         return (progress - self.forced_first) / (1 - self.forced_first)
@@ -205,7 +216,7 @@ class ModuleOptions(Architecture, Training):
         for key in STACK_ONLY if self.network else ():
             if getattr(self, key) != getattr(ModuleOptions, key):
                 raise stack_only(key)
-        if named(self.loss) != {"name": "mse"} and self.head != "gaussian":
+        if self.loss != {"name": "mse"} and self.head != "gaussian":
             raise UserError(
                 "loss serves numbers; symbols and bits have their likelihood. Remove it."
             )

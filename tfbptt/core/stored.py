@@ -147,5 +147,7 @@ class OtherRun(UserError):
 
 def _as_overrides(config: Mapping[str, Any]) -> Record:
     """Flat, and with a group's choice as the command line has it: `model`, not `model.name`."""
-    chosen = {f"{group}.name": group for group in ("model", "forcing", "backprop", "device")}
+    chosen = {
+        f"{group}.name": group for group in ("model", "forcing", "backprop", "loss", "device")
+    }
     return {chosen.get(key, key): each for key, each in flatten(config).items()}

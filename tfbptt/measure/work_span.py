@@ -30,6 +30,7 @@ _REDUCTIONS = _operators(
     "avg_pool2d avg_pool3d _adaptive_avg_pool2d max_pool2d_with_indices max_pool3d_with_indices "
     "avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward "
     "max_pool2d_with_indices_backward max_pool3d_with_indices_backward "
+    "_weight_norm_interface _weight_norm_interface_backward "
     "upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward "
     "upsample_linear1d_backward upsample_bilinear2d_backward upsample_trilinear3d_backward"
 )

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tfbptt.core.errors import UserError
-from tfbptt.core.options import Loss, ModuleOptions, named
+from tfbptt.core.options import Loss, ModuleOptions
 from tfbptt.core.records import Record
 from tfbptt.engines.feedback import RULES, one_hot
 from tfbptt.network.recipes import built
@@ -149,7 +149,7 @@ HEADS: dict[str, type[Head]] = {
 
 def head_for(options: ModuleOptions) -> Head:
     """The one that trains: with the data's kind of target, and the chosen loss."""
-    outputs, chosen = 1 if options.per_target else options.outputs, named(options.loss)
+    outputs, chosen = 1 if options.per_target else options.outputs, options.loss
     if "_target_" in chosen:
         return OwnLoss(outputs, options.grid, chosen)
     loss = Loss(**chosen)

@@ -5,6 +5,7 @@ it takes (u [B, T, reads, *grid], state) and gives (o [B, T, outputs, *grid], st
 Shapes: B batch, T steps, N rows of either, R values that a step reads, O outputs.
 """
 
+import copy
 import inspect
 import math
 from collections.abc import Iterator
@@ -69,6 +70,15 @@ class OwnNetwork(Network):
         if options.per_target and not self.foldable:
             raise UserError("model.per_target needs a state of fixed size. Set it to false.")
         self._has_rnn = any(isinstance(each, nn.RNNBase) for each in self.module.modules())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "OwnNetwork":
+        """Probes run on copies, and torch copies no result that a layer keeps, as weight_norm."""
+        for value in (each for layer in self.modules() for each in vars(layer).values()):
+            if isinstance(value, Tensor) and not value.is_leaf:
+                memo[id(value)] = value.detach().clone()
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     @property
     def like(self) -> Tensor:
@@ -162,7 +172,7 @@ class OwnNetwork(Network):
     @cached_property
     def _layout(self) -> _Layout | None:
         """Found by calls of several sizes. None if the state grows, as a transformer's does."""
-        with self.evaluating(), torch.no_grad(), torch.inference_mode(False):
+        with self.evaluating(), torch.inference_mode(False), torch.no_grad():
             one, wider, longer = (
                 self.call(self.like.new_zeros(rows, steps, self.reads), None)[1]
                 for rows, steps in ((1, 1), (3, 1), (1, 5))

@@ -3,52 +3,55 @@
 A recipe whose class is only a path came from a file, and is never built.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record, plain, replaced
 
+OBJECT = "_object_"  # the type of an argument that plain values cannot hold
 _PLAIN = (str, int, float, type(None))
+
+
+def _of_partial(given: partial[Any]) -> Record:
+    positional = {"_args_": list(given.args)} if given.args else {}
+    return {"_target_": given.func, **given.keywords, **positional}
 
 
 def recipe_of(key: str, given: Any) -> Record:
     """From a class, a `functools.partial` of one, or a recipe."""
     if isinstance(given, Mapping):
         return dict(given)
-    if isinstance(given, partial) and isinstance(given.func, type):
-        return {"_target_": given.func, **given.keywords} | (
-            {"_args_": list(given.args)} if given.args else {}
-        )
-    if isinstance(given, type):
-        return {"_target_": given}
+    if isinstance(given.func if isinstance(given, partial) else given, type):
+        return _of_partial(partial(given))
     raise UserError(
         f"{key} takes a class or a functools.partial of one, and not a {type(given).__name__}: "
         "each seed builds its own. Write partial(TheClass, ARG=VALUE)."
     )
 
 
-def as_stored(value: Any) -> Any:
-    """In plain values. An argument that is a class stands as Hydra names one, and any other
-    object as its type alone."""
+def as_stored(value: Any, name_of: Callable[[Any], str] = path_of) -> Any:
+    """In plain values. An argument that is a class or a function stands as Hydra names one, and
+    any other object as its type alone."""
     if isinstance(value, Mapping):
         return {
-            key: path_of(each) if key == "_target_" and callable(each) else as_stored(each)
+            key: name_of(each) if key == "_target_" and callable(each) else as_stored(each, name_of)
             for key, each in value.items()
         }
     if isinstance(value, list | tuple):
-        return list(map(as_stored, value))
+        return [as_stored(each, name_of) for each in value]
     if isinstance(value, _PLAIN):
         return value
-    if hasattr(value, "__qualname__"):
-        return {"_target_": "hydra.utils.get_object", "path": path_of(value)}
-    return (
-        plain(value)
-        if hasattr(value, "tolist")
-        else {"_target_": None, "type": path_of(type(value))}
-    )
+    if isinstance(value, partial) or hasattr(value, "__qualname__"):
+        return as_stored(_of_partial(partial(value)) | {"_partial_": True}, name_of)
+    if isinstance(value, np.generic | Path):
+        return plain(value)
+    return {"_target_": None, OBJECT: path_of(type(value))}
 
 
 def names_code(value: Any) -> bool:

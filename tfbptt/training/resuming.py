@@ -69,11 +69,17 @@ class LastCheckpoint(TorchCheckpointIO):
                 "A callback's state holds more than tensors and plain values, so the run could "
                 "not resume. Let its state_dict give numbers, text, lists, dicts and tensors alone."
             )
+        loop = checkpoint["loops"]["fit_loop"]
         # It is saved just before a step. Lightning has fetched that batch, and would count it done.
-        batches = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        batches = loop["epoch_loop.batch_progress"]
         batches["is_last_batch"] = False
         for counts in (batches["total"], batches["current"]):
             counts["ready"] = counts["completed"]
+        # Lightning counts its own updates apart from the module's, and a resumed run may switch.
+        automatic = loop["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]
+        for updates in (automatic, loop["epoch_loop.manual_optimization.optim_step_progress"]):
+            for counts in updates.values():
+                counts.update(dict.fromkeys(counts, checkpoint["global_step"]))
         save_checkpoint(Path(path), checkpoint)
 
     def load_checkpoint(self, *_: Any, **_options: Any) -> Record:
