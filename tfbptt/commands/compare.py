@@ -43,7 +43,7 @@ def _compare(source: Source, request: Request) -> Reply:
     plan.leave_alone(own.fixed)
     settings = settings_from(keys, folder)
     # A class of the user's own may exist in this process alone.
-    local = settings.callbacks or "." in str(settings.model["cell"])
+    local = settings.callbacks or "." in str(settings.model.get("cell"))
     local = local or "__main__." in str([settings.config(), settings.logger])
     runner = request.launcher or (InProcess() if local else run_on_all_cores)
     record = run_comparison(source, settings, plan, folder, runner)

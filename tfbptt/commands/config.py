@@ -18,7 +18,16 @@ import tfbptt.data
 from tfbptt.core.classes import locate
 from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.migrations import moved
-from tfbptt.core.options import Architecture, Backprop, Device, HiddenState, OutputFeedback, Shape
+from tfbptt.core.options import (
+    STACK_ONLY,
+    Architecture,
+    Backprop,
+    Device,
+    HiddenState,
+    OutputFeedback,
+    Shape,
+    stack_only,
+)
 from tfbptt.core.records import Record, replaced
 from tfbptt.data.array_files import holds_columns
 from tfbptt.data.source import Source
@@ -99,9 +108,23 @@ def choosable(options: Iterable[str]) -> list[str]:
 
 def resolved(config: DictConfig) -> Record:
     try:
-        return cast(Record, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        keys = cast(Record, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key} has no value: {_first_line(error)}. Set it.") from None
+    if isinstance(keys.get("model"), dict) and keys["model"].get("network"):
+        _drop_stack_keys(config, keys)
+    return keys
+
+
+def _drop_stack_keys(config: DictConfig, keys: Record) -> None:
+    """Beside a user's network, what a data set suggests for the built-in one is left out. What the
+    user has set is refused."""
+    for key in keys["model"].keys() & STACK_ONLY:
+        if not OmegaConf.is_interpolation(config.model, key):
+            raise stack_only(f"model.{key}")
+        del keys["model"][key]
+    if "condition" in keys and OmegaConf.is_interpolation(config, "condition"):
+        keys["condition"] = False
 
 
 def _first_line(error: Exception) -> str:

@@ -25,7 +25,8 @@ from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError, check_choice, suggestion
 from tfbptt.core.records import Record, flatten
 from tfbptt.core.stored import OtherRun
-from tfbptt.data import Arrays
+from tfbptt.data import Arrays, Table
+from tfbptt.data.array_files import holds_targets
 from tfbptt.data.source import Source
 from tfbptt.data.tables.typed import as_pandas
 from tfbptt.network.forcing import RULES
@@ -71,7 +72,7 @@ def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Re
 
 
 def _with_recipes(given: Record) -> Record:
-    """A network or a loss of the caller's own becomes the keys that name its class and arguments."""
+    """A network or a loss of the caller's own becomes the keys of its class and its arguments."""
     short = {key: f"model.{key}" for key in given if key.partition(".")[0] == "network"}
     given = {short.get(key, key): each for key, each in given.items()}
     for key in ("model.network", "loss"):
@@ -80,7 +81,7 @@ def _with_recipes(given: Record) -> Record:
             given |= flatten(recipe, f"{key}.")
     for key in (each for each in given if each.endswith(OBJECT)):
         raise UserError(
-            f"{key.removesuffix(f'.{OBJECT}')} is a {given[key]}, which a run's record cannot hold. "
+            f"{key.removesuffix(f'.{OBJECT}')} is a {given[key]}, which a record cannot hold. "
             "Give numbers, text, lists or a class, and let the constructor make the rest."
         )
     return given
@@ -99,7 +100,8 @@ def with_way_on(error: OtherRun, request: Request) -> str:
     """The refusal, and the keywords that make the call mean the folder's run."""
     known = [*_known_keys("", request.keys, request.keys.get("data")), "data._target_"]
     keywords = {_shortest(key, known): value for key, value in error.stored.items()}
-    if "data=table" in request.overrides and "data.path" in map(key_of, request.overrides):
+    from_file = {"data=table", "data=arrays"} & {*request.overrides}
+    if from_file and "data.path" in map(key_of, request.overrides):
         keywords = {"data" if key == "path" else key: value for key, value in keywords.items()}
     words = [f"{key}={value!r}" for key, value in keywords.items() if key.isidentifier()]
     if dotted := {key: value for key, value in keywords.items() if not key.isidentifier()}:
@@ -149,19 +151,23 @@ def _known_keys(command: str, defaults: Record, data: Any) -> list[str]:
 
 def _data_choice(data: Any, names: list[str], given: Record) -> str:
     """The choice of `data=` that has the defaults for it. A table's path is added to `given`."""
+    if isinstance(data, Arrays) and not data.is_tabular:
+        return "_fields"
     if isinstance(data, Source):
         by_class = {name.replace("_", ""): name for name in names}
         kinds = [each.__name__.lower() for each in type(data).__mro__]
         # A task of the user's own gets no suggestions, and `delay` makes none.
-        fallback = "table" if isinstance(data, Arrays) else "delay"
-        return next((by_class[each] for each in kinds if each in by_class), fallback)
+        return next((by_class[each] for each in kinds if each in by_class), "delay")
     if isinstance(data, str) and data in names and not os.path.isfile(data):
         return data
     if isinstance(data, str | os.PathLike | pd.DataFrame):
         if isinstance(data, str) and data.isalnum() and not os.path.exists(data):
             check_choice("data", data, names)
         given["data.path"] = data
-        return "table"
+        tables_own = {each.name for each in fields(Table)} - {each.name for each in fields(Arrays)}
+        as_table = tables_own & {key.removeprefix("data.") for key in given}
+        is_path = isinstance(data, str | os.PathLike)
+        return "arrays" if is_path and not as_table and holds_targets(data) else "table"
     raise UserError(
         f"data cannot be of type {type(data).__name__}. Give a DataFrame, a file's path, a data "
         "set's name, a task such as tfbptt.data.Delay(), or tfbptt.data.Arrays(x, y)."

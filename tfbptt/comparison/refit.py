@@ -103,7 +103,7 @@ def on_all_rows(dataset: Dataset) -> Dataset:
                 series.append(rows)
                 sources.append((part, number))
     rows, lengths = np.concatenate(series), np.array(list(map(len, series)))
-    whole = Part(x[rows], y[rows], known[rows], lengths, dataset.train.warmup)
+    whole = Part(x[rows], y[rows], known[rows], lengths, dataset.train.warmup, grid=dataset.grid)
     if dataset.scales:
         scalers = [part.scalers.pick(number) for part, number in sources if part.scalers]
         whole = replace(whole, scalers=type(dataset.y_scaler).stacked(scalers))
@@ -113,6 +113,8 @@ def on_all_rows(dataset: Dataset) -> Dataset:
 def _ranges(dataset: Dataset) -> Record:
     """Of the columns whose training range a prediction is checked against."""
     schema, part = dataset.schema, dataset.train
+    if not schema.get("ranges"):
+        return {}
     values = dataset.x_scaler.unscale(part.x), dataset.in_units(part, part.y, part.series)
     names = [*schema.get("features", schema["inputs"]), *schema["targets"]]
     columns = zip(names, (column for side in values for column in side.T), strict=True)

@@ -33,6 +33,7 @@ _ADDED = {
         for key in ("test_continues", "scale", "logarithm", "split_by")
     },
     **{f"data.{key}": Added(None, ["Lorenz"]) for key in ("noise_std", "dt", "observed")},
+    **{f"data.{key}": Added(None, ["Arrays"]) for key in ("path", "classes")},
 }
 _ADDED_TO_PLAN = {"search": "full", "effort": 1.0}  # the same for a comparison's own keys
 _FIRST_TUNE = ["lr", "lags", "difference", "per_target"]  # what 886e7c7 tuned by default

@@ -84,6 +84,8 @@ class Accuracy(TypedDict):
     field_sample: NotRequired[dict[str, Any]]
     sequence_accuracy: NotRequired[dict[str, float]]
     other_samples: NotRequired[list[dict[str, Any]]]
+    field_sample: NotRequired[dict[str, Any]]
+    sequence_accuracy: NotRequired[dict[str, float]]
     free_by_group: NotRequired[Mapping[str, float | None]]
     free_by_target: NotRequired[Mapping[str, float | None]]
     valid_time: NotRequired[dict[str, float]]

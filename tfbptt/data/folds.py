@@ -30,6 +30,8 @@ def folds_of(dataset: Dataset) -> list[Dataset]:
 
     A forecast trains on the rows before its block. A model with inputs has those after it too.
     """
+    if not dataset.is_tabular:
+        return []
     train, validation = dataset.train, dataset.validation
     scored = int((validation.known & (validation.steps >= validation.warmup)).sum())
     if scored >= SHORT or dataset.protocol.head != "gaussian" or not validation.warmup:

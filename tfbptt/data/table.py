@@ -238,6 +238,3 @@ class Table(Source, Reading):
             )
         main.columns.cells.notes += [f"Test file: {note}" for note in cells.notes]
         return list(map(Series, xs, ys)), test.timeline
-
-
-Table.length = Table.usual_length  # `Arrays` reads it as its own default

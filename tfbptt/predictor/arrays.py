@@ -21,6 +21,8 @@ def flat_steps(
     if values is None or np.isinf(values).any():
         raise UserError(f"{name} is no array of finite numbers. Write NaN for a missing value.")
     step = (columns // math.prod(grid), *grid)
+    if lengths and values.shape == (*lengths, step[0]):  # inputs without axes of space
+        return np.repeat(values, math.prod(grid), 2)
     if values.shape != (*(lengths or values.shape[:2]), *step) or not len(values):
         needed = ", ".join(map(str, (*(lengths or ("sequences", "steps")), *step)))
         both = ", whose steps are those of the history and of the forecast" if lengths else ""

@@ -44,7 +44,7 @@ class Intervals:
 def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
     """None unless the targets are a table's numbers and the free runs stay finite."""
     dataset, part, horizon = data.dataset, data.dataset.validation, data.spec["horizon"]
-    if dataset.protocol.head != "gaussian" or data.spec.get("grid"):
+    if dataset.protocol.head != "gaussian" or not dataset.is_tabular:
         return None
     # Errors are measured up to the horizon, and further on while half the scored rows, or
     # 2 * _ENOUGH of them, lie that far past their series' warm-up.

@@ -20,7 +20,7 @@ from tfbptt.execution.plans import PLAN, read_plan
 
 STATUSES = ("finished", "diverged", "failed", "interrupted", "running", "missing")
 # A sweep's report shows none of these, and those of a thousand runs would fill the memory.
-_BULKY = ("sample", "other_samples", "by_horizon", "free_by_group")
+_BULKY = ("sample", "other_samples", "field_sample", "by_horizon", "free_by_group")
 
 
 class Run(NamedTuple):
