@@ -254,8 +254,8 @@ class SequenceModule(pl.LightningModule):
     # The optimiser
 
     def configure_optimizers(self) -> Any:
-        optimizer, factor = self.build_optimizer(), LR_SCHEDULES[self.options.lr_schedule]
-        scheduler = _Schedule(optimizer, lambda _: factor(self._share_of_schedule()))
+        optimizer = self.build_optimizer()
+        scheduler = _Schedule(optimizer, self._rate_factor)
         return {
             "optimizer": optimizer,
             "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
@@ -292,6 +292,9 @@ class SequenceModule(pl.LightningModule):
         for config in self.trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, _Schedule):
                 config.scheduler.step()
+
+    def _rate_factor(self, _count: int) -> float:
+        return LR_SCHEDULES[self.options.lr_schedule](self._share_of_schedule())
 
     def _share_of_schedule(self) -> float:
         """It follows from the Trainer's step alone, so a resumed run goes on exactly."""

@@ -1,16 +1,21 @@
 """A user's own module as the network: its passes, its checks, its cost and its loading."""
 
 import copy
+import os
 from functools import partial
+from pathlib import Path
 
+import networks
 import pytest
 import pytorch_lightning as pl
 import torch
 from networks import LSTM, Stepper, Transformer
-from support import loss_and_gradient, random_batch
+from running import ending, started, weights_in
+from support import loss_and_gradient, plant_table, random_batch
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
+from watching import Counter
 
 import tfbptt
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData, UserError
@@ -365,3 +370,40 @@ def test_on_a_gpu_it_trains_as_on_the_cpu_and_costs_the_same(
     assert on_gpu["accuracy"]["free"] == pytest.approx(on_cpu["accuracy"]["free"], rel=0.01)
     assert on_gpu["parallelism"] == on_cpu["parallelism"]
     assert on_gpu["hardware"]["precision"] == ("float32" if network is LSTM else precision)
+
+
+@pytest.mark.slow
+def test_a_class_made_in_a_function_trains_resumes_and_loads_from_python(tmp_path):
+    class Local(Mlp):
+        def __init__(self, reads, outputs, middle):
+            super().__init__(reads, outputs, middle=middle)
+            nn.utils.weight_norm(self[0])  # it keeps a result, which torch would not copy
+
+    keys = {"model": "output_recurrent", "network": partial(Local, middle=nn.Dropout), "steps": 12}
+    keys |= {"inputs": "valve", "targets": "level", "loss": nn.L1Loss, "validations": 3}
+    table = plant_table()
+    whole = tfbptt.train(table, folder=tmp_path / "whole", **keys)
+    assert not whole.record["config"]["condition"], "a table suggests it to the built-in network"
+    stop = {"stop": {"_target_": Counter, "out": str(tmp_path / "seen"), "signal_at": 5}}
+    stop["stop"]["changes_weights"] = False
+    with pytest.raises(KeyboardInterrupt):
+        tfbptt.train(table, folder=tmp_path / "pieces", callbacks=stop, **keys)
+    pieces = tfbptt.train(table, folder=tmp_path / "pieces", **keys)
+    assert pieces.record["resumed_from_step"] == 5
+    assert pieces.model.simulate(table, 50).equals(whole.model.simulate(table, 50))
+    with pytest.raises(UserError, match="which a record cannot hold"):
+        tfbptt.train(table, **keys | {"network": partial(Local, middle=nn.Dropout())})
+    with pytest.raises(UserError, match=r"model\.width is a key of the built-in"):
+        tfbptt.train(table, width=32, **keys)
+
+
+@pytest.mark.slow
+def test_ddp_gives_the_weights_of_one_process(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(networks.__file__).parent), prepend=os.pathsep)
+    keys = ["data=plant", "data.length=8", "steps=4", "validations=1", "forcing=scheduled"]
+    keys += ["model.network._target_=networks.LSTM", "optimizer=sgd", "device=cpu"]
+    for count in (1, 2):
+        with started("train", *keys, f"device.count={count}", f"hydra.run.dir={count}") as process:
+            code, output = ending(process)
+        assert code == 0, output
+    assert_close(weights_in(tmp_path / "2"), weights_in(tmp_path / "1"))

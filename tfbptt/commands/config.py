@@ -66,10 +66,11 @@ def register_configs() -> None:
         store(f"_{rule}", _defaults(Forcing, names), "forcing")
 
 
-def _suggested_for_arrays(path: Any, classes: Any) -> Any:
+def _suggested_for_arrays(key: str, *, _root_: DictConfig) -> Any:
     """Columns of numbers get a table's suggestions. All other arrays get those of `_fields`."""
+    path, classes = _root_.data.path, _root_.data.classes
     name = "_fields" if classes or (path and not holds_columns(path)) else "_numbers"
-    return OmegaConf.create((files(CONFIGS) / "data" / f"{name}.yaml").read_text()).suggested
+    return OmegaConf.create((files(CONFIGS) / "data" / f"{name}.yaml").read_text()).suggested[key]
 
 
 def _defaults(options: Any, names: Collection[str] | None = None) -> Record:

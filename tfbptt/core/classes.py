@@ -14,6 +14,8 @@ def path_of(kind: type) -> str:
 
 def locate(key: str, path: object, base: type[Base]) -> type[Base]:
     """Import the subclass of `base` that the config key names. Never call it on a stored run."""
+    if path is None:
+        raise UserError(f"{key} is not set. Name the class there, as in {key}=package.Class.")
     try:
         found = pkgutil.resolve_name(str(path))
     except (ImportError, AttributeError, ValueError) as error:

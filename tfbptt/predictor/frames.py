@@ -10,6 +10,7 @@ import pandas as pd
 from tfbptt.core.records import Record
 from tfbptt.data.scales import Scaler
 from tfbptt.data.tables.grid import listing, matches
+from tfbptt.data.tables.typed import as_pandas
 from tfbptt.predictor.calendar import following
 from tfbptt.predictor.clock import Clock
 from tfbptt.predictor.reading import ModelRows
@@ -21,7 +22,7 @@ class Labels:
     """Gives columns by name, with a row for each prediction, series after series."""
 
     def __init__(self, table: Any, series: Sequence[ModelRows], schema: Record) -> None:
-        self._table, self._series = table, series
+        self._table, self._series = as_pandas(table), series
         self._cells, times = series[0].track.cells, series[0].timeline.times
         self._clock = Clock(self._cells, times) if times else None
         targets = schema["targets"]
