@@ -7,7 +7,7 @@ from pathlib import Path
 import hydra
 import pytest
 
-from tfbptt.commands.config import register_configs, resolved
+from tfbptt.commands.config import register_configs, resolved, source_from
 from tfbptt.core.migrations import migrated_config
 from tfbptt.core.records import flatten
 
@@ -56,7 +56,8 @@ def test_the_scale_page_has_the_findings_of_an_undisturbed_record():
 def test_an_experiments_record_is_of_its_present_config(name):
     register_configs()
     with hydra.initialize_config_module("tfbptt.conf", version_base="1.3"):
-        present = flatten(resolved(hydra.compose("compare", [f"experiment={name}"])))
+        keys = resolved(hydra.compose("compare", [f"experiment={name}"]))
+    present = flatten(keys) | {"data.length": source_from(keys["data"]).length}
     recorded = flatten(migrated_config(RESULTS["read"](name)["config"]))
     for key in recorded.keys() - {"model.name", "data._target_", "data.path", "tune"}:
         assert present[key] == recorded[key], f"{key} has changed: run the experiment again"
