@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import networks
+import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -14,6 +15,7 @@ from running import ending, started, weights_in
 from support import loss_and_gradient, plant_table, random_batch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 from watching import Counter
 
@@ -407,3 +409,103 @@ def test_ddp_gives_the_weights_of_one_process(cli, tmp_path, monkeypatch):
             code, output = ending(process)
         assert code == 0, output
     assert_close(weights_in(tmp_path / "2"), weights_in(tmp_path / "1"))
+
+
+class Rotating(nn.Module):
+    """Its weights and its state are complex."""
+
+    def __init__(self, reads, outputs):
+        super().__init__()
+        self.turn = nn.Parameter(0.6 * torch.randn(outputs, dtype=torch.cfloat).sgn())
+        self.drive = nn.Linear(reads, outputs)
+
+    def forward(self, u, state):
+        states = []
+        for step in self.drive(u).unbind(1):
+            states.append(state := step + self.turn * (0 if state is None else state))
+        return torch.stack(states, 1).real, state
+
+
+def test_a_complex_state_is_recomputed_exactly_and_complex_weights_train():
+    full, again = (
+        Hybrid(**SIZES, network=Rotating, backprop=way, float64=True, optimizer="soap")
+        for way in ("full", WAYS[2])
+    )
+    assert_close(*(loss_and_gradient(each, random_batch()) for each in (full, again)))
+    optimizer, before = full.build_optimizer(), full.loss(random_batch())
+    for _ in range(12):
+        full.update(optimizer, random_batch())
+    assert full.loss(random_batch()) < 0.95 * before
+
+
+class Placed(nn.Module):
+    """It adds a learnt vector for each position to the mean of its past."""
+
+    def __init__(self, reads, outputs):
+        super().__init__()
+        self.places, self.readout = nn.Embedding(24, reads), nn.Linear(reads, outputs)
+
+    def forward(self, u, past):
+        read = u if past is None else torch.cat([past, u], 1)
+        steps = torch.arange(read.shape[1])
+        h = read.cumsum(1) / (1 + steps[:, None]) + self.places(steps)
+        return self.readout(h[:, -u.shape[1] :]), read
+
+
+def test_a_growing_state_is_scored_on_no_position_past_its_training_window():
+    module = HiddenRecurrent(**SIZES, network=Placed).double()
+    module.differentiate(random_batch(steps=8))
+    network, (x, y, _) = module.network, random_batch(steps=40)
+    whole = module(x, y)
+    assert_close(whole[:, :8], network.module(x[:, :8], None)[0])
+    assert_close(whole[:, 36:], network.module(x[:, 32:], None)[0][:, 4:])
+    carry, parts = network.start(3), []
+    for part in x.split(3, 1):
+        o, carry = network.free(part, carry)
+        parts.append(o)
+    assert_close(torch.cat(parts, 1), whole)
+
+
+def test_spectral_norm_and_a_positive_weight_pass_the_checks():
+    class Careful(Mlp):
+        def __init__(self, reads, outputs):
+            super().__init__(reads, outputs)
+            nn.utils.parametrizations.spectral_norm(self[0])
+            self.variance = nn.Parameter(torch.full([outputs], 0.01))
+
+        def forward(self, u):
+            return super().forward(u) * self.variance.sqrt()
+
+    data = SequenceData(Plant(length=8))
+    assert fitted(OutputRecurrent(**data.spec, network=Careful), data).global_step == 6
+
+
+def test_a_users_own_loader_may_give_fields():
+    y = torch.randn(4, 6, 1, 8)
+    loader = DataLoader(TensorDataset(y[:, :, :0], y), batch_size=2)
+    module = OutputRecurrent(inputs=0, outputs=8, grid=[8], network=Stepper)
+    pl.Trainer(max_steps=2, accelerator="cpu", barebones=True).fit(module, loader)
+    assert module.network.longest_window == 6
+    with pytest.raises(UserError, match="the channels × 8"):
+        OutputRecurrent(inputs=0, outputs=1, grid=[8], network=Stepper)
+
+
+class Given(LSTM):
+    def __init__(self, reads, outputs, kind, function):
+        super().__init__(reads, outputs, width=4)
+        assert (kind, function) == (nn.GELU, torch.tanh)
+
+
+@pytest.mark.slow
+def test_classes_and_functions_arrive_unchanged_and_a_state_of_fixed_size_exports(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime", reason="needs the extra `onnx`")
+    network, table = partial(Given, kind=nn.GELU, function=torch.tanh), plant_table()
+    keys = {"inputs": "valve", "targets": "level", "steps": 2, "folder": tmp_path}
+    run = tfbptt.train(table, network=network, **keys)
+    run.export(tmp_path / "own.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "own.onnx")
+    state = np.zeros(session.get_inputs()[0].shape)
+    for valve in table.valve[:3]:
+        given = {"inputs": np.array([valve]), "observed": np.array([np.nan]), "state": state}
+        [level], state = session.run(None, given)
+        assert level == pytest.approx(run.model.step({"valve": valve})["level"], abs=1e-3)

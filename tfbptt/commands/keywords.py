@@ -5,6 +5,7 @@ A keyword is a command's key, with or without its group: `steps=200`, `model="hy
 """
 
 import os
+import pkgutil
 import re
 import sys
 from collections.abc import Mapping
@@ -89,9 +90,11 @@ def _with_recipes(given: Record) -> Record:
 
 def _importable(kind: Any) -> str:
     """A path that leads to the class. One that was made inside a function gets a name for that."""
-    if "<" not in kind.__qualname__:
-        return path_of(kind)
-    name = re.sub(r"\W+", "_", kind.__qualname__)
+    for path in (path_of(kind), f"{kind.__module__}.{kind.__name__}"):
+        with suppress(ImportError, AttributeError, ValueError):
+            if pkgutil.resolve_name(path) is kind:
+                return path
+    name = re.sub(r"\W+", "_", kind.__qualname__) + "_" * (kind.__qualname__ == kind.__name__)
     setattr(sys.modules[kind.__module__], name, kind)
     return f"{kind.__module__}.{name}"
 

@@ -134,12 +134,12 @@ def as_batch(given: Any) -> Batch:
     if isinstance(given, Batch):
         return given
     ranks = [getattr(each, "ndim", 0) for each in given] if isinstance(given, Sequence) else []
-    if ranks not in ([3, 3], [3, 3, 2]):
+    if len(ranks) < 2 or min(ranks[:2]) < 3 or ranks[2:] not in ([], [2]):
         raise UserError(
             "A batch must be (x, y) or (x, y, mask), with x and y as [batch, steps, columns] and "
             "the mask as [batch, steps]. Mend the DataLoader."
         )
-    x, y, *rest = given
+    x, y, rest = given[0].flatten(2), given[1].flatten(2), given[2:]  # a field's points too
     known = y.isfinite().all(-1)
     mask = known & rest[0].bool() if rest else known
     if rest and not ((rest[0] == 0) | (rest[0] == 1)).all():

@@ -100,7 +100,9 @@ class _Recomputed(torch.autograd.Function):
         for window, form in zip(reversed(ctx.windows), reversed(ctx.forms), strict=True):
             before = [saved.pop().detach() for _ in tensors_of(form)][::-1]
             for each in before:
-                each.requires_grad_(each.numel() > 0 and each.is_floating_point())
+                each.requires_grad_(
+                    each.numel() > 0 and (each.is_floating_point() or each.is_complex())
+                )
             with torch.enable_grad(), torch.autocast(ctx.device, *ctx.autocast):
                 loss, after = ctx.window_loss(window, refilled(form, before))
             ends = [(loss, scale)] + [

@@ -19,4 +19,7 @@ def build_network(model: str, options: ModuleOptions) -> Network:
         first = int(Stream.INITIALISATION.at(options.seed).integers(2**63))
         torch.default_generator.manual_seed(first)
         network = (OwnNetwork if options.network else stack_network)(options, feeds_back, has_state)
-    return network.double() if options.float64 else network
+    if options.float64:
+        for each in (*network.double().parameters(), *network.buffers()):
+            each.data = each.data.cdouble() if each.is_complex() else each.data
+    return network

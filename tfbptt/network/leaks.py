@@ -16,6 +16,7 @@ from tfbptt.network.base import Draws
 from tfbptt.network.own import OwnNetwork
 
 _ROWS, _STEPS = 2, 24
+_NEAR_ZERO = 1e-3
 # As shares of the outputs' size. Calls of other shapes may round differently, so they get more.
 _LEAK, _DISAGREEMENT = 1e-5, 2e-3
 
@@ -23,11 +24,12 @@ _LEAK, _DISAGREEMENT = 1e-5, 2e-3
 @torch.no_grad()
 @true_float32()
 def check_causal(network: OwnNetwork) -> None:
-    """On a copy with shaken weights, since a layer that starts at zero would hide what it sees."""
+    """On a copy. Its layers that start at zero get weights, or they would hide what they see."""
     random, probe = torch.Generator().manual_seed(0), copy.deepcopy(network)
     for each in probe.module.parameters():
-        size = 0.5 / max(each[0].numel() if each.ndim else 1, 4) ** 0.5
-        each += size * torch.randn(each.shape, generator=random).to(each)
+        if each.numel() and each.abs().max() < _NEAR_ZERO:
+            size = 0.5 / max(each[0].numel() if each.ndim else 1, 4) ** 0.5
+            each += size * torch.rand(each.shape, generator=random).to(each)
     u, other = torch.randn(2, _ROWS, _STEPS, probe.reads, generator=random).to(probe.like)
     with torch.autocast(u.device.type, enabled=False):
         with probe.evaluating():
@@ -65,7 +67,12 @@ def _check_state(probe: OwnNetwork, u: Tensor) -> None:
 
 
 def _check_sight(probe: OwnNetwork, u: Tensor, other: Tensor, draws: Draws) -> None:
+    buffers = {name: each.clone() for name, each in probe.named_buffers()}
+
     def outputs(read: Tensor) -> Tensor:
+        for name, each in buffers.items():  # a training call may move them, as spectral norm does
+            if probe.get_buffer(name).shape == each.shape:
+                probe.get_buffer(name).copy_(each)
         with probe.running(draws):
             return probe.call(read, None)[0]
 

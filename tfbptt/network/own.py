@@ -8,9 +8,9 @@ Shapes: B batch, T steps, N rows of either, R values that a step reads, O output
 import copy
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -19,10 +19,12 @@ from torch import Tensor, nn
 from tfbptt.core.batch import lagged, leaves_of, map_carries, refilled, tensors_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.memory import within_memory
-from tfbptt.core.options import ModuleOptions, named
+from tfbptt.core.options import Backprop, ModuleOptions, named
 from tfbptt.engines import Engine, Feedback, Loop
-from tfbptt.network.base import Draws, Network
+from tfbptt.network.base import Draws, Network, StepsOf
 from tfbptt.network.recipes import built
+
+_Call = Callable[[Tensor, Any], tuple[Tensor, Any]]
 
 
 class _OneCall(Engine):
@@ -38,6 +40,13 @@ class _Folded(NamedTuple):
     tensors: list[Tensor]
 
 
+class _Recent(NamedTuple):
+    """A growing state outside training, with all that it has read since it last began."""
+
+    state: Any
+    read: Tensor  # [B, steps, R]
+
+
 class _Layout(NamedTuple):
     form: Any  # the state of one sequence
     axes: list[int]  # where each of its tensors has the batch
@@ -45,12 +54,17 @@ class _Layout(NamedTuple):
 
 class OwnNetwork(Network):
     _like: Tensor
+    longest_window: Tensor  # the steps of the longest sequence that it was trained on
     _checked = False
 
     def __init__(self, options: ModuleOptions, feeds_back: bool, has_state: bool) -> None:
         super().__init__(options, feeds_back)
         self.has_state, self.grid = has_state, tuple(options.grid)
         points = math.prod(self.grid)
+        if options.inputs % points or options.outputs % points:
+            raise UserError(
+                f"`inputs` and `outputs` count all points of a field. Give the channels × {points}."
+            )
         self.channels = {"reads": self.reads // points, "outputs": self.head.outputs // points}
         if isinstance(path := named(options.network).get("_target_", options.network), str):
             raise UserError(
@@ -62,6 +76,7 @@ class OwnNetwork(Network):
         self.module = built("model.network", options.network, nn.Module, **sizes)
         self.title = type(self.module).__name__
         self.register_buffer("_like", torch.zeros(1), persistent=False)
+        self.register_buffer("longest_window", torch.tensor(0))
         if any(map(nn.parameter.is_lazy, self.module.parameters())):
             with self.evaluating(), torch.no_grad():  # its first call makes its weights
                 self.call(torch.zeros(2, 2, self.reads), None)
@@ -108,6 +123,13 @@ class OwnNetwork(Network):
 
     def engine(self, own_outputs: bool, training: bool = True) -> Engine:
         return Loop() if own_outputs else _OneCall()
+
+    def loss(
+        self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
+    ) -> Tensor:
+        if self.training:
+            self.longest_window.clamp_(min=mask.shape[1])
+        return super().loss(steps_of, mask, how, count, fused)
 
     def call(self, u: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The module on u [B, T, R] and its own form of state. Gives o [B, T, O] and the state."""
@@ -198,13 +220,35 @@ class OwnNetwork(Network):
         ]
         return _Folded(like.new_zeros(batch, dtype=torch.bool), zeros)
 
-    def _first_call(self, u: Tensor, state: Any) -> tuple[Tensor, Any]:
-        """As `call`, on the state as a carry holds it."""
+    def _calls(self, draws: Draws) -> _Call:
+        """What takes a pass's steps."""
+        if draws.seed is None and not self.foldable and (window := int(self.longest_window)):
+            return partial(self._call_within, window)
+        return self.call
+
+    def _call_within(self, window: int, u: Tensor, recent: _Recent | None) -> tuple[Tensor, Any]:
+        """A transformer has learnt no position past its training window. So when its past fills
+        one, it begins again on the newer half."""
+        state, read = recent or (None, u[:, :0])
+        outputs = []
+        while u.shape[1]:
+            if read.shape[1] >= window:
+                read = read[:, read.shape[1] - window // 2 :]
+                state = self.call(read, None)[1] if window > 1 else None
+            part, u = u.tensor_split([window - read.shape[1]], 1)
+            o, state = self.call(part, state)
+            outputs.append(o)
+            read = torch.cat([read, part], 1)
+        return torch.cat(outputs, 1), _Recent(state, read)
+
+    def _first_call(self, call: _Call, u: Tensor, state: Any) -> tuple[Tensor, Any]:
+        """A pass's first call, on the state as a carry holds it."""
         if not isinstance(state, _Folded):
-            return self.call(u, map_carries(lambda each: each, state))  # it may change its lists
+            return call(u, map_carries(lambda each: each, state))  # the module may change its lists
         assert self._layout
         form, axes = self._layout
-        begun = state.begun.tolist()
+        # An export cannot look at the rows, and takes both ways.
+        begun = state.begun.tolist() if type(state.begun) is Tensor else [False, True]
         if not any(begun):
             return self.call(u, None)
         unfolded = (t.movedim(0, a).contiguous() for t, a in zip(state.tensors, axes, strict=True))
@@ -213,7 +257,7 @@ class OwnNetwork(Network):
             return o, after
 
         def chosen(late: Tensor, early: Tensor, axis: int = 0) -> Tensor:
-            rows = state.begun.view([-1 if n == axis else 1 for n in range(late.ndim)])
+            rows = state.begun.bool().view([-1 if n == axis else 1 for n in range(late.ndim)])
             return torch.where(rows, late, early)
 
         fresh, first = self.call(u, None)
@@ -228,7 +272,7 @@ class OwnNetwork(Network):
 
     def _open_loop(self, u: Tensor, state: Any, draws: Draws) -> tuple[Tensor, Any]:
         with self.running(draws):
-            o, state = self._first_call(u, state)
+            o, state = self._first_call(self._calls(draws), u, state)
         return o, self._for_carry(state, len(u))
 
     def _closed_loop(
@@ -239,7 +283,7 @@ class OwnNetwork(Network):
         least, most = (
             ([0.0] * steps,) * 2 if weight is None else torch.stack(weight.aminmax(dim=0)).tolist()
         )
-        past, outputs, start = feedback.past, [], 0
+        past, outputs, start, call = feedback.past, [], 0, self._calls(draws)
         # A small module's step takes little longer than a few views, so none is made needlessly.
         one_lag, unchanged = past.shape[1] == 1, self.rule == "identity" and not feedback.detached
         with self.running(draws):
@@ -252,7 +296,7 @@ class OwnNetwork(Network):
                 else:
                     earlier = past if one_lag else past.flatten(1)[:, None]
                 u = torch.cat([x[:, start : t + 1], earlier], -1) if x.shape[2] else earlier
-                o, state = self.call(u, state) if start else self._first_call(u, state)
+                o, state = call(u, state) if start else self._first_call(call, u, state)
                 fed = o[:, -1:] if t > start else o
                 if most[t] or not unchanged:
                     fed = feedback.fed(fed[:, 0], t)[:, None]

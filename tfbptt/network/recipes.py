@@ -3,6 +3,7 @@
 A recipe whose class is only a path came from a file, and is never built.
 """
 
+import pkgutil
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from tfbptt.core.classes import path_of
 from tfbptt.core.errors import UserError
-from tfbptt.core.records import Record, plain, replaced
+from tfbptt.core.records import Record, plain
 
 OBJECT = "_object_"  # the type of an argument that plain values cannot hold
 _PLAIN = (str, int, float, type(None))
@@ -61,6 +62,21 @@ def names_code(value: Any) -> bool:
     return isinstance(value, list) and any(map(names_code, value))
 
 
+def _loaded(value: Any) -> Any:
+    """An argument with the code that it names. As in Hydra, that is called unless `_partial_`."""
+    if not names_code(value):
+        return value
+    if isinstance(value, list):
+        return list(map(_loaded, value))
+    arguments = {name: _loaded(each) for name, each in value.items()}
+    if (target := arguments.pop("_target_", None)) is None:
+        return arguments
+    target = pkgutil.resolve_name(target) if isinstance(target, str) else target
+    later, given = arguments.pop("_partial_", False), arguments.pop("_args_", ())
+    bound = partial(target, *given, **arguments) if given or arguments else target
+    return bound if later else bound()
+
+
 def built(key: str, recipe: Record, base: type, **more: Any) -> Any:
     """`more` are arguments that the product works out."""
     arguments = dict(recipe)
@@ -70,11 +86,7 @@ def built(key: str, recipe: Record, base: type, **more: Any) -> Any:
     if clash := [name for name, each in more.items() if arguments.get(name, each) != each]:
         raise UserError(f"{key}.{clash[0]} must be {more[clash[0]]} here. Leave it out.")
     try:
-        for name in [name for name, each in arguments.items() if names_code(each)]:
-            from hydra.utils import instantiate
-
-            nested = replaced({"value": arguments[name]}, "${", "\\${")
-            arguments[name] = instantiate(nested, _convert_="all")["value"]
+        arguments = {name: _loaded(each) for name, each in arguments.items()}
         return kind(*arguments.pop("_args_", ()), **arguments | more)
     except Exception as error:  # the user's constructor may raise anything
         cause = error.__cause__ or error

@@ -39,12 +39,16 @@ class SOAP(torch.optim.Optimizer):
             for group in self.param_groups:
                 for each in group["params"]:
                     if each.grad is not None and each.numel():
-                        shape = len(each) if each.ndim else 1, -1
-                        weight = each.reshape(shape)
-                        _update(weight, each.grad.reshape(shape), self.state[each], group)
-                        if not each.is_contiguous():  # then `weight` may be a copy
-                            each.copy_(weight.view(each.shape))
+                        real, shape = _as_real(each), (len(each) if each.ndim else 1, -1)
+                        weight, gradient = real.reshape(shape), _as_real(each.grad).reshape(shape)
+                        _update(weight, gradient, self.state[each], group)
+                        if not real.is_contiguous():  # then `weight` may be a copy
+                            real.copy_(weight.view(real.shape))
         return loss
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def _update(weight: Tensor, gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> None:

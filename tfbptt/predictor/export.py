@@ -8,11 +8,13 @@ import json
 import logging
 import warnings
 from contextlib import redirect_stderr
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch._decomp import get_decompositions
 
 from tfbptt.core.batch import Forecaster, flattened, unflattened
 from tfbptt.core.errors import UserError
@@ -20,10 +22,11 @@ from tfbptt.core.records import write_atomically
 from tfbptt.data.scales import Scaler
 from tfbptt.predictor import Predictor
 
-# ONNX runtimes have no hyperbolic functions in float64, so these formulas stand in for them.
-_HYPERBOLIC = {
+# ONNX runtimes have neither hyperbolic functions nor RNNs in float64, so these stand in for them.
+_STAND_INS = {
     torch.ops.aten.asinh.default: lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
     torch.ops.aten.sinh.default: lambda x: (x.exp() - (-x).exp()) / 2,
+    **get_decompositions([torch.ops.aten.lstm, torch.ops.aten.gru, torch.ops.aten.rnn_tanh]),
 }
 
 
@@ -68,7 +71,7 @@ def write_onnx(model: Predictor, out: Path, series: str | None = None) -> None:
 
 def to_onnx(model: Predictor, series: str | None = None) -> bytes:
     """`series` names the one whose scale applies, where each has its own."""
-    if not find_spec("onnxscript"):
+    if not (find_spec("onnxscript") and find_spec("onnxruntime")):
         raise UserError("Exporting needs ONNX. Run: pip install onnx onnxscript onnxruntime")
     scalers = model.scalers(series)
     step = Step(model.traceable, *scalers).eval()
@@ -82,7 +85,7 @@ def to_onnx(model: Predictor, series: str | None = None) -> bytes:
             redirect_stderr(io.StringIO()),
         ):
             program = torch.onnx.export(
-                torch.export.export(step, (), given, strict=False).run_decompositions(_HYPERBOLIC),
+                torch.export.export(step, (), given, strict=False).run_decompositions(_STAND_INS),
                 input_names=list(given),
                 output_names=["targets", "next_state"],
                 dynamo=True,
@@ -97,4 +100,12 @@ def to_onnx(model: Predictor, series: str | None = None) -> bytes:
     assert program
     about = {"inputs": model.features, "targets": model.targets, "warmup": model.warmup}
     program.model.metadata_props.update({key: json.dumps(each) for key, each in about.items()})
-    return bytes(program.model_proto.SerializeToString())
+    content = bytes(program.model_proto.SerializeToString())
+    try:
+        import_module("onnxruntime").InferenceSession(content)
+    except Exception as error:  # its errors have no common class
+        raise UserError(
+            f"onnxruntime cannot run this network in float64: {error}. Use the model's `step` or "
+            "`forecast` in Python."
+        ) from None
+    return content

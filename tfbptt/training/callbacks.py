@@ -122,7 +122,9 @@ class AverageWeights(FitCallback):
         self._mean = {name: each.to(module.device, copy=True) for name, each in first}
         self.state.mean_weights = self._mean
         # With batch norm's statistics, and each name of a weight that has several.
-        self._names = [name for name, each in self._weights.items() if each.is_floating_point()]
+        self._names = [
+            k for k, v in self._weights.items() if v.is_floating_point() or v.is_complex()
+        ]
 
     def after_step(self, trainer: pl.Trainer, module: Any) -> None:
         start, steps = module.schedule
