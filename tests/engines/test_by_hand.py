@@ -61,7 +61,7 @@ def test_parallel_is_exact_on_long_sequences_and_counts_its_iterations(radius):
 
 
 def test_a_chaotic_recurrence_is_an_error_that_names_the_mend():
-    with pytest.raises(parallel.NotConverged, match="Use engine=auto"):
+    with pytest.raises(UserError, match=r"did not converge.*Use engine=auto"):
         parallel.Parallel().unroll(*sequence(1000, 32, radius=4, batch=1))
 
 

@@ -207,7 +207,7 @@ def test_the_cache_is_keyed_by_every_kernel_file_and_by_the_processor(tmp_path, 
     copy = shutil.copytree(Path(cache.__file__).parent, tmp_path / "fused")
     monkeypatch.setattr(cache, "__file__", str(copy / "cache.py"))
     names = [cache.file_name("float32")]
-    for source in (copy / "plan.py", *copy.glob("kernels/*.py")):
+    for source in (copy / "layout.py", *copy.glob("kernels/*.py")):
         source.write_text(source.read_text() + "\n")
         names.append(cache.file_name("float32"))
     monkeypatch.setattr(cache, "_processor", lambda: ("another", "kind of", "node"))

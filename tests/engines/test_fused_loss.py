@@ -17,7 +17,7 @@ from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData
 from tfbptt.core.batch import Batch
 from tfbptt.core.options import Device
 from tfbptt.data import Plant
-from tfbptt.engines.fused.plan import VECTOR_BYTES
+from tfbptt.engines.fused.layout import VECTOR_BYTES
 from tfbptt.optim.choice import build_optimizer, clip_gradients
 
 FORCINGS = ["always", "never", "scheduled", "sparse", "blend"]

@@ -148,7 +148,7 @@ def test_mixed_precision_leaves_the_kernels_in_float32():
 def test_a_tensor_of_the_wrong_size_is_refused_and_so_is_a_second_derivative():
     case = Case(closed=True, batch=1, steps=1).on("triton")
     stack, tensors = case.build()
-    with pytest.raises(UserError, match=r"needs the state as \[1, 1, 1, 5\]"):
+    with pytest.raises(UserError, match=r"needs the state as torch.float64 \[1, 1, 1, 5\]"):
         case.run(Triton(), stack, tensors | {"state": tensors["state"][..., :2]})
     with pytest.raises(UserError, match=r"no second derivative\. Use engine=loop"):
         torch.autograd.grad(case.run(Triton(), stack, tensors)[0].sum(), stack.V, create_graph=True)

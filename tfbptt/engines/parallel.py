@@ -20,10 +20,6 @@ _CPU_BYTES = 2**32
 _PIECE_BYTES = 2**26
 
 
-class NotConverged(UserError):
-    """Newton's method did not find the hidden states."""
-
-
 def _solve(A: Tensor, b: Tensor) -> Tensor:
     """s(t) = A(t) s(t-1) + b(t) from s = 0: A [B, T, H, H] and b [B, T, H] give s [B, T, H]."""
     return scan(A, b[..., None], torch.matmul)[..., 0]
@@ -49,7 +45,7 @@ def newton(drive: Tensor, W: Tensor, h0: Tensor) -> tuple[Tensor, int]:
             # The iterations read NaN as 0. A loop would give NaN from the first one on, so do that.
             spoilt = raw.isnan().any(-1, keepdim=True).cumsum(1) > 0
             return step(h.masked_fill(spoilt, torch.nan)), iteration
-    raise NotConverged(
+    raise UserError(
         f"engine=parallel did not converge in {MAX_ITERATIONS} iterations: the recurrence is "
         "chaotic, or nearly so. Use engine=auto, which is exact for any weights, or lower lr."
     )

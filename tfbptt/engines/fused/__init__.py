@@ -1,17 +1,61 @@
 """Compiled CPU kernels: a whole pass, readout and feedback included, is one call each way."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tfbptt.cells import Layer, Stack
 from tfbptt.core.errors import UserError
-from tfbptt.engines.base import Engine, Request, WholeBatch
+from tfbptt.engines.base import Engine, KnownGradient, Request, WholeBatch
 from tfbptt.engines.feedback import Feedback
-from tfbptt.engines.fused import passes, plan
-from tfbptt.engines.fused.loss import LOSSES, fused_loss
-from tfbptt.engines.fused.operands import KINDS, RULES, checked, constant, parameters_of, refusal
+from tfbptt.engines.fused import layout, passes
+from tfbptt.engines.operands import Operands
+
+_CPU = torch.device("cpu")
+_W_OF_EACH_LAYER = slice(5, None, 4)  # in the list of `Operands.parameters`
+
+
+def _refusal(kind: type[Layer], device: str, dtype: torch.dtype) -> str | None:
+    if kind not in layout.KINDS:
+        return f"has no kernel for the cell {kind.__name__}"
+    if device != "cpu":
+        return f"runs on the CPU, not on {device}"
+    if dtype not in (torch.float32, torch.float64):
+        return f"computes in float32 or float64, not in {str(dtype).removeprefix('torch.')}"
+    return None
+
+
+def _spec(
+    layers: Sequence[Layer],
+    parameters: list[Any],
+    x: Tensor,
+    feedback: Feedback | None,
+    keep: Tensor | None,
+    **rest: Any,
+) -> layout.Spec:
+    """`rest` are the fields that differ between a pass and a whole loss."""
+    first, (V, _, S), (batch, steps, _) = layers[0], parameters[:3], x.shape
+    if feedback is None and not first.states:
+        # No step needs another, so each is a row of its own, and even one sequence fills threads.
+        batch, steps = batch * steps, 1
+    return layout.Spec(
+        layout.KINDS[type(first)],
+        x.itemsize,
+        batch,
+        steps,
+        first.width,
+        len(layers),
+        0 if V is None else V.shape[0],
+        layout.OPEN if feedback is None else layout.RULES[feedback.rule],
+        S is not None,
+        keep is not None,
+        torch.get_num_threads(),
+        feedback is not None and feedback.detached,
+        feedback is not None and feedback.weight is not None and feedback.restores,
+        **rest,
+    )
 
 
 def _run(
@@ -23,58 +67,29 @@ def _run(
     keep: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """o (with no stack, h), the next state and, in a closed loop, the next past."""
-    kind, width, depth, dtype = type(layers[0]), layers[0].width, len(layers), x.dtype
-    if reason := refusal(kind, "cpu" if x.is_cpu else x.device.type, dtype):
+    kind, (batch, steps, inputs) = type(layers[0]), x.shape
+    if reason := _refusal(kind, "cpu" if x.is_cpu else x.device.type, x.dtype):
         raise UserError(f"engine=fused {reason}. Use engine=loop, or engine=auto.")
-    batch, steps, inputs = x.shape
-    outputs = 0 if stack is None else stack.V.shape[0]
-    levels = () if stack is None else (depth,)
-    first = None
+    operands = Operands(Fused.name, x.dtype, _CPU)
+    first = past = None
+    lags = outputs = 0
     if kind.states:
-        first = checked("the state", state, dtype, batch, *levels, kind.states, width)
-    keep = constant("keep", keep, dtype, batch, steps, depth, width)
-    past = weight = noise = truth = None
-    lags, rule = 0, plan.OPEN
-    if feedback is not None:
-        lags, rule = max(1, feedback.past.shape[1]), RULES[feedback.rule]
-        past = checked("the past outputs", feedback.past, dtype, batch, lags, outputs)
-        noise = constant("the noise", feedback.noise, dtype, batch, steps, outputs)
-        if feedback.truth is not None and feedback.weight is not None:
-            columns = outputs * (lags if feedback.restores else 1)
-            truth = constant("the truth", feedback.truth, dtype, batch, steps, columns)
-            weight = constant("the weight", feedback.weight, dtype, batch, steps)
-    elif not kind.states:
-        # No step needs another, so each is a row of its own, and even one sequence fills threads.
-        batch, steps = batch * steps, 1
-    tensors = (first, past, *parameters_of(stack, layers, inputs + lags * outputs, dtype))
-    taped = torch.is_grad_enabled() and (
-        x.requires_grad or any(each is not None and each.requires_grad for each in tensors)
-    )
-    of = plan.Problem(
-        KINDS[kind],
-        dtype.itemsize,
-        batch,
-        steps,
-        inputs,
-        lags,
-        width,
-        depth,
-        outputs,
-        rule,
-        skip=tensors[4] is not None,
-        dropout=keep is not None,
-        taped=taped,
-        x_grad=taped and x.requires_grad,
-        past_grad=taped and past is not None and past.requires_grad,
-        threads=torch.get_num_threads(),
-        detached=feedback is not None and feedback.detached,
-        restores=weight is not None and feedback is not None and feedback.restores,
-    )
-    fixed = (keep, weight, noise, truth)
+        levels = () if stack is None else (len(layers),)
+        first = operands.checked("the state", state, batch, *levels, kind.states, layers[0].width)
+    if feedback is not None and stack is not None:
+        lags, outputs = max(1, feedback.past.shape[1]), stack.V.shape[0]
+        past = operands.checked("the past outputs", feedback.past, batch, lags, outputs)
+    fixed = operands.constants(layers, feedback, keep, batch, steps)
+    parameters = operands.parameters(stack, layers, inputs + lags * outputs)
+    given: list[Any] = [x.contiguous(), first, past, *parameters]
+    taped = torch.is_grad_enabled() and any(e is not None and e.requires_grad for e in given)
+    past_grad = taped and past is not None and past.requires_grad
+    wanted = {"taped": taped, "x_grad": taped and x.requires_grad, "past_grad": past_grad}
+    spec = _spec(layers, parameters, x, feedback, keep, inputs=inputs, lags=lags, **wanted)
     if taped:
-        o, last, past = passes.Differentiable.apply(of, fixed, x.contiguous(), *tensors)
+        o, last, past = passes.Differentiable.apply(spec, fixed, *given)
     else:
-        o, last, past = passes.forward(of, None, fixed, x.contiguous(), *tensors)
+        o, last, past = passes.forward(spec, None, fixed, *given)
     return o, state if last is None else last, past  # type: ignore[return-value]
 
 
@@ -83,16 +98,13 @@ class Fused(Engine):
 
     name = "fused"
     opaque = True
-    fused_losses = LOSSES.keys()
+    fused_losses = layout.LOSSES.keys()
 
     def refusal(self, request: Request) -> str | None:
-        return refusal(request.kind, request.device, request.dtype)
+        return _refusal(request.kind, request.device, request.dtype)
 
     def prepare(self, request: Request) -> None:
         passes.kernels(request.dtype.itemsize)
-
-    def loss(self, stack: Stack, batch: WholeBatch) -> Tensor:
-        return fused_loss(stack, batch)
 
     def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         return _run(None, [layer], u, state)[:2]
@@ -106,3 +118,36 @@ class Fused(Engine):
         self, stack: Stack, x: Tensor, state: Tensor, feedback: Feedback, keep: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         return _run(stack, stack.layers, x, state, feedback, keep)
+
+    def loss(self, stack: Stack, batch: WholeBatch) -> Tensor:
+        layers, V, (rows, steps, columns) = stack.layers, stack.V, batch.x.shape
+        operands, outputs = Operands(self.name, V.dtype, _CPU), V.shape[0]
+        x = operands.checked("x", batch.x, rows, steps, columns)
+        feedback = past = truth = None
+        lags = known = 0
+        if batch.weight is None:
+            known = batch.truth.shape[2]
+            truth = operands.checked("y", batch.truth, rows, steps, known)
+        else:
+            lags, drawn = batch.truth_lags, (batch.noise, batch.truth, batch.weight, batch.detached)
+            past = x.new_empty((rows, lags, outputs))
+            feedback = Feedback(batch.rule, past, *drawn)
+        inputs = columns * (1 + batch.x_lags) + known * batch.truth_lags
+        slots = operands.parameters(stack, layers, inputs + lags * outputs)
+        lagged = batch.x_lags, known, batch.truth_lags
+        head = layout.Head(layout.LOSSES[batch.loss], batch.window, steps, *lagged)
+        spec = _spec(layers, slots, x, feedback, batch.keep, inputs=inputs, lags=lags, head=head)
+        parameters = [each for each in slots if each is not None]
+        # The kernel fills them. Each call has its own, so an earlier loss stays differentiable.
+        grads: list[Any] = [None if each is None else torch.empty_like(each) for each in slots]
+        if batch.keep_W is not None:
+            slots[_W_OF_EACH_LAYER] = map(torch.mul, slots[_W_OF_EACH_LAYER], batch.keep_W)
+        fixed = operands.constants(layers, feedback, batch.keep, rows, steps)
+        target = operands.checked("y", batch.target, rows, steps, outputs)
+        share = operands.checked("the mask", batch.share, rows, steps)
+        loss, o = x.new_empty(()), x.new_empty(rows * steps * outputs)
+        data = (None, x, None, None, o, None, past, *fixed, truth, target, share, loss)
+        passes.launch(spec, passes.BOTH_WAYS, data, slots, grads)
+        if batch.keep_W is not None:
+            grads[_W_OF_EACH_LAYER] = map(torch.mul, grads[_W_OF_EACH_LAYER], batch.keep_W)
+        return KnownGradient.apply(loss, [each for each in grads if each is not None], *parameters)

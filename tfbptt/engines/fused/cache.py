@@ -11,25 +11,20 @@ import threading
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import llvmlite
 from filelock import FileLock
 from llvmlite import binding as llvm
 from platformdirs import user_cache_path
 
-from tfbptt.engines.fused.plan import VECTOR_BYTES
+from tfbptt.core.errors import UserError
+from tfbptt.core.records import write_atomically
+from tfbptt.engines.fused.layout import VECTOR_BYTES
 
 _PATIENCE_S = 120  # for another job's compilation; after that, compile here too
 _DIGEST_BYTES = 32
 _loading = threading.Lock()
-
-
-class Kernels(NamedTuple):
-    forward: Any
-    backward: Any
-    learn: Any
-    owner: llvm.ExecutionEngine  # of the memory that the code is in
 
 
 def folder() -> Path:
@@ -55,7 +50,7 @@ def file_name(dtype: str) -> str:
     """Changes with the processor, LLVM and the kernels' source, so that nothing stale is read."""
     here = Path(__file__).parent
     digest = hashlib.sha256(repr((_processor(), VECTOR_BYTES, llvmlite.__version__)).encode())
-    for source in (here / "cache.py", here / "plan.py", *sorted(here.glob("kernels/*.py"))):
+    for source in (here / "cache.py", here / "layout.py", *sorted(here.glob("kernels/*.py"))):
         digest.update(source.read_bytes())
     return f"{dtype}-{digest.hexdigest()[:24]}.bin"
 
@@ -68,15 +63,6 @@ def _read(path: Path) -> bytes | None:
         return None
     digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
     return code if hashlib.sha256(code).digest() == digest else None
-
-
-def _write(path: Path, code: bytes) -> None:
-    staged = path.with_suffix(f".{os.getpid()}.tmp")
-    try:
-        staged.write_bytes(hashlib.sha256(code).digest() + code)
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
 
 
 def _compile(dtype: str) -> bytes:
@@ -99,28 +85,28 @@ def machine_code(dtype: str) -> bytes:
         print(f"Compiling the {dtype} kernels, once; this takes seconds.", file=sys.stderr)
         code = _compile(dtype)
         try:
-            _write(path, code)
-        except OSError as error:
+            write_atomically(path, hashlib.sha256(code).digest() + code)
+        except UserError as error:
             print(
-                f"The kernels cannot be kept in {path.parent} ({error.strerror}), so every run "
-                "will compile them. Set TFBPTT_CACHE to a folder that you can write to.",
+                f"{error} Until then, every run compiles the kernels. Set TFBPTT_CACHE to choose "
+                "their folder.",
                 file=sys.stderr,
             )
         return code
 
 
 @cache
-def _load(dtype: str) -> Kernels:
+def _load(dtype: str) -> Any:
     code = machine_code(dtype)
     owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
     owner.add_object_file(llvm.ObjectFileRef.from_data(code))
     owner.finalize_object()
-    entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-    forward, backward, learn = (entry(owner.get_function_address(f)) for f in Kernels._fields[:3])
-    return Kernels(forward, backward, learn, owner)
+    run: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(owner.get_function_address("run"))
+    run.owner = owner  # keeps the memory that the code is in
+    return run
 
 
-def load(dtype: str) -> Kernels:
-    """The kernels for "float32" or "float64"."""
+def load(dtype: str) -> Any:
+    """The kernels' C function, for "float32" or "float64"."""
     with _loading:
         return _load(dtype)

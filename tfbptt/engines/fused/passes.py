@@ -1,6 +1,6 @@
 """Hands tensors to the kernels, as one node of the autograd graph.
 
-The kernels trust every address and size: the caller has checked the tensors against the problem.
+The kernels trust every address and size: the caller has checked the tensors against the spec.
 """
 
 import threading
@@ -13,11 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.core.errors import UserError
 from tfbptt.engines.fused import threads
-from tfbptt.engines.fused.plan import LINE_BYTES, Call, Problem, plan_for
+from tfbptt.engines.fused.layout import LINE_BYTES, Call, Spec, plan_for
+from tfbptt.engines.operands import refuse_second_derivative
 
 Tensors = Sequence[Tensor | None]
+Ways = tuple[int, int]  # a Call's `forwards` and `backwards`
+FORWARDS, BACKWARDS, BOTH_WAYS = (1, 0), (0, 1), (1, 1)
 _HUGE_BYTES = 2**22
 _KEPT_BYTES = 2**26  # a larger workspace is given back when a small job follows
 _DATA = Call._fields.index("V") - Call._fields.index("tape")
@@ -50,21 +52,21 @@ def _new_tape(size: int, like: Tensor) -> Tensor:
     return torch.from_numpy(memory[start : start + size * like.itemsize]).view(like.dtype)
 
 
-def launch(of: Problem, kernel: str, data: Tensors, parameters: Tensors, grads: Tensors) -> None:
+def launch(spec: Spec, ways: Ways, data: Tensors, parameters: Tensors, grads: Tensors) -> None:
     """Fills a Call. `data` runs from its `tape` to its `loss`, and may stop short.
 
     `parameters` and `grads` hold V, c and S, then U, b, W and b_n for each layer.
     """
-    plan, words = plan_for(of)
-    size = plan.forward_size * (kernel != "backward") + plan.backward_size * (kernel != "forward")
+    plan, words = plan_for(spec)
+    size = plan.forward_size * ways[0] + plan.backward_size * ways[1]
     tensors = [*data, *[None] * (_DATA - len(data)), *parameters[:3], *grads[:3]]
     for at in range(3, len(parameters), 4):
         tensors += parameters[at : at + 4]
         tensors += grads[at : at + 4]
     addresses = [0 if each is None else each.data_ptr() for each in tensors]
-    workspace = _workspace(plan.shares * of.itemsize * size)
-    call = array("q", [0, 0, words.buffer_info()[0], workspace, *addresses])
-    threads.run(getattr(kernels(of.itemsize), kernel), call.buffer_info()[0], plan.shares)
+    workspace = _workspace(plan.shards * spec.itemsize * size)
+    call = array("q", [0, 0, *ways, words.buffer_info()[0], workspace, *addresses])
+    threads.run(kernels(spec.itemsize), call.buffer_info()[0], plan.shards)
 
 
 def _like(tensor: Tensor | None, wanted: bool = True) -> Tensor | None:
@@ -76,42 +78,41 @@ def _dense(tensor: Tensor | None) -> Tensor | None:
 
 
 def forward(
-    of: Problem, tape: Tensor | None, fixed: Tensors, x: Tensor, *rest: Tensor | None
+    spec: Spec, tape: Tensor | None, fixed: Tensors, x: Tensor, *rest: Tensor | None
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """o, the next state and the next past.
 
-    `fixed` is keep, weight, noise and truth; `rest` is the state, the past and the parameters.
+    `fixed` is keep, noise, truth and weight; `rest` is the state, the past and the parameters.
     """
     state, past, *parameters = rest
-    o = x.new_empty((*x.shape[:2], of.outputs or of.width))
+    o = x.new_empty((*x.shape[:2], spec.outputs or spec.width))
     results = o, _like(state), _like(past)
     data = (tape, x, state, past, *results, *fixed)
-    launch(of, "forward", data, parameters, [None] * len(parameters))
+    launch(spec, FORWARDS, data, parameters, [None] * len(parameters))
     return results
 
 
 class Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, of: Problem, fixed: Tensors, x: Tensor, *rest: Tensor | None) -> Any:
-        tape = _new_tape(plan_for(of)[0].tape_size, x)
-        ctx.of = of
+    def forward(ctx: Any, spec: Spec, fixed: Tensors, x: Tensor, *rest: Tensor | None) -> Any:
+        tape = _new_tape(plan_for(spec)[0].tape_size, x)
+        ctx.spec = spec
         ctx.shapes = [None if each is None else each.shape for each in (x, *rest[:2])]
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(tape, *fixed[:2], *rest[2:])
-        return forward(of, tape, fixed, x, *rest)
+        ctx.save_for_backward(tape, fixed[0], fixed[3], *rest[2:])
+        return forward(spec, tape, fixed, x, *rest)
 
     @staticmethod
-    def backward(ctx: Any, *later: Tensor | None) -> Any:
-        if torch.is_grad_enabled():
-            raise UserError("engine=fused has no second derivative. Use engine=loop.")
+    def backward(ctx: Any, *d_results: Tensor | None) -> Any:
+        refuse_second_derivative("fused")
         tape, keep, weight, *parameters = map(_dense, ctx.saved_tensors)
         assert tape is not None
         wanted = ctx.needs_input_grad[2:]
-        earlier = [
+        d_inputs = [
             tape.new_empty(shape) if want else None
             for shape, want in zip(ctx.shapes, wanted, strict=False)
         ]
         grads = list(map(_like, parameters, wanted[3:]))
-        data = (tape, *earlier, *map(_dense, later), keep, weight)
-        launch(ctx.of, "backward", data, parameters, grads)
-        return None, None, *earlier, *grads
+        data = (tape, *d_inputs, *map(_dense, d_results), keep, None, None, weight)
+        launch(ctx.spec, BACKWARDS, data, parameters, grads)
+        return None, None, *d_inputs, *grads

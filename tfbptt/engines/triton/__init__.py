@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from tfbptt.cells import Layer, MinGRU, Stack, Stateless
-from tfbptt.core.errors import UserError
 from tfbptt.engines.base import Engine, Request
 from tfbptt.engines.feedback import Feedback
+from tfbptt.engines.operands import Operands
 from tfbptt.engines.triton import check
-from tfbptt.engines.triton.plan import KEPT, MAX_UNITS, plan_for
+from tfbptt.engines.triton.layout import KEPT, MAX_UNITS, plan_for
 
 _OLDEST = (3, 6)
 
@@ -46,19 +46,6 @@ def _fault(request: Request, card: str) -> str | None:
     )
 
 
-def _checked(name: str, tensor: Tensor | None, like: Tensor, *shape: int) -> Any:
-    """In the precision of `like`. A kernel would read past the end of one that is too small."""
-    if tensor is None:
-        return None
-    if tensor.shape != shape or tensor.device != like.device:
-        raise UserError(
-            f"engine=triton needs {name} as {list(shape)} on {like.device}, but it is "
-            f"{list(tensor.shape)} on {tensor.device}. Give the network and its input the same "
-            "device and sizes."
-        )
-    return tensor if tensor.dtype == like.dtype else tensor.to(like.dtype)
-
-
 class Triton(Engine):
     """Serves the built-in layers on a GPU, at any depth. Where cuDNN can, `auto` takes that."""
 
@@ -82,7 +69,8 @@ class Triton(Engine):
 
         assert type(layer) is MinGRU, "the other cells run as a whole stack"
         U, b = (each.to(_precision(each.dtype)) for each in (layer.U, layer.b))
-        h0 = _checked("the state", state, U, len(u), 1, layer.width)
+        operands = Operands(self.name, U.dtype, U.device, converts=True)
+        h0 = operands.checked("the state", state, len(u), 1, layer.width)
         with torch.autocast(u.device.type, enabled=False):
             h = mingru.Differentiable.apply(linear(u.to(U.dtype), U, b), h0).to(layer.U.dtype)
         return h, h[:, -1:]
@@ -101,28 +89,17 @@ class Triton(Engine):
         from tfbptt.engines.triton import passes
 
         kind, layers, dtype = stack.kind, stack.layers, stack.V.dtype
-        V = stack.V.to(_precision(dtype))
-        (batch, steps, _), (outputs, width) = x.shape, V.shape
+        (batch, steps, inputs), (outputs, width) = x.shape, stack.V.shape
         depth, lags = len(layers), feedback.past.shape[1]
         plan = plan_for(kind, width, depth, outputs, lags, feedback.rule, stack.S is not None)
-        parameters = [V, stack.c, stack.S]
-        for layer in layers:
-            parameters += (getattr(layer, name, None) for name in ("U", "b", "W", "b_n"))
+        operands = Operands(self.name, _precision(dtype), x.device, converts=True)
         given: list[Any] = [
-            _checked("x", x, V, batch, steps, layers[0].U.shape[1] - plan.past),
-            _checked("the state", state, V, batch, depth, kind.states, width),
-            _checked("the past outputs", feedback.past, V, batch, lags, outputs),
-            *(None if each is None else each.to(V.dtype) for each in parameters),
+            x.to(operands.dtype),
+            operands.checked("the state", state, batch, depth, kind.states, width),
+            operands.checked("the past outputs", feedback.past, batch, lags, outputs),
+            *operands.parameters(stack, layers, inputs + plan.past),
         ]
-        forced = feedback.truth is not None and feedback.weight is not None
-        restores = forced and feedback.restores
-        columns = outputs * (lags if restores else 1)
-        fixed = (
-            _checked("keep", keep, V, batch, steps, depth, width),
-            _checked("the noise", feedback.noise, V, batch, steps, outputs),
-            _checked("the truth", feedback.truth if forced else None, V, batch, steps, columns),
-            _checked("the weight", feedback.weight if forced else None, V, batch, steps),
-        )
+        fixed = operands.constants(layers, feedback, keep, batch, steps)
         with torch.autocast(x.device.type, enabled=False):
             if torch.is_grad_enabled() and any(e is not None and e.requires_grad for e in given):
                 o, state, past = passes.Differentiable.apply(plan, feedback.detached, fixed, *given)

@@ -139,7 +139,7 @@ def forward(
     copy(now + P.state_at, state + row * STATE, STATE)
     tl.debug_barrier()
     while t < steps:
-        at, later = row * steps + t, record(P, tape, t + 1, steps, taped)
+        at, ahead = row * steps + t, record(P, tape, t + 1, steps, taped)
         # These come from distant memory. Asked for now, they arrive while the layers work.
         o_t = read(c + at * (OUT if P.skip else 0), OUT)
         noise_t = read_if(noisy, noise + at * OUT, OUT, 0)
@@ -153,7 +153,7 @@ def forward(
             state_at = P.state_at + level * P.states * H
             drive = b[level] + at * (P.gates * H if level == 0 else 0)
             sources = (drive, u, U[level], now + state_at, W[level])
-            h = _cell(P, P.past if level == 0 else H, sources, b_n[level], gates, later + state_at)
+            h = _cell(P, P.past if level == 0 else H, sources, b_n[level], gates, ahead + state_at)
             u = gates + P.output_at
             write(u, h * kept, H)
             tl.debug_barrier()
@@ -161,12 +161,12 @@ def forward(
         if P.past:
             soft = _soft(P, o_t + noise_t)
             own = _rule(P, o_t + noise_t, soft)
-            write(later, weight_t * truth_t + (1 - weight_t) * own, OUT)
+            write(ahead, weight_t * truth_t + (1 - weight_t) * own, OUT)
             older = tl.where((restores != 0) & (weight_t != 0), true + OUT, now)
-            copy(later + OUT, older, P.past - OUT)
+            copy(ahead + OUT, older, P.past - OUT)
             write(now + P.rule_at, soft, OUT)
         write(o + at * OUT, o_t, OUT)
         tl.debug_barrier()
-        t, now = t + 1, later
+        t, now = t + 1, ahead
     copy(next_past + row * P.past, now, P.past)
     copy(next_state + row * STATE, now + P.state_at, STATE)

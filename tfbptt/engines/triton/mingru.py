@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tfbptt.engines.operands import refuse_second_derivative
 from tfbptt.engines.triton import passes
 from tfbptt.engines.triton.vectors import sigmoid
 
@@ -100,7 +101,7 @@ class Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, from_above: Tensor) -> tuple[Tensor, Tensor]:
-        passes.refuse_second_derivative()
+        refuse_second_derivative("triton")
         drive, h = ctx.saved_tensors
         ddrive, dh0 = drive.new_empty(drive.shape), h.new_empty(len(h), 1, h.shape[2])
         _launch(backward, drive, h, from_above, ddrive, dh0)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from tfbptt.core.errors import UserError
+from tfbptt.engines.operands import refuse_second_derivative
 from tfbptt.engines.triton import backward as backward_kernel
 from tfbptt.engines.triton import forward as forward_kernel
-from tfbptt.engines.triton.plan import KernelPlan
+from tfbptt.engines.triton.layout import KernelPlan
 
 # V, c and S, then U, b, W and b_n for each layer; None for each that is absent.
 Parameters = Sequence[Any]
@@ -28,11 +28,6 @@ def address(tensor: Any, absent: Tensor) -> Any:
         return absent
     tensor = tensor.contiguous()
     return tensor.clone() if tensor.data_ptr() % 16 else tensor
-
-
-def refuse_second_derivative() -> None:
-    if torch.is_grad_enabled():
-        raise UserError("engine=triton has no second derivative. Use engine=loop.")
 
 
 def _launch(
@@ -81,7 +76,7 @@ def forward(
 
 
 def _gradients(
-    plan: KernelPlan, x: Tensor, tape: Tensor, dtape: Tensor, parameters: Parameters, of_x: bool
+    plan: KernelPlan, x: Tensor, tape: Tensor, dtape: Tensor, parameters: Parameters, x_grad: bool
 ) -> tuple[Tensor | None, list[Tensor | None]]:
     """Those of x [B, T, I] and of the parameters, from the records of all steps: [B*T, pitch]."""
     width, drive, inputs = plan.width, plan.gates * plan.width, x.shape[2]
@@ -106,7 +101,7 @@ def _gradients(
         layers += dgates @ u, sums.narrow(0, at, drive), dW, db_n
         u = tape.narrow(1, at + plan.output_at, width)
     dx = None
-    if of_x:
+    if x_grad:
         dx = dtape.narrow(1, plan.layers_at, drive) @ parameters[3][:, :inputs]
         dx = (dx + do @ parameters[2][:, :inputs] if plan.skip else dx).view(x.shape)
     return dx, [do.T @ u, sums.narrow(0, plan.rule_at, plan.outputs), dS, *layers]
@@ -125,18 +120,18 @@ class Differentiable(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *later: Tensor | None) -> Any:
-        refuse_second_derivative()
+    def backward(ctx: Any, *d_results: Tensor | None) -> Any:
+        refuse_second_derivative("triton")
         plan, (tape, keep, weight, x, *parameters) = ctx.plan, ctx.saved_tensors
         batch, steps, inputs = x.shape
         V, S, U, W = parameters[0], parameters[2], parameters[3::4], parameters[5::4]
         U[0], S = U[0][:, inputs:], S[:, inputs:] if plan.skip else None
-        dtape, earlier = torch.empty_like(tape), [tape.new_empty(each) for each in ctx.shapes]
-        tensors = (dtape, *later, *earlier, U, W, V, S, keep, weight)
-        flags = int(ctx.detached), ctx.restores, *_given(keep, weight, *later)
+        dtape, d_inputs = torch.empty_like(tape), [tape.new_empty(each) for each in ctx.shapes]
+        tensors = (dtape, *d_results, *d_inputs, U, W, V, S, keep, weight)
+        flags = int(ctx.detached), ctx.restores, *_given(keep, weight, *d_results)
         _launch(backward_kernel.backward, plan, batch, tape, tensors, steps, *flags)
         records = tape[: batch * steps], dtape[: batch * steps]
         # A truncated pass goes backwards while autocast is still on.
         with torch.autocast(x.device.type, enabled=False):
             dx, grads = _gradients(plan, x, *records, parameters, ctx.needs_input_grad[3])
-        return None, None, None, dx, *earlier, *grads
+        return None, None, None, dx, *d_inputs, *grads

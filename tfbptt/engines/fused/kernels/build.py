@@ -3,12 +3,10 @@
 from llvmlite import binding as llvm
 from numba import types
 
-from tfbptt.engines.fused.kernels.backward import backward
-from tfbptt.engines.fused.kernels.forward import forward
-from tfbptt.engines.fused.kernels.learn import learn
+from tfbptt.engines.fused.kernels.entry import run
 from tfbptt.engines.fused.kernels.linking import COMPILED, compile_once
 from tfbptt.engines.fused.kernels.structs import Struct
-from tfbptt.engines.fused.plan import Call
+from tfbptt.engines.fused.layout import Call
 
 _LIBC = ("memcpy", "memmove", "memset", "exp", "log")
 
@@ -37,18 +35,15 @@ def _without_python(program: llvm.ModuleRef) -> None:
 
 
 def build(dtype: str, machine: llvm.TargetMachine) -> bytes:
-    """Machine code with the C functions `forward`, `backward` and `learn`, of a Call's address."""
-    call = Struct(Call, getattr(types, dtype))
-    entries = {compile_once(entry, (call,)): entry.__name__ for entry in (forward, backward, learn)}
-    program, *others = map(_module, entries)
-    for other in others:
-        program.link_in(other)
+    """Machine code with the C function `run`, which takes a Call's address."""
+    entry = compile_once(run, (Struct(Call, getattr(types, dtype)),))
+    program = _module(entry)
     while missing := [symbol for symbol in _needed(program) if symbol in COMPILED]:
         program.link_in(_module(missing[0]))
     _without_python(program)
     for function in program.functions:
-        if function.name in entries:
-            function.name = entries[function.name]
+        if function.name == entry:
+            function.name = "run"
         elif not function.is_declaration:
             function.linkage = "internal"
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)

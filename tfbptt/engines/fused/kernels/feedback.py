@@ -8,7 +8,7 @@ import math
 from tfbptt.engines.fused.kernels.functions import exp, flush, sigmoid
 from tfbptt.engines.fused.kernels.linking import inlined, kernel
 from tfbptt.engines.fused.kernels.simd import copy, given, lanes, load, store, total
-from tfbptt.engines.fused.plan import ARGMAX, SIGMOID, SOFTMAX, THRESHOLD, Call, Pointer
+from tfbptt.engines.fused.layout import ARGMAX, SIGMOID, SOFTMAX, THRESHOLD, Call, Pointer
 
 
 @inlined
@@ -41,36 +41,36 @@ def _softmax(o: Pointer, count: int, padded: int) -> None:
 @kernel
 def feed(call: Call, records: Pointer, outputs: Pointer, first: int, rows: int, t: int) -> None:
     """Turns each row of `outputs` into what is fed back, and pushes that onto `next_past`."""
-    plan, of = call.plan, call.plan.of
-    count, padded = of.outputs, plan.padded_outputs
+    plan, spec = call.plan, call.plan.spec
+    count, padded = spec.outputs, plan.padded_outputs
     for row in range(rows):
         o, record = outputs + row * padded, records + row * plan.pitch
-        at = (first + row) * of.steps + t
+        at = (first + row) * spec.steps + t
         if given(call.noise):
             for j in range(count):
                 o[j] += call.noise[at * count + j]
         # A hard rule's gradient is that of the probabilities, so those are kept for it too.
         soft = record + plan.soft
-        if of.rule == SOFTMAX or (of.rule == ARGMAX and plan.chained):
+        if spec.rule == SOFTMAX or (spec.rule == ARGMAX and plan.chained):
             copy(soft, o, padded)
             _softmax(soft, count, padded)
-        elif of.rule == SIGMOID or (of.rule == THRESHOLD and plan.chained):
+        elif spec.rule == SIGMOID or (spec.rule == THRESHOLD and plan.chained):
             for j in range(0, padded, lanes(o)):
                 store(soft + j, flush(sigmoid(load(o + j))))
-        if of.rule == SOFTMAX or of.rule == SIGMOID:
+        if spec.rule == SOFTMAX or spec.rule == SIGMOID:
             copy(o, soft, padded)
-        elif of.rule == ARGMAX:
+        elif spec.rule == ARGMAX:
             best = _argmax(o, count)
             for j in range(count):
                 o[j] = j == best
-        elif of.rule == THRESHOLD:
+        elif spec.rule == THRESHOLD:
             for j in range(count):
                 o[j] = o[j] > 0
-        past = call.next_past + (first + row) * of.lags * count
+        past = call.next_past + (first + row) * spec.lags * count
         copy(past, o, count)
-        copy(past + count, record + of.inputs, (of.lags - 1) * count)
+        copy(past + count, record + spec.inputs, (spec.lags - 1) * count)
         if given(call.weight):
-            weight, size = call.weight[at], of.lags * count if of.restores else count
+            weight, size = call.weight[at], spec.lags * count if spec.restores else count
             for j in range(size):
                 past[j] = weight * call.truth[at * size + j] + (1 - weight) * past[j]
 
@@ -80,27 +80,27 @@ def feed_backward(
     call: Call, records: Pointer, grads: Pointer, dpast: Pointer, first: int, rows: int, t: int
 ) -> None:
     """Adds to ∇o(t) what reaches it through the newest entry of `past`."""
-    plan, of = call.plan, call.plan.of
-    count = of.outputs
-    if of.detached:
+    plan, spec = call.plan, call.plan.spec
+    count = spec.outputs
+    if spec.detached:
         return
     for row in range(rows):
         do, soft = grads + (row * plan.grad_pitch + plan.do), records + row * plan.pitch + plan.soft
-        dfed = dpast + row * of.lags * count
-        own = 1 - call.weight[(first + row) * of.steps + t] if given(call.weight) else 1.0
-        if of.rule == SOFTMAX or of.rule == ARGMAX:
+        dfed = dpast + row * spec.lags * count
+        own = 1 - call.weight[(first + row) * spec.steps + t] if given(call.weight) else 1.0
+        if spec.rule == SOFTMAX or spec.rule == ARGMAX:
             mean = 0.0
             for j in range(count):
                 mean += dfed[j] * soft[j]
             for j in range(count):
                 do[j] += own * soft[j] * (dfed[j] - mean)
-        elif of.rule == SIGMOID or of.rule == THRESHOLD:
+        elif spec.rule == SIGMOID or spec.rule == THRESHOLD:
             for j in range(count):
                 do[j] += own * soft[j] * (1 - soft[j]) * dfed[j]
         else:
             for j in range(count):
                 do[j] += own * dfed[j]
-    if of.skip:  # through S, a gradient decays without passing any gate's flush
+    if spec.skip:  # through S, a gradient decays without passing any gate's flush
         for row in range(rows):
             do = grads + (row * plan.grad_pitch + plan.do)
             for j in range(0, count, lanes(do)):
@@ -112,12 +112,12 @@ def shift_backward(
     call: Call, grads: Pointer, dpast: Pointer, first: int, rows: int, t: int
 ) -> None:
     """Takes the gradient at `past` back one step: each entry was read, and was one lag newer."""
-    plan, of = call.plan, call.plan.of
-    size = of.lags * of.outputs
+    plan, spec = call.plan, call.plan.spec
+    size = spec.lags * spec.outputs
     for row in range(rows):
-        du = grads + (row * plan.grad_pitch + plan.du + of.inputs - plan.first_read)
+        du = grads + (row * plan.grad_pitch + plan.du + spec.inputs - plan.first_read)
         each = dpast + row * size
-        if not (of.restores and call.weight[(first + row) * of.steps + t]):
-            for j in range(size - of.outputs):
-                du[j] += each[j + of.outputs]
+        if not (spec.restores and call.weight[(first + row) * spec.steps + t]):
+            for j in range(size - spec.outputs):
+                du[j] += each[j + spec.outputs]
         copy(each, du, size)

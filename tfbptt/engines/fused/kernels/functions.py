@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from tfbptt.engines.fused.kernels.linking import inlined, intrinsic
+from tfbptt.engines.fused.kernels.linking import inlined, intrinsic, primitive
 from tfbptt.engines.fused.kernels.simd import Vector, emit_multiply_add
 
 
@@ -67,18 +67,11 @@ def sigmoid(x: Vector) -> Vector:
     return 1 / ((s + 1) + sm)
 
 
-@intrinsic
-def flush(typing: Any, x: Any) -> Any:
+@primitive(lambda x: x(x))
+def flush(builder: Any, x: Any) -> Any:
     """Zero in place of a gradient so small that its products would be denormal, and so slow."""
-    info = np.finfo(x.dtype.name)
-    least = float(info.tiny) / float(info.eps)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = args[0]
-        bits = builder.bitcast(value, ir.VectorType(ir.IntType(info.bits), x.lanes))
-        unsigned = builder.and_(bits, _constant(bits, 2 ** (info.bits - 1) - 1))
-        size = builder.bitcast(unsigned, value.type)
-        small = builder.fcmp_ordered("<", size, _constant(value, least))
-        return builder.select(small, _constant(value, 0.0), value)
-
-    return x(x), emit
+    info = np.finfo("float32" if x.type.element == ir.FloatType() else "float64")
+    bits = builder.bitcast(x, ir.VectorType(ir.IntType(info.bits), x.type.count))
+    size = builder.bitcast(builder.and_(bits, _constant(bits, 2 ** (info.bits - 1) - 1)), x.type)
+    small = builder.fcmp_ordered("<", size, _constant(x, float(info.tiny) / float(info.eps)))
+    return builder.select(small, _constant(x, 0.0), x)

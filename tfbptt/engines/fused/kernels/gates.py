@@ -1,12 +1,12 @@
 """What each cell does after its products, and the derivative of that, for `rows` records.
 
-H is the padded width. `before` holds the records of the step before.
+H is the padded width. The step before lies `rows` records further back.
 """
 
 from tfbptt.engines.fused.kernels.functions import flush, sigmoid, tanh
 from tfbptt.engines.fused.kernels.linking import kernel
 from tfbptt.engines.fused.kernels.simd import lanes, load, store
-from tfbptt.engines.fused.plan import Level, Plan, Pointer
+from tfbptt.engines.fused.layout import Level, Plan, Pointer
 
 
 @kernel
@@ -24,21 +24,19 @@ def tanh_backward(
     """Without a state, `carry` is one row of zeros."""
     for row in range(rows):
         h, grad = records + (row * plan.pitch + level.h), grads + row * plan.grad_pitch
-        later = carry + row * plan.lead * 2 * plan.padded
+        carried = carry + row * plan.lead * 2 * plan.padded
         for j in range(0, plan.padded, lanes(h)):
-            dh = load(grad + plan.dh + j) + load(later + j)
+            dh = load(grad + plan.dh + j) + load(carried + j)
             store(grad + level.da + j, flush(dh * (1 - load(h + j) * load(h + j))))
 
 
 @kernel
-def gru_forward(
-    plan: Plan, level: Level, records: Pointer, before: Pointer, past: Pointer, rows: int
-) -> None:
+def gru_forward(plan: Plan, level: Level, records: Pointer, past: Pointer, rows: int) -> None:
     """`past` [rows, 3H] is W h(t-1) + [0, 0, b_n]."""
     H = plan.padded
     for row in range(rows):
         record, p = records + row * plan.pitch, past + row * 3 * H
-        a, h, h_before = record + level.a, record + level.h, before + (row * plan.pitch + level.h)
+        a, h, h_before = record + level.a, record + level.h, record + (level.h - rows * plan.pitch)
         # Short loops, so that the processor overlaps the long chains of several activations.
         for j in range(0, 2 * H, lanes(a)):
             store(a + j, sigmoid(load(a + j) + load(p + j)))
@@ -52,23 +50,17 @@ def gru_forward(
 
 @kernel
 def gru_backward(
-    plan: Plan,
-    level: Level,
-    records: Pointer,
-    before: Pointer,
-    grads: Pointer,
-    carry: Pointer,
-    rows: int,
+    plan: Plan, level: Level, records: Pointer, grads: Pointer, carry: Pointer, rows: int
 ) -> None:
     """Leaves in `carry` the part of ∇h(t-1) that does not pass through W."""
     H = plan.padded
     for row in range(rows):
         record, grad = records + row * plan.pitch, grads + row * plan.grad_pitch
-        a, h, h_before = record + level.a, record + level.h, before + (row * plan.pitch + level.h)
-        da, dp, later = grad + level.da, grad + level.dp, carry + row * 2 * H
+        a, h, h_before = record + level.a, record + level.h, record + (level.h - rows * plan.pitch)
+        da, dp, carried = grad + level.da, grad + level.dp, carry + row * 2 * H
         for j in range(0, H, lanes(a)):
             r, z, n = load(a + j), load(a + H + j), load(a + 2 * H + j)
-            dh = load(grad + plan.dh + j) + load(later + j)
+            dh = load(grad + plan.dh + j) + load(carried + j)
             dn = flush(dh * (1 - z) * (1 - n * n))
             dz = flush(dh * (load(h_before + j) - n) * z * (1 - z))
             dr = flush(dn * load(h + H + j) * r * (1 - r))
@@ -78,16 +70,16 @@ def gru_backward(
             store(dp + H + j, dz)
             store(da + 2 * H + j, dn)
             store(dp + 2 * H + j, flush(dn * r))
-            store(later + j, flush(dh * z))
+            store(carried + j, flush(dh * z))
 
 
 @kernel
-def lstm_forward(plan: Plan, level: Level, records: Pointer, before: Pointer, rows: int) -> None:
+def lstm_forward(plan: Plan, level: Level, records: Pointer, rows: int) -> None:
     H = plan.padded
     for row in range(rows):
         record = records + row * plan.pitch
         a, h = record + level.a, record + level.h
-        c_before = before + (row * plan.pitch + level.h + H)
+        c_before = h + (H - rows * plan.pitch)
         for j in range(0, 2 * H, lanes(a)):
             store(a + j, sigmoid(load(a + j)))
         for j in range(0, H, lanes(a)):
@@ -101,33 +93,27 @@ def lstm_forward(plan: Plan, level: Level, records: Pointer, before: Pointer, ro
 
 @kernel
 def lstm_backward(
-    plan: Plan,
-    level: Level,
-    records: Pointer,
-    before: Pointer,
-    grads: Pointer,
-    carry: Pointer,
-    rows: int,
+    plan: Plan, level: Level, records: Pointer, grads: Pointer, carry: Pointer, rows: int
 ) -> None:
     """Takes the second half of each row of `carry` from ∇c(t) to ∇c(t-1)."""
     H = plan.padded
     for row in range(rows):
         record, grad = records + row * plan.pitch, grads + row * plan.grad_pitch
         a, c = record + level.a, record + level.h + H
-        c_before = before + (row * plan.pitch + level.h + H)
-        da, later = grad + level.da, carry + row * 2 * H
+        c_before = c + -rows * plan.pitch
+        da, carried = grad + level.da, carry + row * 2 * H
         for j in range(0, H, lanes(a)):
             o, squashed = load(a + 3 * H + j), tanh(load(c + j))
-            dh = load(grad + plan.dh + j) + load(later + j)
+            dh = load(grad + plan.dh + j) + load(carried + j)
             store(da + 3 * H + j, flush(dh * squashed * o * (1 - o)))
-            store(later + H + j, load(later + H + j) + dh * o * (1 - squashed * squashed))
+            store(carried + H + j, load(carried + H + j) + dh * o * (1 - squashed * squashed))
         for j in range(0, H, lanes(a)):
             i, f, g = load(a + j), load(a + H + j), load(a + 2 * H + j)
-            dc = load(later + H + j)
+            dc = load(carried + H + j)
             store(da + j, flush(dc * g * i * (1 - i)))
             store(da + H + j, flush(dc * load(c_before + j) * f * (1 - f)))
             store(da + 2 * H + j, flush(dc * i * (1 - g * g)))
-            store(later + H + j, flush(dc * f))
+            store(carried + H + j, flush(dc * f))
 
 
 @kernel
@@ -145,25 +131,19 @@ def mingru_forward(plan: Plan, level: Level, records: Pointer, rows: int, steps:
 
 @kernel
 def mingru_backward(
-    plan: Plan,
-    level: Level,
-    records: Pointer,
-    grads: Pointer,
-    carry: Pointer,
-    rows: int,
-    steps: int,
+    plan: Plan, level: Level, records: Pointer, grads: Pointer, work: Pointer, rows: int, steps: int
 ) -> None:
-    H = plan.padded
+    H, carry = plan.padded, work + level.carry
     for t in range(steps - 1, -1, -1):
         for row in range(rows):
             record = records + (t * rows + row) * plan.pitch
             grad = grads + (t * rows + row) * plan.grad_pitch
             a, h, da = record + level.a, record + level.h, grad + level.da
-            later = carry + row * 2 * H
+            carried = carry + row * 2 * H
             for j in range(0, H, lanes(a)):
-                z, dh = load(a + j), load(grad + plan.dh + j) + load(later + j)
+                z, dh = load(a + j), load(grad + plan.dh + j) + load(carried + j)
                 dc = flush(dh * z)
                 # c(t) - h(t) is (1 - z) (c(t) - h(t-1)), and needs no earlier step.
                 store(da + j, flush(dc * (load(a + H + j) - load(h + j))))
                 store(da + H + j, dc)
-                store(later + j, flush(dh * (1 - z)))
+                store(carried + j, flush(dh * (1 - z)))

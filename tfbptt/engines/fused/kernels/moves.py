@@ -3,13 +3,7 @@
 from tfbptt.engines.fused.kernels.linking import inlined, kernel
 from tfbptt.engines.fused.kernels.products import View
 from tfbptt.engines.fused.kernels.simd import clear, copy, lanes, load, out_of_line, store
-from tfbptt.engines.fused.plan import Call, Plan, Pointer
-
-
-@inlined
-def rows_of(plan: Plan, share: int) -> tuple[int, int]:
-    """A share's first row in the batch, and the next share's."""
-    return plan.of.batch * share // plan.shares, plan.of.batch * (share + 1) // plan.shares
+from tfbptt.engines.fused.layout import Call, Plan, Pointer
 
 
 @kernel
@@ -45,18 +39,19 @@ def _lags(target: Pointer, newest: Pointer, columns: int, lags: int, exist: int)
 
 @kernel
 def lay_out_lags(call: Call, records: Pointer, at: int, rows: int, steps: int) -> None:
-    """[x(t), ..., x(t - x_lags), told(t-1), ...], for a tile's steps from `at` in [B, T]."""
+    """[x(t), ..., x(t - x_lags), known(t-1), ...], for a tile's steps from `at` in [B, T]."""
     out_of_line()
-    of = call.plan.of
-    of_x = of.inputs - of.told * of.told_lags
-    columns = of_x // (1 + of.x_lags)
+    spec, head = call.plan.spec, call.plan.spec.head
+    from_x = spec.inputs - head.known * head.known_lags
+    columns = from_x // (1 + head.x_lags)
     for row in range(rows):
-        first = at + row * of.steps
-        t = first % of.length
+        first = at + row * spec.steps
+        t = first % head.length
         for s in range(steps):
             u, now = records + (s * rows + row) * call.plan.pitch, first + s
-            _lags(u, call.x + now * columns, columns, 1 + of.x_lags, t + s + 1)
-            _lags(u + of_x, call.told + (now - 1) * of.told, of.told, of.told_lags, t + s)
+            _lags(u, call.x + now * columns, columns, 1 + head.x_lags, t + s + 1)
+            newest = call.known + (now - 1) * head.known
+            _lags(u + from_x, newest, head.known, head.known_lags, t + s)
 
 
 @kernel
@@ -64,11 +59,11 @@ def move_state(
     plan: Plan, state: Pointer, level: int, tile: View, first: int, rows: int, inwards: bool
 ) -> None:
     """Copies one layer's part of a state [B, depth, S, H] to or from rows of a tile."""
-    length = plan.of.depth * plan.states
+    length = plan.spec.depth * plan.states
     for part in range(plan.states):
-        outer = state + (first * length + level * plan.states + part) * plan.of.width
+        outer = state + (first * length + level * plan.states + part) * plan.spec.width
         inner = (tile[0] + part * plan.padded, tile[1])
-        move(outer, length, inner, rows, 1, plan.of.width, inwards)
+        move(outer, length, inner, rows, 1, plan.spec.width, inwards)
 
 
 @kernel
@@ -77,16 +72,16 @@ def drop(
 ) -> None:
     """target = source * keep, for a tile's steps from `at` in [B, T]. The padding is copied."""
     out_of_line()
-    of = call.plan.of
-    whole = of.width - of.width % lanes(call.keep)
+    spec = call.plan.spec
+    whole = spec.width - spec.width % lanes(call.keep)
     for row in range(rows):
         for t in range(steps):
-            keep = call.keep + ((at + row * of.steps + t) * of.depth + level) * of.width
+            keep = call.keep + ((at + row * spec.steps + t) * spec.depth + level) * spec.width
             to = target[0] + (t * rows + row) * target[1]
             h = source[0] + (t * rows + row) * source[1]
             for j in range(0, whole, lanes(h)):
                 store(to + j, load(h + j) * load(keep + j))
-            if whole < of.width:
+            if whole < spec.width:
                 store(to + whole, load(h + whole))
-                for j in range(whole, of.width):
+                for j in range(whole, spec.width):
                     to[j] *= keep[j]

@@ -10,22 +10,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from tfbptt.engines.fused.kernels import simd
 from tfbptt.engines.fused.kernels.linking import inlined, intrinsic, kernel
-from tfbptt.engines.fused.kernels.simd import (
-    I64,
-    copy,
-    count_lanes,
-    emit_load,
-    emit_multiply_add,
-    emit_splat,
-    emit_store,
-    first,
-    lanes,
-    load,
-    out_of_line,
-    total,
-)
-from tfbptt.engines.fused.plan import Matrix, Pointer
+from tfbptt.engines.fused.kernels.simd import I64, copy, lanes, load, out_of_line, store, total
+from tfbptt.engines.fused.layout import Matrix, Pointer
 
 View = tuple[Pointer, int]
 Strided = tuple[Pointer, int, int]
@@ -40,7 +28,7 @@ def _block(typing: Any, height: Any, breadth: Any, operands: Any, row: Any, colu
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         *views, depth = cgutils.unpack_tuple(builder, args[2])
         c, start, a, b = (cgutils.unpack_tuple(builder, view) for view in views)
-        count = count_lanes(c[0])
+        count = simd.count_lanes(c[0])
         rows = [builder.add(args[3], I64(i)) for i in range(height.literal_value)]
         columns = [builder.add(args[4], I64(j)) for j in range(breadth.literal_value)]
 
@@ -52,18 +40,17 @@ def _block(typing: Any, height: Any, breadth: Any, operands: Any, row: Any, colu
         zero = ir.Constant(ir.VectorType(c[0].type.pointee, count), None)
         sums = [[cgutils.alloca_once_value(builder, zero) for _ in columns] for _ in rows]
         with cgutils.for_range(builder, depth) as loop:
-            right = [emit_load(builder, at(b, loop.index, j)) for j in columns]
+            right = [load(builder, at(b, loop.index, j)) for j in columns]
             for i, row_sums in zip(rows, sums, strict=True):
-                left = emit_splat(builder, builder.load(at(a, i, loop.index)), count)
+                left = simd.emit_splat(builder, builder.load(at(a, i, loop.index)), count)
                 for factor, each in zip(right, row_sums, strict=True):
-                    builder.store(
-                        emit_multiply_add(builder, left, factor, builder.load(each)), each
-                    )
+                    more = simd.emit_multiply_add(builder, left, factor, builder.load(each))
+                    builder.store(more, each)
         # Added last, so that a long sum of products is a sum of short sums, and rounds less.
         for i, row_sums in zip(rows, sums, strict=True):
             for j, each in zip(columns, row_sums, strict=True):
-                value = builder.fadd(builder.load(each), emit_load(builder, at(start, i, j)))
-                emit_store(builder, at(c, i, j), value)
+                value = builder.fadd(builder.load(each), load(builder, at(start, i, j)))
+                store(builder, at(c, i, j), value)
 
     return types.none(height, breadth, operands, types.int64, types.int64), emit
 
@@ -136,7 +123,7 @@ def _dots(c: View, start: View, a: View, b: Pointer, m: int, k: int, n: int) -> 
         for i in range(m):
             row = a[0] + i * a[1]
             # An infinite input leaves NaN in the padding, where it met a weight of zero.
-            sums = first(load(row + last), k - last) * load(column + last)
+            sums = simd.first(load(row + last), k - last) * load(column + last)
             for at in range(0, last, step):
                 sums = sums + load(row + at) * load(column + at)
             c[0][i * c[1] + j] = start[0][i * start[1] + j] + total(sums)

@@ -9,8 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from tfbptt.engines.fused.kernels.linking import intrinsic
-from tfbptt.engines.fused.plan import VECTOR_BYTES
+from tfbptt.engines.fused.kernels.linking import primitive
+from tfbptt.engines.fused.layout import VECTOR_BYTES
 
 Vector = Any  # inside a kernel: VECTOR_BYTES of numbers, with + - * /
 I32, I64 = ir.IntType(32), ir.IntType(64)
@@ -30,8 +30,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(number, kind.lanes))
 
 
+def _bytes(pointer: Any) -> int:
+    """Of each number."""
+    return 4 if pointer.type.pointee == ir.FloatType() else 8
+
+
 def count_lanes(pointer: Any) -> int:
-    return VECTOR_BYTES // (4 if pointer.type.pointee == ir.FloatType() else 8)
+    return VECTOR_BYTES // _bytes(pointer)
 
 
 def emit_splat(builder: Any, number: Any, count: int) -> Any:
@@ -43,14 +48,6 @@ def emit_splat(builder: Any, number: Any, count: int) -> Any:
 def _as_vector(builder: Any, pointer: Any) -> Any:
     vector = ir.VectorType(pointer.type.pointee, count_lanes(pointer))
     return builder.bitcast(pointer, vector.as_pointer())
-
-
-def emit_load(builder: Any, pointer: Any) -> Any:
-    return builder.load(_as_vector(builder, pointer), align=4)
-
-
-def emit_store(builder: Any, pointer: Any, vector: Any) -> None:
-    builder.store(vector, _as_vector(builder, pointer), align=4)
 
 
 def emit_multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
@@ -95,94 +92,60 @@ def _lower_offset(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(args[0], [args[1]])
 
 
-@intrinsic
-def lanes(typing: Any, pointer: Any) -> Any:
+@primitive(types.int64)
+def lanes(builder: Any, pointer: Any) -> Any:
     """How many of the pointer's numbers make a vector."""
-    count = VectorType(pointer.dtype).lanes
-    return types.int64(pointer), lambda context, builder, signature, args: I64(count)
+    return I64(count_lanes(pointer))
 
 
-@intrinsic
-def given(typing: Any, pointer: Any) -> Any:
-    """Whether the pointer is not null."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.is_not_null(builder, args[0])
-
-    return types.boolean(pointer), emit
+@primitive(types.boolean)
+def given(builder: Any, pointer: Any) -> Any:
+    return cgutils.is_not_null(builder, pointer)
 
 
-@intrinsic
-def load(typing: Any, pointer: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit_load(builder, args[0])
-
-    return VectorType(pointer.dtype)(pointer), emit
+@primitive(lambda pointer: VectorType(pointer.dtype)(pointer))
+def load(builder: Any, pointer: Any) -> Any:
+    return builder.load(_as_vector(builder, pointer), align=4)
 
 
-@intrinsic
-def store(typing: Any, pointer: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        emit_store(builder, *args)
-
-    return types.none(pointer, VectorType(pointer.dtype)), emit
+@primitive(types.none)
+def store(builder: Any, pointer: Any, vector: Any) -> None:
+    builder.store(vector, _as_vector(builder, pointer), align=4)
 
 
-@intrinsic
-def copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
+@primitive(lambda target, source, count: types.none(target, target, types.int64))
+def copy(builder: Any, target: Any, source: Any, count: Any) -> None:
     """memcpy, by the number."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        cgutils.raw_memcpy(builder, args[0], args[1], args[2], target.dtype.bitwidth // 8)
-
-    return types.none(target, target, types.int64), emit
+    cgutils.raw_memcpy(builder, target, source, count, _bytes(target))
 
 
-@intrinsic
-def clear(typing: Any, target: Any, count: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        cgutils.memset(builder, args[0], builder.mul(args[1], I64(target.dtype.bitwidth // 8)), 0)
-
-    return types.none(target, types.int64), emit
+@primitive(lambda target, count: types.none(target, types.int64))
+def clear(builder: Any, target: Any, count: Any) -> None:
+    cgutils.memset(builder, target, builder.mul(count, I64(_bytes(target))), 0)
 
 
-@intrinsic
-def first(typing: Any, vector: Any, count: Any) -> Any:
+@primitive(lambda vector, count: vector(vector, types.int32))
+def first(builder: Any, vector: Any, count: Any) -> Any:
     """The vector with zeros after its first `count` lanes."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        places = ir.Constant(ir.VectorType(I32, vector.lanes), list(range(vector.lanes)))
-        limit = emit_splat(builder, builder.trunc(args[1], I32), vector.lanes)
-        zeros = ir.Constant(args[0].type, None)
-        return builder.select(builder.icmp_signed("<", places, limit), args[0], zeros)
-
-    return vector(vector, types.int64), emit
+    size = vector.type.count
+    places = ir.Constant(ir.VectorType(I32, size), list(range(size)))
+    before = builder.icmp_signed("<", places, emit_splat(builder, count, size))
+    return builder.select(before, vector, ir.Constant(vector.type, None))
 
 
-@intrinsic
-def total(typing: Any, vector: Any) -> Any:
+@primitive(lambda vector: vector.dtype(vector))
+def total(builder: Any, vector: Any) -> Any:
     """The sum of a vector's lanes."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = args[0]
-        while half := value.type.count // 2:
-            low, high = (
-                ir.Constant(ir.VectorType(I32, half), list(range(start, start + half)))
-                for start in (0, half)
-            )
-            value = builder.fadd(
-                *(builder.shuffle_vector(value, value, part) for part in (low, high))
-            )
-        return builder.extract_element(value, I32(0))
-
-    return vector.dtype(vector), emit
+    while half := vector.type.count // 2:
+        low, high = (
+            ir.Constant(ir.VectorType(I32, half), list(range(start, start + half)))
+            for start in (0, half)
+        )
+        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, e) for e in (low, high)))
+    return builder.extract_element(vector, I32(0))
 
 
-@intrinsic
-def out_of_line(typing: Any) -> Any:
+@primitive(types.none)
+def out_of_line(builder: Any) -> None:
     """Keeps LLVM from copying the calling function into each of its own callers."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.function.attributes.add("noinline")
-
-    return types.none(), emit
+    builder.function.attributes.add("noinline")

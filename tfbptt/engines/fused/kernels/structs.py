@@ -1,4 +1,4 @@
-"""Lets a kernel read the tuples of plan.py by name, from their flat arrays of words."""
+"""Lets a kernel read the tuples of layout.py by name, from their flat arrays of words."""
 
 import operator
 from typing import Annotated, Any, get_args, get_origin
@@ -6,17 +6,11 @@ from typing import Annotated, Any, get_args, get_origin
 from numba import types
 from numba.core.imputils import lower_getattr_generic
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    infer_getattr,
-    lower_builtin,
-    models,
-    register_model,
-    type_callable,
-)
+from numba.extending import infer_getattr, lower_builtin, models, register_model, type_callable
 
-from tfbptt.engines.fused.kernels.linking import intrinsic
+from tfbptt.engines.fused.kernels.linking import primitive
 from tfbptt.engines.fused.kernels.simd import I64
-from tfbptt.engines.fused.plan import Pointer
+from tfbptt.engines.fused.layout import Call, Pointer
 
 
 class Struct(types.Type):
@@ -91,17 +85,14 @@ def _lower_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 def _counter(name: str) -> Any:
-    @intrinsic
-    def count(typing: Any, call: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            address = builder.gep(args[0], [I64(_offset(call.fields, name))])
-            return builder.atomic_rmw("add", address, I64(1), "acq_rel")
-
-        return types.int64(call), emit
+    @primitive(types.int64)
+    def count(builder: Any, call: Any) -> Any:
+        address = builder.gep(call, [I64(_offset(Call, name))])
+        return builder.atomic_rmw("add", address, I64(1), "acq_rel")
 
     return count
 
 
-# Each raises its count of shares, atomically, and gives the count before.
+# Each raises its count of shards, atomically, and gives the count before.
 claim = _counter("claimed")
 finish = _counter("finished")

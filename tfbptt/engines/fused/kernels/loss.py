@@ -2,13 +2,11 @@
 
 import math
 
-from tfbptt.engines.fused.kernels.backward import backward_chunk, pack_backward, write_gradients
-from tfbptt.engines.fused.kernels.forward import forward_steps, pack_forward
+from tfbptt.engines.fused.kernels.backward import backward_chunk
+from tfbptt.engines.fused.kernels.forward import forward_steps
 from tfbptt.engines.fused.kernels.linking import inlined, kernel
-from tfbptt.engines.fused.kernels.moves import rows_of
 from tfbptt.engines.fused.kernels.simd import clear, copy
-from tfbptt.engines.fused.kernels.structs import claim, finish
-from tfbptt.engines.fused.plan import CATEGORICAL, GAUSSIAN, OPEN, Call, Pointer
+from tfbptt.engines.fused.layout import CATEGORICAL, GAUSSIAN, OPEN, Call, Pointer
 
 # Each head turns one step's o into its share of ∇o = ŷ - y, and gives the step's loss.
 
@@ -54,15 +52,15 @@ def _bernoulli(o: Pointer, y: Pointer, count: int, share: float) -> float:
 @kernel
 def _head(call: Call, total: Pointer, at: int, rows: int, steps: int) -> None:
     """For a tile's steps from `at` in [B, T]. It adds their share of the loss to `total`."""
-    of, count, loss = call.plan.of, call.plan.of.outputs, 0.0
+    spec, count, loss = call.plan.spec, call.plan.spec.outputs, 0.0
     for row in range(rows):
-        for step in range(at + row * of.steps, at + row * of.steps + steps):
+        for step in range(at + row * spec.steps, at + row * spec.steps + steps):
             o, y, share = call.o + step * count, call.target + step * count, call.share[step]
             if share == 0:
                 clear(o, count)
-            elif of.head == GAUSSIAN:
+            elif spec.head.loss == GAUSSIAN:
                 loss += share * _gaussian(o, y, count, share)
-            elif of.head == CATEGORICAL:
+            elif spec.head.loss == CATEGORICAL:
                 loss += share * _categorical(o, y, count, share)
             else:
                 loss += share * _bernoulli(o, y, count, share)
@@ -70,42 +68,24 @@ def _head(call: Call, total: Pointer, at: int, rows: int, steps: int) -> None:
 
 
 @kernel
-def _tile(call: Call, forth: Pointer, back: Pointer, first: int, rows: int) -> None:
+def loss_tile(call: Call, forth: Pointer, back: Pointer, first: int, rows: int) -> None:
     """The state crosses from one window to the next, and no gradient does."""
-    plan, of = call.plan, call.plan.of
-    stride, fed = rows * plan.pitch, of.lags * of.outputs
+    plan, spec = call.plan, call.plan.spec
+    stride, fed = rows * plan.pitch, spec.lags * spec.outputs
     lead, tape = forth + plan.ring, forth + (plan.ring + plan.lead * stride)
     clear(lead, plan.lead * stride)
     clear(call.next_past + first * fed, rows * fed)
-    span = plan.chunk if of.rule == OPEN else 1
-    for start in range(0, of.steps, of.window):
-        size = min(of.window, of.steps - start)
-        for t in range(0, size, span):
-            steps = min(span, size - t)
+    at_once = plan.chunk if spec.rule == OPEN else 1
+    for start in range(0, spec.steps, spec.head.window):
+        size = min(spec.head.window, spec.steps - start)
+        for t in range(0, size, at_once):
+            steps = min(at_once, size - t)
             forward_steps(call, forth, tape + t * stride, first, rows, start + t, steps)
-        _head(call, back + plan.loss, first * of.steps + start, rows, size)
+        _head(call, back + plan.loss, first * spec.steps + start, rows, size)
         clear(back + plan.dpast, rows * fed)
-        for d in range(of.depth):
+        for d in range(spec.depth):
             clear(back + plan.levels[d].carry, plan.lead * rows * 2 * plan.padded)
         for t in range((size - 1) // plan.chunk * plan.chunk, -1, -plan.chunk):
             steps = min(plan.chunk, size - t)
             backward_chunk(call, back, tape + t * stride, first, rows, start + t, steps)
         copy(lead, lead + size * stride, plan.lead * stride)
-
-
-def learn(call: Call) -> None:
-    """Every thread runs this. The shares' forward workspaces follow all their backward ones."""
-    plan = call.plan
-    share = claim(call)
-    while share < plan.shares:
-        back = call.workspace + share * plan.backward_size
-        forth = call.workspace + (plan.shares * plan.backward_size + share * plan.forward_size)
-        pack_forward(call, forth)
-        pack_backward(call, back)
-        start, stop = rows_of(plan, share)
-        for first in range(start, stop, plan.tile):
-            _tile(call, forth, back, first, min(plan.tile, stop - first))
-        if finish(call) == plan.shares - 1:
-            write_gradients(call)
-            call.loss[0] = call.workspace[plan.loss]
-        share = claim(call)

@@ -1,6 +1,6 @@
 """What Python tells a kernel: where everything lies in memory, and how the work is divided.
 
-A thread takes a *share* of the batch, a *tile* of its rows at a time, and walks the tile through
+A thread takes a *shard* of the batch, a *tile* of its rows at a time, and walks the tile through
 time a *chunk* of steps at a time, so that what it touches stays in the cache. Each row and step
 has one *record* of what the step read and computed. A tile's records, [T, rows, pitch], are its
 *tape*. Widths are padded with zeros to whole vectors. Offsets and sizes count numbers, not bytes.
@@ -15,12 +15,21 @@ from typing import Annotated, Any, NamedTuple
 
 import torch
 
+from tfbptt import cells
+
 # One register of AVX-512 or AVX2, or two of Arm's. Wider vectors would only add padding.
 VECTOR_BYTES = 64 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 32
 LINE_BYTES = 64  # of the cache
 STATELESS, TANH, GRU, LSTM, MINGRU = range(5)
 OPEN, IDENTITY, SOFTMAX, SIGMOID, ARGMAX, THRESHOLD = range(6)
-NO_HEAD, GAUSSIAN, CATEGORICAL, BERNOULLI = range(4)
+NO_LOSS, GAUSSIAN, CATEGORICAL, BERNOULLI = range(4)
+# The cells, the rules of feedback and the losses, each in the order of its numbers above.
+_CELLS = cells.Stateless, cells.Tanh, cells.GRU, cells.LSTM, cells.MinGRU
+_RULES = "identity", "softmax", "sigmoid", "argmax", "threshold"
+_LOSSES = "squared_error", "cross_entropy", "binary_cross_entropy"
+KINDS = {kind: number for number, kind in enumerate(_CELLS)}
+RULES = {rule: number for number, rule in enumerate(_RULES, IDENTITY)}
+LOSSES = {name: number for number, name in enumerate(_LOSSES, GAUSSIAN)}
 GATES = (1, 1, 3, 4, 2)
 STATES = (0, 1, 1, 2, 1)
 HAS_W = (0, 1, 1, 1, 0)
@@ -28,41 +37,46 @@ HAS_W = (0, 1, 1, 1, 0)
 _NARROW = 4  # up to this many columns, dot products beat a padded vector
 _TILE_ROWS = 96
 _CHUNK_RECORDS = 128
-_SHARE_COST = 2_000_000  # multiply-adds, about 50 µs: less than this is not worth a thread
-_COPIED_WEIGHTS = 2**27  # each share has its own copy: the most in all of them together
+_SHARD_COST = 2_000_000  # multiply-adds, about 50 µs: less than this is not worth a thread
+_COPIED_WEIGHTS = 2**27  # each shard has its own copy: the most in all of them together
 _GATE_COST = 16  # an activation, in multiply-adds
 
 Pointer = Annotated[Any, "to numbers"]  # in Python an address, and 0 for an absent tensor
 
 
-class Problem(NamedTuple):
+class Head(NamedTuple):
+    """With a head, one call takes the loss and its gradient, from rest, and lays out the lags."""
+
+    loss: int = NO_LOSS
+    window: int = 0  # steps between two cuts of the gradient
+    length: int = 0  # of a series, where `steps` may be 1 because each step is a row
+    x_lags: int = 0
+    known: int = 0  # columns of the true past, where the loop is open
+    known_lags: int = 0
+
+
+class Spec(NamedTuple):
     """All that a plan depends on."""
 
     kind: int
     itemsize: int
     batch: int
     steps: int
-    inputs: int  # what a step reads, less what is fed back
-    lags: int  # 0 in a forced pass
     width: int
     depth: int
     outputs: int  # 0: no readout, the output is h
     rule: int
     skip: bool
     dropout: bool
-    taped: bool  # whether a backward pass may follow
-    x_grad: bool
-    past_grad: bool
     threads: int
-    detached: bool = False
-    restores: bool = False  # whether the truth has all lags, as `Feedback` says
-    # With a head, one call takes the loss and its gradient, from rest, and lays out the lags too.
-    head: int = NO_HEAD
-    window: int = 0  # steps between two cuts of the gradient
-    length: int = 0  # of a series, where `steps` may be 1 because each step is a row
-    x_lags: int = 0
-    told: int = 0  # columns of the known past
-    told_lags: int = 0
+    detached: bool
+    restores: bool  # whether the truth has all lags, as `Feedback` says
+    inputs: int  # what a step reads, less what is fed back
+    lags: int  # 0 in a forced pass
+    taped: bool = False  # whether a backward pass may follow
+    x_grad: bool = False
+    past_grad: bool = False
+    head: Head = Head()
 
 
 class Matrix(NamedTuple):
@@ -102,20 +116,20 @@ class Level(NamedTuple):
 
 
 class Plan(NamedTuple):
-    of: Problem
+    spec: Spec
     gates: int
     states: int
     padded: int  # the width
     padded_outputs: int
     reads: int
-    shares: int
+    shards: int
     tile: int
     chunk: int
     lead: int  # 1 if a tape starts with a step that holds the initial state
     pitch: int
     soft: int  # in a record: the softmax or sigmoid that was fed back
     tape_size: int
-    # The forward workspace of one share. Either workspace starts with a row of zeros.
+    # The forward workspace of one shard. Either workspace starts with a row of zeros.
     forward_size: int
     Vt: Matrix
     St: Matrix
@@ -123,7 +137,7 @@ class Plan(NamedTuple):
     o: int
     p: int
     ring: int  # a tape that is used again: of a chunk with no backward pass, or else of a window
-    # The backward workspace of one share.
+    # The backward workspace of one shard.
     backward_size: int
     chained: int  # whether a gradient passes through the feedback
     first_read: int  # the first column of u whose gradient is needed
@@ -160,8 +174,10 @@ class Weights(NamedTuple):
 class Call(NamedTuple):
     """The tensors of one pass. A backward pass has gradients in place of the six after `tape`."""
 
-    claimed: int  # counts of shares, which the threads raise
+    claimed: int  # counts of shards, which the threads raise
     finished: int
+    forwards: int  # 1 if the call goes that way; with a head it goes both
+    backwards: int
     plan: Annotated[Any, Plan]
     workspace: Pointer
     tape: Pointer
@@ -172,10 +188,10 @@ class Call(NamedTuple):
     next_state: Pointer
     next_past: Pointer
     keep: Pointer
-    weight: Pointer
     noise: Pointer
     truth: Pointer
-    told: Pointer
+    weight: Pointer
+    known: Pointer  # the true past, where the loop is open
     target: Pointer
     share: Pointer  # of each step in the loss
     loss: Pointer
@@ -212,15 +228,15 @@ class _Space:
         return self.size + (0 if self.size % (4 * line) else line)
 
 
-def _divide(of: Problem, reads: int) -> tuple[int, int, int]:
-    """The number of shares, the rows of a tile and the steps of a chunk."""
-    per_unit = reads + _GATE_COST + of.width * (HAS_W[of.kind] + 2 * (of.depth - 1))
-    per_step = of.width * (GATES[of.kind] * per_unit + of.outputs)  # about the count of weights
-    worthwhile = of.batch * of.steps * per_step // _SHARE_COST
-    shares = max(1, min(of.threads, of.batch, worthwhile, _COPIED_WEIGHTS // per_step))
-    rows = max(1, -(-of.batch // shares))
+def _divide(spec: Spec, reads: int) -> tuple[int, int, int]:
+    """The number of shards, the rows of a tile and the steps of a chunk."""
+    per_unit = reads + _GATE_COST + spec.width * (HAS_W[spec.kind] + 2 * (spec.depth - 1))
+    per_step = spec.width * (GATES[spec.kind] * per_unit + spec.outputs)  # about one per weight
+    worthwhile = spec.batch * spec.steps * per_step // _SHARD_COST
+    shards = max(1, min(spec.threads, spec.batch, worthwhile, _COPIED_WEIGHTS // per_step))
+    rows = max(1, -(-spec.batch // shards))
     tile = -(-rows // -(-rows // _TILE_ROWS))
-    return shares, tile, max(1, min(of.steps, _CHUNK_RECORDS // tile))
+    return shards, tile, max(1, min(spec.steps, _CHUNK_RECORDS // tile))
 
 
 def _words(fields: tuple[Any, ...]) -> Iterator[int]:
@@ -229,84 +245,86 @@ def _words(fields: tuple[Any, ...]) -> Iterator[int]:
 
 
 @lru_cache(maxsize=256)
-def plan_for(of: Problem) -> tuple[Plan, "array[int]"]:
+def plan_for(spec: Spec) -> tuple[Plan, "array[int]"]:
     """The plan, and its words."""
-    record, grad, forth, back = (_Space(VECTOR_BYTES // of.itemsize) for _ in range(4))
-    gates, lead, has_W = GATES[of.kind], min(1, STATES[of.kind]), HAS_W[of.kind]
-    reads = of.inputs + of.lags * of.outputs
-    padded, padded_outputs = record.pad(of.width), record.pad(of.outputs)
+    record, grad, forth, back = (_Space(VECTOR_BYTES // spec.itemsize) for _ in range(4))
+    gates, lead, has_W = GATES[spec.kind], min(1, STATES[spec.kind]), HAS_W[spec.kind]
+    reads = spec.inputs + spec.lags * spec.outputs
+    padded, padded_outputs = record.pad(spec.width), record.pad(spec.outputs)
     drive = gates * padded
-    drive_used = drive - padded + of.width
-    shares, tile, chunk = _divide(of, reads)
-    chained = (of.rule != OPEN and not of.detached and (of.taped or of.length > 0)) or of.past_grad
-    first_read = 0 if of.x_grad else of.inputs if chained else reads
+    drive_used = drive - padded + spec.width
+    shards, tile, chunk = _divide(spec, reads)
+    goes_back = spec.taped or spec.head.loss != NO_LOSS
+    chained = (spec.rule != OPEN and not spec.detached and goes_back) or spec.past_grad
+    first_read = 0 if spec.x_grad else spec.inputs if chained else reads
     for space in (forth, back):
         space.take(max(drive, padded_outputs, reads))
 
     partial: list[dict[str, Any]] = []
     u = record.take(reads)
-    for level in range(of.depth):
-        below = of.width if level else reads
-        h = record.take(2 * padded if of.kind in (GRU, LSTM) else padded)
+    for level in range(spec.depth):
+        below = spec.width if level else reads
+        h = record.take(2 * padded if spec.kind in (GRU, LSTM) else padded)
         da = grad.take(drive)
         fields = {
             "reads": below,
             "u": u,
             "h": h,
             "a": h if gates == 1 else record.take(drive),
-            "passed": (u := record.take(padded) if of.dropout else h),
+            "passed": (u := record.take(padded) if spec.dropout else h),
             "Ut": forth.matrix(below, drive),
-            "Wt": forth.matrix(has_W * of.width, drive),
+            "Wt": forth.matrix(has_W * spec.width, drive),
             "b": forth.take(drive),
             "b_n": forth.take(drive),
             "da": da,
-            "dp": grad.take(drive) if of.kind == GRU else da,
+            "dp": grad.take(drive) if spec.kind == GRU else da,
             "U": back.matrix(drive_used, below if level else reads - first_read, not level),
-            "W": back.matrix(has_W * drive_used, of.width),
+            "W": back.matrix(has_W * drive_used, spec.width),
             "carry": back.take(lead * tile * 2 * padded),
         }
         partial.append(fields)
-    soft = record.take(0 if of.rule in (OPEN, IDENTITY) else of.outputs)
-    do, dh, du = grad.take(of.outputs), grad.take(padded), grad.take(reads - first_read)
+    soft = record.take(0 if spec.rule in (OPEN, IDENTITY) else spec.outputs)
+    do, dh, du = grad.take(spec.outputs), grad.take(padded), grad.take(reads - first_read)
+    window = min(spec.head.window, spec.steps) or chunk
     pitch, grad_pitch = record.pitch(), grad.pitch()
 
     # Arguments are evaluated in order: the sums come last, and each size after its space's use.
     plan = Plan(
-        of=of,
+        spec=spec,
         gates=gates,
-        states=STATES[of.kind],
+        states=STATES[spec.kind],
         padded=padded,
         padded_outputs=padded_outputs,
         reads=reads,
-        shares=shares,
+        shards=shards,
         tile=tile,
         chunk=chunk,
         lead=lead,
         pitch=pitch,
         soft=soft,
-        tape_size=of.batch * (lead + of.steps) * pitch,
-        Vt=forth.matrix(of.width, of.outputs, True),
-        St=forth.matrix(of.skip * reads, of.outputs),
-        c=forth.take(of.outputs),
+        tape_size=spec.batch * (lead + spec.steps) * pitch,
+        Vt=forth.matrix(spec.width, spec.outputs, True),
+        St=forth.matrix(spec.skip * reads, spec.outputs),
+        c=forth.take(spec.outputs),
         o=forth.take(tile * chunk * padded_outputs),
-        p=forth.take(tile * drive if of.kind == GRU else 0),
-        ring=forth.take(0 if of.taped else tile * (lead + (of.window or chunk)) * pitch),
+        p=forth.take(tile * drive if spec.kind == GRU else 0),
+        ring=forth.take(0 if spec.taped else tile * (lead + window) * pitch),
         forward_size=forth.size,
         chained=chained,
         first_read=first_read,
-        V=back.matrix(of.outputs, of.width),
-        S=back.matrix(of.skip * of.outputs, reads - first_read),
+        V=back.matrix(spec.outputs, spec.width),
+        S=back.matrix(spec.skip * spec.outputs, reads - first_read),
         one=back.take(1),
         grads=back.take(tile * chunk * grad_pitch),
         grad_pitch=grad_pitch,
         do=do,
         dh=dh,
         du=du,
-        dpast=back.take(tile * (of.lags * of.outputs + back.lanes)),
+        dpast=back.take(tile * (spec.lags * spec.outputs + back.lanes)),
         sums=back.size,
-        dV=back.take(of.outputs * padded),
-        dSt=back.take(of.skip * reads * padded_outputs),
-        dc=back.take(of.outputs),
+        dV=back.take(spec.outputs * padded),
+        dSt=back.take(spec.skip * reads * padded_outputs),
+        dc=back.take(spec.outputs),
         loss=back.take(1),
         levels=tuple(
             Level(
