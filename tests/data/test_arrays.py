@@ -184,7 +184,6 @@ def test_the_defaults_follow_from_what_a_file_holds():
 def test_a_fields_record_is_small_and_has_its_free_run_over_space_and_time():
     y = waves(4, 140, 2, 130, 3)
     data = Windows(Arrays(None, y))
-    assert "no linear or seasonal baseline" in data.notes[0]
     fitted = fit_baseline({"form": "persistence"}, data.dataset, data.dataset.train)
     record, _ = accuracy_record(Baseline.restore(fitted.saved()).forecaster, data)
     field = record["field_sample"]

@@ -11,7 +11,7 @@ from tfbptt.report.runs.collect import collect
 from tfbptt.report.runs.figures import figures_of, front
 from tfbptt.report.runs.groups import sections
 from tfbptt.report.runs.measures import SCORED
-from tfbptt.report.runs.tables import table
+from tfbptt.report.runs.tables import caption, table
 
 MODELS = ("output_recurrent", "hybrid")
 
@@ -149,3 +149,44 @@ def test_an_interval_of_the_hellinger_distance_ends_at_one(add, tmp_path):
     [section] = sections(collect([tmp_path]).runs)
     [row] = table(section, SCORED).rows
     assert row[-1] == "0.80 (0.55 to 1.00)"
+
+
+def test_own_classes_go_by_their_names_and_other_origins_are_marked(add, tmp_path):
+    for path, few in (("a.Net", True), ("a.Other", False)):
+        for loss in ({"name": "mae"}, {"_target_": "a.Mine"}):
+            network = {"_target_": path, "name": "x"}
+            add(0, config__model__network=network, config__loss=loss, accuracy__few_origins=few)
+    add(0, parallelism={"work": None, "span": None})
+    [section] = sections(collect([tmp_path]).runs)
+    assert section.factors == ["model", "loss", "model.network", "origins"]
+    assert [each.name for each in section.groups[1::3]] == [
+        "hybrid loss=Mine network=Other origins=all",
+        "hybrid loss=mse network=built-in origins=all",
+    ]
+    assert section.groups[0].name == "hybrid loss=Mine network=Net origins=few"
+    assert "fewer free runs" in caption(section)
+
+
+def test_two_classes_of_one_name_are_not_pooled(add, tmp_path):
+    for seed, path in enumerate(("a.Net", "b.Net")):
+        add(seed, config__model__network={"_target_": path})
+    [section] = sections(collect([tmp_path]).runs)
+    assert [each.config["model.network"] for each in section.groups] == ["a.Net", "b.Net"]
+
+
+def test_a_fields_free_runs_stand_beside_the_truth_on_its_scale(add, drawn):
+    truth = [[0, 1, 2], [3, None, 5]]
+    sample = {"target": "y", "field": {"steps": 20, "points": 30}}
+    for rule, value in (("always", 9), ("never", 1)):
+        field = {"truth": truth, "free": [[value] * 3] * 2}
+        add(0, config__forcing__name=rule, accuracy__sample=sample, accuracy__field_sample=field)
+    panels = drawn()[0]["field"]
+    images = [panels[each].images[0] for each in ("truth", "hybrid", "hybrid+never")]
+    assert [each.get_array()[2].tolist() for each in images] == [[2, 5], [9, 9], [1, 1]]
+    assert {(*each.get_clim(), *each.get_extent()) for each in images} == {(0, 5, 0, 20, 0, 30)}
+
+
+def test_whole_sequences_have_columns_where_they_are_scored(add, tmp_path):
+    add(0, accuracy__sequence_accuracy={"forced": 0.75, "free": 0.25})
+    header, [row], _ = table(*sections(collect([tmp_path]).runs), SCORED)
+    assert (header[-2:], row[-2:]) == (["sequences, forced", "sequences, free"], ["0.75", "0.25"])

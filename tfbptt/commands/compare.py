@@ -1,11 +1,13 @@
 """`tfbptt compare`: the models and the baselines on one data set."""
 
 from dataclasses import dataclass, field, fields
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from tfbptt.commands.config import settings_from, source_from, typed
 from tfbptt.commands.display import figure
 from tfbptt.commands.request import Reply, Request
+from tfbptt.core.fingerprints import classes_in
 from tfbptt.core.records import COMPARISON, Record
 from tfbptt.core.schemas import ComparisonRecord, Finding, Interval
 from tfbptt.core.stats import bounded, limits_of
@@ -14,6 +16,7 @@ from tfbptt.data.source import Source
 from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.launchers.choice import run_on_all_cores
 from tfbptt.execution.trials import owning
+from tfbptt.report.coverage import coverage_table
 from tfbptt.report.summary import Prose, Summary, TextTable
 from tfbptt.training.settings import Settings, as_stored_in, describe
 
@@ -42,16 +45,23 @@ def _compare(source: Source, request: Request) -> Reply:
     plan = typed(Plan, {each.name: keys.pop(each.name) for each in fields(Plan)})
     plan.leave_alone(own.fixed)
     settings = settings_from(keys, folder)
-    # A class of the user's own may exist in this process alone.
-    local = settings.callbacks or "." in str(settings.model.get("cell"))
-    local = local or "__main__." in str([settings.config(), settings.logger])
-    runner = request.launcher or (InProcess() if local else run_on_all_cores)
-    record = run_comparison(source, settings, plan, folder, runner)
+    runner = request.launcher or (InProcess() if _is_local(settings) else run_on_all_cores)
+    record = run_comparison(source, settings, plan, folder, runner, own.refit)
     try:
         record = refit(record, source, folder, runner) if own.refit else record
     finally:
         page = write_compare_page(folder)
     return Reply(summary(record), record, [("Record", folder / COMPARISON), ("Report", page)])
+
+
+def _is_local(settings: Settings) -> bool:
+    """Whether a class of the user's own may exist in this process alone."""
+    keys = settings.config() | {"logger": settings.logger}
+    packages = {each.partition(".")[0] for each in classes_in(keys).values()}
+    if settings.callbacks or "." in str(settings.model.get("cell")):
+        return True
+    unnamed = any(each in str(keys) for each in ("__main__.", "_locals_"))
+    return unnamed or not all(map(PathFinder.find_spec, packages))
 
 
 def differences(keys: Record, folder: Path) -> OtherRun | None:
@@ -93,7 +103,7 @@ def summary(record: ComparisonRecord) -> Summary:
         f"forced: one step ahead; free: {run} on the model's own outputs\n",
         TextTable(["arm", "validation", "test, forced", "test, free"], rows),
         "",
-        *_coverage(record),
+        *([*covered, ""] if (covered := coverage_table(record)) else []),
         *_cost(record),
         *(Prose(f"note: {note}") for note in record["notes"]),
         "",
@@ -111,20 +121,6 @@ def _interval(score: Interval, metric: str) -> str:
     if (limited := bounded(score, limits_of(metric))) != score:
         return f"{figure(mean)} ({figure(limited['low'])} to {figure(limited['high'])})"
     return f"{figure(mean)} ± {figure(float(f'{high - mean:.2g}'))}"
-
-
-def _coverage(record: ComparisonRecord) -> Summary:
-    found = {arm["name"]: each for arm in record["arms"] if (each := arm["coverage"])}
-    if not found:
-        return []
-    level, horizon = next(iter(found.values()))["level"], record["horizon"]
-    header = ["arm", "1 step ahead", f"{horizon:,} ahead" if horizon else "the long run"]
-    rows = [[name, f"{each['first']:.0%}", f"{each['last']:.0%}"] for name, each in found.items()]
-    return [
-        f"The share of the test values inside the {level}% intervals:",
-        TextTable(header, rows),
-        "",
-    ]
 
 
 def _cost(record: ComparisonRecord) -> Summary:
@@ -147,6 +143,8 @@ def _cost(record: ComparisonRecord) -> Summary:
     ]
     if any(arm["engine"] == "loop" for arm in record["arms"]):
         parts.append("loop: a Python loop over dependent steps, timed mostly in the interpreter")
+    if any(arm["engine"] == "module" for arm in record["arms"]):
+        parts.append("module: one call of your module for all steps")
     if race := record["race"]:
         trust = f" Do not trust them: {race['disturbed']}." * bool(race["disturbed"])
         parts.append(f"Step and fit times are from a race of the arms after their fits.{trust}")

@@ -8,6 +8,7 @@ from tfbptt.commands.display import figure
 from tfbptt.commands.request import DIVERGED, Reply, Request
 from tfbptt.core.records import RESULT, Record
 from tfbptt.core.schemas import RunRecord
+from tfbptt.core.timings import engine_text
 from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.ranks import rank_of
 from tfbptt.report.summary import Summary, TextTable
@@ -49,13 +50,15 @@ def summary(record: RunRecord) -> Summary:
         free = f"free run's {run['metric'].replace('_', ' ')} {figure(run['value'])}"
     passing = f", {figure(ms)} of them in the pass" if (ms := time["pass_ms"]) else ""
     device = record["hardware"]["device"].upper()
+    forcing = record["config"]["forcing"]
+    engine = engine_text(record["engine"] or "", record["model"], forcing["name"])
     counts = f"not counted: {parallelism.get('reason')}"
     if parallelism["span"] is not None:
         counts = f"span {parallelism['span']:,}, work {parallelism['work']:,}"
     measures = {
         "test score": f"{accuracy['metric']}{unit}: forced {figure(accuracy['forced'])}, {free}",
         "wall time": f"{time['train_s']:.2f} s for {record['steps']:,} steps, "
-        f"{figure(time['step_ms'])} ms each{passing} (engine {record['engine']}, {device})",
+        f"{figure(time['step_ms'])} ms each{passing} (engine {engine}, {device})",
         "parallelism": counts,
         "memory": f"{record['memory']['saved_bytes']:,} bytes saved for the backward pass; "
         f"{record['parameters']:,} parameters",
@@ -64,6 +67,10 @@ def summary(record: RunRecord) -> Summary:
         measures["memory"] += f"; at most {peak / 2**20:,.0f} MiB of the GPU in use"
     if busy := time["busy"]:
         measures["busy"] = f"the times are too long: {busy}"
+    if whole := accuracy.get("sequence_accuracy"):
+        measures["sequences"] = (
+            f"right at every step: forced {figure(whole['forced'])}, free {figure(whole['free'])}"
+        )
     if valid := accuracy.get("valid_time"):
         measures["valid for"] = (
             f"{valid['steps']} steps, {valid['lyapunov_times']:.1f} Lyapunov times"
@@ -72,7 +79,7 @@ def summary(record: RunRecord) -> Summary:
         measures["long run"] = (
             f"{_distances(far)}; a second true run has {_distances(far['second_truth'])}"
         )
-    for key, given in record["config"]["forcing"].items():
+    for key, given in forcing.items():
         if given == "auto" and key in (used := record.get("forcing", {})):
             measures[f"forcing.{key}"] = f"{used[key]:.3g}, found by auto"
     if record["converged"] is False:

@@ -89,7 +89,7 @@ def _shuffled(grid: Grid) -> Iterator[Record]:
 def _within_window(base: Settings, data: Windows, plan: Plan) -> tuple[list[Record], Grid]:
     """The likely trials and the grid of `search=full`: lags, transforms and the learning rate."""
     dataset = data.dataset
-    forecasting = not dataset.inputs and dataset.protocol.head == "gaussian"
+    forecasting = dataset.is_tabular and not dataset.inputs and dataset.protocol.head == "gaussian"
     # A lag beyond a window's warm-up would read zeros in place of the past.
     reach = max(dataset.train.warmup or data.length // 3, 1)
     # A difference masks the steps that it cannot reach back from, so it may go further.
@@ -121,7 +121,7 @@ def _for_numbers(
 ) -> tuple[list[Record], Grid]:
     """Halving's likely trials and its grid. The first reads what the best linear model reads."""
     dataset, lr = data.dataset, base.lr
-    longest, several = int(dataset.train.lengths.max()), dataset.outputs > 1
+    longest, several = int(dataset.train.lengths.max()), dataset.is_tabular and dataset.outputs > 1
     # Data without a warm-up starts at rest, and its lags read true zeros.
     most = min(context, longest // 2, _MOST_LAGS)
 
@@ -159,7 +159,7 @@ def _for_numbers(
             {"lags": lags(2), **(slow or {"depth": 2})},
             {"lags": lags(4), "cell": "lstm", "weight_decay": 0.1, "lr": 2 * lr},
         ], grid
-    differences = differences_of(dataset, min(context, longest // 3))
+    differences = differences_of(dataset, min(context, longest // 3)) if dataset.is_tabular else []
     season = max([1, *differences])
     difference = linear.get("difference", 0)
     as_linear |= {"difference": difference * (difference <= context), "per_target": direct}
@@ -207,13 +207,16 @@ def _from_training_rows(settings: Settings, data: Windows) -> Record:
     factor = np.clip(math.sqrt(len(train.y) / _USUAL_ROWS), 0.4, 2.5)
     factor *= np.clip(_USUAL_READS / (4 * columns), 0.4, 1)
     values: Record = {"steps": max(round(settings.steps * float(factor)), 1), "forced_first": 0.5}
-    if _finely_sampled(dataset):
+    # Only a network that can start as the linear fit gains from the digits.
+    if not settings.model.get("network") and _finely_sampled(dataset):
         values["precision"] = "float64"
     return values
 
 
 def _finely_sampled(dataset: Dataset) -> bool:
     """Whether a few lags predict the next step so well that float32 would lose what is left."""
+    if not dataset.is_tabular:
+        return False
     columns = dataset.inputs + dataset.outputs
     order = min(max(_USUAL_READS // columns, 1), 4), 3 * (0 < dataset.inputs < _USUAL_READS)
     variance = Arx(dataset, dataset.train, *order).residual_variance(*order)

@@ -7,6 +7,7 @@ from tfbptt.comparison.arms import Arm
 from tfbptt.comparison.plan import Plan
 from tfbptt.core.schemas import ArmRecord
 from tfbptt.core.stats import MATCHED_WITHIN
+from tfbptt.data.folds import without_test_rows
 from tfbptt.data.season import season_of
 from tfbptt.data.windows import Windows
 from tfbptt.training.settings import Settings
@@ -28,6 +29,16 @@ def notes_on(
 ) -> Iterator[str]:
     networks, warmup = [arm for arm in arms if arm.kind == "network"], data.dataset.test.warmup
     yield from data.notes
+    if not data.dataset.is_tabular:
+        what = "a field" if data.dataset.grid else "arrays that are read in pieces"
+        yield f"There is no linear or seasonal baseline for {what}."
+    if any(run["accuracy"].get("few_origins") for arm in arms for run in arm.records):
+        yield (
+            "The network's state grows, so its free runs are scored from fewer origins than usual. "
+            "Every arm and baseline is scored from those same origins."
+        )
+    for reason in {arm.records[0]["parallelism"].get("reason") for arm in networks} - {None}:
+        yield f"Work and span are not counted: {reason}"
     if far := [arm for arm in arms if 0 < warmup < arm.reach]:
         yield (
             f"The test part has {warmup} steps before its first score, and these read further "
@@ -71,7 +82,12 @@ def notes_on(
             "Leave effort out before you rely on one."
         )
     sizes = [arm.records[0]["parameters"] for arm in networks]
-    if max(sizes) > MATCHED_WITHIN * min(sizes):
+    if base.model.get("network") and max(sizes) > min(sizes):
+        yield (
+            f"The arms have {min(sizes):,} to {max(sizes):,} parameters, since they read different "
+            "channels. A network of your own is not resized to make them match."
+        )
+    elif max(sizes) > MATCHED_WITHIN * min(sizes):
         yield (
             f"Parameter counts differ by {max(sizes) / min(sizes) - 1:.0%}: no whole widths match "
             f"within {MATCHED_WITHIN - 1:.0%}. A larger model.width matches more closely."
@@ -86,8 +102,8 @@ def notes_on(
         )
     if dataset.inputs or dataset.protocol.head != "gaussian" or plan.adapts:
         return
-    season = season_of(dataset)
-    if data.length // 2 < season <= min(dataset.context, dataset.train.lengths.max() // 2):
+    season, context = season_of(dataset), without_test_rows(dataset, data.source).context
+    if data.length // 2 < season <= min(context, dataset.train.lengths.max() // 2):
         yield (
             f"A season of {season} steps is too long for the networks' windows, though not for the "
             f"linear model. To offer it to them too, set data.length={3 * season}."

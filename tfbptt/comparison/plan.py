@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from tfbptt.cells import CELLS, Cell, Recurrent
 from tfbptt.core.errors import UserError, check_choice, check_range
 from tfbptt.core.fields import Options, option
-from tfbptt.core.options import MAX_LAGS, WIRINGS, Shape, model_options
+from tfbptt.core.options import MAX_LAGS, STACK_ONLY, WIRINGS, Shape, model_options
 from tfbptt.core.records import Record, digest
 from tfbptt.data.windows import Windows
 from tfbptt.network.forcing import RULES, Forcing
@@ -35,8 +35,6 @@ SUBJECTS: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
     "precision": ((str,), ("device.precision", "engine")),
     "steps": ((int,), ("steps",)),
 }
-_VARIANTS = [f"{m}+{f}" for m in ("output_recurrent", "hybrid") for f in ("never", "scheduled")]
-_DETACHED = "output_recurrent+detached"
 # At a `dropout` of 1, which suits a few hundred short pieces of music.
 _DROPOUT = {"dropout": 0.3, "input_dropout": 0.1, "recurrent_dropout": 0.5}
 
@@ -94,10 +92,23 @@ class Plan(Options):
         if stored_tune is not None and self._tune_as_given == stored_tune:
             self.tune, self.fixed = stored_tune, self.fixed - {*stored_tune}
 
-    def arm_names(self, metric: str) -> list[str]:
+    def rule_out(self, subjects: Mapping[str, str]) -> None:
+        """Stops tuning those subjects. If the user asked for one, its reason is the refusal."""
+        asked = {
+            "alternatives": [key for each in self.alternatives for key in each],
+            "tune": self._tune_as_given or [],
+        }
+        for where, keys in asked.items():
+            for key in subjects.keys() & keys:
+                raise UserError(f"{key} {subjects[key]}. Take it out of {where}.")
+        self.tune = [each for each in self.tune if each not in subjects]
+
+    def arm_names(self, metric: str, models: Collection[str] = tuple(WIRINGS)) -> list[str]:
         """Closed-loop training gives up the likelihood, so under NLL it is left out by default."""
-        variants = [] if metric == "nll" else [*_VARIANTS, _DETACHED]
-        return list(dict.fromkeys(self.arms or [*WIRINGS, *variants]))
+        fed_back = [each for each in models if "forcing" in model_options(each) and metric != "nll"]
+        variants = [f"{each}+{rule}" for each in fed_back for rule in ("never", "scheduled")]
+        variants += [f"{each}+detached" for each in fed_back[:1]]
+        return list(dict.fromkeys(self.arms or [*models, *variants]))
 
     def check_forcing_keys(self, base: Settings, arms: list[str]) -> None:
         """Each `forcing.*` key reaches the arms whose rule has it, of which there must be one."""
@@ -168,8 +179,11 @@ def matched(
 ) -> dict[Key, Settings]:
     """Each at the width that gives about as many parameters as the configured hybrid has.
 
-    If they are to match `together`, that count moves to the nearest at which all of them do.
+    If they are to match `together`, that count moves to the nearest at which all of them do. A
+    user's own network has no width, and stays as it is.
     """
+    if base.model.get("network"):
+        return dict(trials)
     counters: dict[str, Count] = {}
 
     def count_of(settings: Settings) -> Count:
@@ -204,4 +218,6 @@ def tuned_values(settings: Settings) -> Record:
     }
     keys |= {"optimizer": name, "weight_decay": settings.optimizer.get("weight_decay")}
     model = {key: value for key, value in settings.model.items() if key != "name"}
-    return model | keys | {"precision": settings.device.precision}
+    values = model | keys | {"precision": settings.device.precision}
+    absent = ["network", *STACK_ONLY] if model.get("network") else []
+    return {key: value for key, value in values.items() if key not in absent}

@@ -14,11 +14,24 @@ from tfbptt.core.records import BEST, COMPARISON, REFIT, RESULT, Record, write_r
 from tfbptt.core.schemas import ComparisonRecord
 from tfbptt.core.stored import read_run
 from tfbptt.data.dataset import Dataset, Part
+from tfbptt.data.sequences import Rows
 from tfbptt.data.source import Source
 from tfbptt.execution.trials import Runner, Trial
 from tfbptt.scoring.accuracy import spoilt
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import Settings, validation_score
+
+
+def check_refit(dataset: Dataset) -> None:
+    """Before any fit: refuses data of which not all rows are at hand."""
+    parts = dataset.train, dataset.validation, dataset.test
+    mapped = any(isinstance(each, Rows) for part in parts for each in (part.x, part.y))
+    if mapped or any(each.startswith("To stay quick, validation") for each in dataset.notes):
+        cause = "it is read in pieces" if mapped else "only some of its validation part is kept"
+        raise UserError(
+            f"refit=true needs all rows in memory, and this data is so large that {cause}. Leave "
+            "refit out. To train on more of the rows, raise the first share of data.split."
+        )
 
 
 def refit(
@@ -34,7 +47,8 @@ def refit(
             "The data has changed since it was scored, so there is no refit. The scores are saved. "
             "Compare again in another folder, on a copy that stays as it is."
         )
-    dataset, file = on_all_rows(dataset), folder / REFIT
+    few = scored["accuracy"].get("few_origins", False)  # the two validation scores are compared
+    dataset, file = replace(on_all_rows(dataset), few_origins=few), folder / REFIT
     if not file.exists() or load_checkpoint(file).get("refit_of") != scored["identity"]:
         # It keeps the scored model's intervals, since no held-out errors are left to measure.
         saved = load_checkpoint(place / BEST) | {"refit_of": scored["identity"]}

@@ -15,10 +15,12 @@ from tfbptt.comparison.candidates import candidates
 from tfbptt.comparison.findings import findings
 from tfbptt.comparison.folder import Folder
 from tfbptt.comparison.notes import notes_on, overflow_warning
+from tfbptt.comparison.own import Lineup, own_lineup
 from tfbptt.comparison.pace import pace
 from tfbptt.comparison.plan import Plan, arm_settings, matched, scaled, tuned_values
 from tfbptt.comparison.race import race_arms
 from tfbptt.comparison.recommend import recommend
+from tfbptt.comparison.refit import check_refit
 from tfbptt.comparison.search import ArmTrial, ValidationFit, cost_of_rounds, halve, rounds_of
 from tfbptt.core.fingerprints import running
 from tfbptt.core.machine import pick_device, software
@@ -38,20 +40,28 @@ Trials = dict[ArmTrial, Settings]
 
 
 def run_comparison(
-    source: Source, settings: Settings, plan: Plan, folder: Path, runner: Runner = IN_PROCESS
+    source: Source,
+    settings: Settings,
+    plan: Plan,
+    folder: Path,
+    runner: Runner = IN_PROCESS,
+    refit_follows: bool = False,
 ) -> ComparisonRecord:
     """`settings.model` holds the options of all three models; its width is the hybrid's."""
     code = code_of(source, settings)
     refuse_other_code((each.parent for each in folder.rglob(RESULT)), code)
     with running(code, type(source)):
-        return _compare(_Stages(source, settings, plan, folder, runner))
+        stages = _Stages(source, settings, plan, folder, runner)
+        if refit_follows:
+            check_refit(stages.dataset)
+        return _compare(stages)
 
 
 def _compare(stages: "_Stages") -> ComparisonRecord:
     settings, plan = stages.base, stages.plan
     stages.check_and_claim()
     baselines = stages.fit_baselines()
-    trials = stages.plan_trials(linear=baselines[-1].settings)
+    trials = stages.plan_trials(next((a.settings for a in baselines if a.name == "linear"), None))
     winners, tuning = stages.tune(trials)
     networks, fits = stages.train(winners, tuning)
     race = race_arms(fits, [each for arm in networks for each in arm.records])
@@ -77,7 +87,7 @@ def _compare(stages: "_Stages") -> ComparisonRecord:
         "overflow": overflow_warning(entries),
         "pace": pace(networks, metric),
         "race": race,
-        "notes": list(notes_on(arms, data, settings, plan, len(stages.blocks) - 1)),
+        "notes": [*stages.notes, *notes_on(arms, data, settings, plan, len(stages.blocks) - 1)],
         "data": {**description["data"], "inputs": inputs, "targets": targets},
         "config": description["config"] | asdict(plan),
         "hardware": networks[0].records[0]["hardware"],
@@ -91,20 +101,25 @@ class _Stages:
         self, source: Source, base: Settings, plan: Plan, folder: Path, runner: Runner
     ) -> None:
         self.source, self.base, self.plan, self.runner = source, base, plan, runner
-        self.data = Windows(source)
-        self.dataset, self.metric = self.data.dataset, self.data.dataset.protocol.metric
-        self.blind = Windows(source, dataset=without_test_rows(self.dataset, source))
-        self.names = plan.arm_names(self.metric)
-        self.seeds = range(base.seed, base.seed + plan.seeds)
-        # The data, and then its versions whose validation part is an earlier block of rows.
-        self.blocks = [self.dataset, *(folds_of(self.dataset) if plan.adapts else ())]
-        description = describe(source, base, self.dataset)
+        dataset = source.read()
+        self.metric, self.seeds = dataset.protocol.metric, range(base.seed, base.seed + plan.seeds)
+        description = describe(source, base, dataset)
         del description["config"]["forcing"]["name"]  # each arm has a rule of its own
         if not description["config"]["forcing"]:
             del description["config"]["forcing"]
         self.folder = Folder(folder, description)
         if self.folder.stored:
             plan.go_on_with(self.folder.stored["config"].get("tune"))
+        lineup = Lineup(plan.arm_names(self.metric))
+        if base.model.get("network"):
+            lineup = own_lineup(base, plan, Windows(source, dataset=dataset))
+        self.names, self.notes = lineup.arms, lineup.notes
+        # The data, and then its versions whose validation part is an earlier block of rows.
+        blocks = [dataset, *(folds_of(dataset) if plan.adapts else ())]
+        self.blocks = [replace(each, few_origins=not lineup.foldable) for each in blocks]
+        self.dataset = self.blocks[0]
+        self.data = Windows(source, dataset=self.dataset)
+        self.blind = Windows(source, dataset=without_test_rows(self.dataset, source))
 
     def check_and_claim(self) -> None:
         """Refuses bad settings, and another comparison's folder, before anything is written."""
@@ -115,7 +130,6 @@ class _Stages:
         self.folder.claim(self.plan, [*fits, *self._baseline_fits().values()])
 
     def fit_baselines(self) -> list[Arm]:
-        """The linear one is the last."""
         fits = self._baseline_fits()
         return [
             Arm(

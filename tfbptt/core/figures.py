@@ -37,6 +37,15 @@ class Series:
 
 
 @dataclass
+class Image:
+    """Values as colours, which fill a panel between the ends of its two views."""
+
+    values: Sequence[Sequence[float | None]]  # [x, y]
+    name: str  # of the colour bar
+    scale: tuple[float, float]  # a figure has one colour bar, so its images must share this
+
+
+@dataclass
 class Panel:
     """With no `y`, each series is a row and `x` names the figure."""
 
@@ -54,6 +63,7 @@ class Panel:
     ticks: Sequence[float] = ()  # of x, as far as they fit; round numbers if there are none
     shaded: tuple[float, float] | None = None  # a grey band, such as the values of no difference
     discrete: bool = False  # whether the values are classes, which are drawn as stairs
+    image: Image | None = None
 
 
 @dataclass

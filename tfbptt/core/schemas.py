@@ -74,6 +74,7 @@ class Accuracy(TypedDict):
     forced: float | None
     free: float | None
     overflowed: NotRequired[bool]  # the free run did, on the test part, and so has no score
+    few_origins: NotRequired[bool]  # its free runs had fewer, as those of a growing state do
     horizon: NotRequired[int | None]
     ceiling: NotRequired[dict[str, float | None] | None]
     precision: NotRequired[str]
@@ -84,8 +85,6 @@ class Accuracy(TypedDict):
     field_sample: NotRequired[dict[str, Any]]
     sequence_accuracy: NotRequired[dict[str, float]]
     other_samples: NotRequired[list[dict[str, Any]]]
-    field_sample: NotRequired[dict[str, Any]]
-    sequence_accuracy: NotRequired[dict[str, float]]
     free_by_group: NotRequired[Mapping[str, float | None]]
     free_by_target: NotRequired[Mapping[str, float | None]]
     valid_time: NotRequired[dict[str, float]]

@@ -156,7 +156,10 @@ class Dataset:
 
     @property
     def context(self) -> int:
-        """The known steps before the first score, in both held-out parts."""
+        """The known steps before the first score, in both held-out parts.
+
+        A test file's length and times affect it, so a choice reads that of `without_test_rows`.
+        """
         return min(self.validation.warmup, self.test.warmup)
 
     def in_units(self, part: Part, values: np.ndarray, series: np.ndarray | int) -> np.ndarray:

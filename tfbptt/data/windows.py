@@ -117,9 +117,6 @@ class Windows:
                     f"The {name} part has {steps:,} steps, so its free score is that of one run of "
                     f"that length, short of the horizon of {self.horizon:,}."
                 )
-        if not dataset.is_tabular:
-            what = "a field" if dataset.grid else "arrays that are read in pieces"
-            notes.append(f"A comparison has no linear or seasonal baseline for {what}.")
         scale = dataset.error_scale
         if scale.max() > 3 * scale.min():
             largest = dataset.schema["targets"][scale.argmax() // math.prod(dataset.grid)]

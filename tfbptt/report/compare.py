@@ -15,6 +15,7 @@ from tfbptt.core.stats import over
 from tfbptt.core.stored import read_comparison, read_run
 from tfbptt.core.timings import machine
 from tfbptt.report import compare_figures as figures
+from tfbptt.report.coverage import coverage_table
 from tfbptt.report.numbers import number
 from tfbptt.report.page import write_page
 from tfbptt.report.runs.collect import as_run
@@ -61,9 +62,11 @@ def write_compare_page(folder: Path) -> Path:
         pace=pace,
         mixed=mixed,
         findings=figures.findings(record["findings"]),
+        on_field=any("field_sample" in each for each in best.values()),
         samples=figures.predictions(best, symbols=section.metric == "accuracy"),
         other_samples=figures.other_targets(best),
         residuals=[] if section.metric == "accuracy" else figures.residuals(best),
+        coverage=coverage_table(record),
         breakdowns=list(_breakdowns(list(leaders.values()))),
         settings=TextTable(["Arm", "Settings", "Best run"], settings, text_columns=3),
     )

@@ -38,7 +38,7 @@ def of_arms(section: Section, record: ComparisonRecord, pace: Pace | None) -> li
     finished = [each for each in section.groups if not each.statuses["diverged"]]
     if scored := [each for each in finished if not each.overflowed]:
         found.append(_horizon(section, scored, restarts=bool(steps)))
-    found += of_runs.attractors(section)
+    found += [*of_runs.fields(section), *of_runs.attractors(section)]
     pools = {each.name: each.pools.get(section.usual_pool(each), ()) for each in finished}
     curves = [of_runs.curve(section, name, runs, "train_s") for name, runs in pools.items()]
     if curves := [each for each in curves if each.points]:
@@ -48,8 +48,9 @@ def of_arms(section: Section, record: ComparisonRecord, pace: Pace | None) -> li
         text = "The validation score, with intervals over seeds. Time counts training steps alone."
         text += of_runs.timed_on_text(section)
         found.append(_by_model("wall_time", panel, text, "Against wall time"))
-    networks = [each for each in section.groups if each.estimates["span"].point["mean"] is not None]
-    return [*found, of_runs.rows(section, MEASURES["span"], networks, "Counts are exact.")]
+    if networks := [g for g in section.groups if g.estimates["span"].point["mean"] is not None]:
+        found.append(of_runs.rows(section, MEASURES["span"], networks, "Counts are exact."))
+    return found
 
 
 def _by_model(name: str, whole: Panel, caption: str, title: str) -> Figure:

@@ -5,14 +5,16 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import Normalize
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from tfbptt.core.figures import Panel, Series, View, counted
 from tfbptt.core.stats import UNLIMITED, Interval, Limits, bounded
 from tfbptt.core.text import blanked
-from tfbptt.report.style import INK, Look, look_of
+from tfbptt.report.style import INK, MUTED, Look, look_of
 
 LOG_RANGE = 8  # values that differ by more than this factor get a log axis
 ROW_LETTERS = 28  # on one line of a row's name
@@ -79,6 +81,16 @@ def _draw_lines(axes: Axes, panel: Panel, every: Sequence[Series]) -> None:
     long = len(panel.title) > across - _BESIDE_AXES
     axes.set_title(wrapped(panel.title, across - 2, lines=4), size=10 if long else 11.5)
     axes.set(xlabel=wrapped(panel.x, across - 3), ylabel=wrapped(panel.y or "", up - 3))
+    if image := panel.image:
+        colours = colormaps["RdBu_r"].with_extremes(bad=MUTED)
+        place: Look = {
+            "origin": "lower",
+            "aspect": "auto",
+            "extent": (*panel.view_x, *panel.view_y),
+        }
+        values = np.array(image.values, float).T
+        axes.imshow(values, colours, Normalize(*image.scale), interpolation="none", **place)
+        axes.grid(False)
     for series in panel.series:
         (mean, low, high), x = _ends(series.points, panel.limits), series.x
         look: Look = {"markevery": max(len(x) // 7, 1)} | look_of(series, every)

@@ -99,6 +99,9 @@ def _grid(panels: Sequence[Panel], columns: int, place: SubFigure) -> None:
         axes.remove()
     for axes in grid[:, 1:].flat if alike else ():
         axes.set_ylabel("")
+    if image := panels[0].image:
+        name = wrapped(image.name, 26)
+        place.colorbar(grid[0, 0].images[0], ax=place.axes, label=name, extend="both", pad=0.02)
 
 
 def _stack(panels: Sequence[Panel], place: SubFigure) -> None:

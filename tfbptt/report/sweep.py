@@ -130,6 +130,7 @@ def _notes(found: Collection) -> list[str]:
     software = sorted(set(map(_software, finished)))
     moved = sum("earlier" in each["hardware"] for each in finished)
     busy = [why for each in finished if (why := each["time"].get("busy"))]
+    uncounted = [why for each in finished if (why := each["parallelism"].get("reason"))]
     statuses = {each.status for each in found.runs}
     applying = {
         "A row with a diverged run stands last. Its means leave that run out, so they flatter "
@@ -143,6 +144,8 @@ def _notes(found: Collection) -> list[str]:
         f"Timed while the machine was busy: {len(busy)}. In one of them, "
         f"{busy[0] if busy else ''}. Those times are too long, and are pooled with no others. "
         "For a paper's times, run again into a new folder on an idle machine.": busy,
+        f"Runs whose work and span are not counted: {len(uncounted)}. In one of them: "
+        f"{uncounted[0] if uncounted else ''}": uncounted,
         f"The runs come from different software: {'; '.join(software)}.": len(software) > 1,
         f"Left out, as their comparison has replaced them: {found.superseded}.": found.superseded,
         "A row whose free run overflowed on the test part has no score for it. That changes "
@@ -160,5 +163,8 @@ def _sizes(section: Section) -> str:
     least, most = min(counts), max(counts)
     text = f"The networks have {least:,.0f}{f' to {most:,.0f}' * (most > least)} parameters"
     asked = all(each.config.get("match_parameters") for each in section.groups)
+    own = any(each.config.get("model.network") for each in section.groups)  # has no width to match
     even = most <= MATCHED_WITHIN * least
-    return text + ("." if even or asked else "; train with match_parameters=true to even them.")
+    return text + (
+        "." if even or asked or own else "; train with match_parameters=true to even them."
+    )

@@ -83,6 +83,7 @@ _TERMS = {
         "The harm of training on true outputs and then lacking them.",
     ),
     "RMSE": ("rmse", "The root of the mean squared error. Lower is better."),
+    "MAE": (r"mae\b", "The mean absolute error. Lower is better."),
     "Plant": ("plant", "A system that is driven by an input. Its pole is how much state it keeps."),
     "GRU and minGRU": (
         "(min)?gru",

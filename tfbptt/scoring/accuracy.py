@@ -12,7 +12,14 @@ from tfbptt.data.windows import Windows
 from tfbptt.scoring.intervals import Intervals, coverage
 from tfbptt.scoring.long_run import long_run
 from tfbptt.scoring.samples import field_sample, samples
-from tfbptt.scoring.scores import VALIDATION_ORIGINS, Scores, error_of, from_mean, score
+from tfbptt.scoring.scores import (
+    VALIDATION_ORIGINS,
+    Scores,
+    error_of,
+    from_mean,
+    has_few_origins,
+    score,
+)
 
 _CURVE_POINTS = 64
 _MOST_GROUPS = 2000
@@ -70,6 +77,8 @@ def accuracy_record(
         "ceiling": protocol.ceiling,
         "precision": str(tensor_of(model.start(1)).dtype).removeprefix("torch."),
     }
+    if has_few_origins(model, dataset, data.horizon):
+        record["few_origins"] = True
     if scores.diverged:
         return record, True
     if intervals:

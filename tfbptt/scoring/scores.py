@@ -172,6 +172,15 @@ def _origins(part: Part, horizon: int | None, most: int, few: bool) -> np.ndarra
     return part.warmup + steps[steps * _GOLDEN % 1 < share]
 
 
+def has_few_origins(model: Forecaster, dataset: Dataset, horizon: int | None) -> bool:
+    """Whether its validation or test score lacks origins that a foldable model's would have."""
+    parts = (dataset.validation, VALIDATION_ORIGINS), (dataset.test, TEST_ORIGINS)
+    return (dataset.few_origins or not _foldable(model)) and any(
+        len(_origins(part, horizon, most, True)) < len(_origins(part, horizon, most, False))
+        for part, most in parts
+    )
+
+
 @torch.no_grad()
 @true_float32()
 def score(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,14 +14,16 @@ import msgspec
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.fingerprints import classes_in
+from tfbptt.core.options import STACK_ONLY
 from tfbptt.core.records import COMPARISON, RESULT, flatten
 from tfbptt.core.schemas import Description, RunRecord, is_of_fit
 from tfbptt.core.stored import read_comparison, read_run
 from tfbptt.execution.plans import PLAN, read_plan
 
 STATUSES = ("finished", "diverged", "failed", "interrupted", "running", "missing")
-# A sweep's report shows none of these, and those of a thousand runs would fill the memory.
-_BULKY = ("sample", "other_samples", "field_sample", "by_horizon", "free_by_group")
+ORIGINS = "origins"  # a key that runs get if some were scored from fewer origins than others
+# Those of a thousand runs would fill the memory. A figure that needs one reads it again.
+_BULKY = ("sample", "field_sample", "other_samples", "field_sample", "by_horizon", "free_by_group")
 
 
 class Run(NamedTuple):
@@ -70,6 +73,8 @@ def collect(folders: Iterable[str | Path]) -> Collection:
             f"sweep or a comparison. {' '.join(found.damaged[:3])}".strip()
         )
     _tell_code_apart(runs)
+    _tell_origins_apart(runs)
+    _name_own_classes(runs)
     # A run that stands in two folders is one sample. Counted twice, it would narrow the interval.
     seen = set()
     for run in sorted(runs, key=lambda each: STATUSES.index(each.status)):
@@ -77,6 +82,7 @@ def collect(folders: Iterable[str | Path]) -> Collection:
         if "recipe" in run.record:  # one recipe is one fit, however many were tried beside it
             identity = str([run.record["data"]["checksum"], run.record["recipe"]])
         identity += str([value for key, value in run.config.items() if key.endswith(".code")])
+        identity += run.config.get(ORIGINS, "")
         (found.repeats if identity in seen else found.runs).append(run)
         seen.add(identity)
     return found
@@ -112,6 +118,32 @@ def _tell_code_apart(runs: list[Run]) -> None:
                 run.config[f"{key.removesuffix('._target_')}.code"] = fingerprint[:8]
 
 
+def _tell_origins_apart(runs: list[Run]) -> None:
+    """A run that did not finish has no scores, and goes with the other seeds of its row."""
+
+    def row(run: Run) -> str:
+        return str(sorted(each for each in run.config.items() if each[0] != "seed"))
+
+    marks = [run.record.get("accuracy", {}).get("few_origins") for run in runs]
+    rows = {row(run) for run, few in zip(runs, marks, strict=True) if few}
+    for run, few in zip(runs, marks, strict=True):
+        if rows and run.config:
+            few = few if run.status == "finished" else row(run) in rows
+            run.config[ORIGINS] = "few" if few else "all"
+
+
+def _name_own_classes(runs: list[Run]) -> None:
+    """A user's network or loss goes by its class's name, or by its path if two share a name."""
+    for key in ("model.network", "loss"):
+        own = [(run, str(path)) for run in runs if (path := run.config.pop(f"{key}._target_", ""))]
+        names = {path: re.split(r"\.|_locals_", path)[-1] for _, path in own}
+        for run in runs if own else ():
+            if run.config.get(key, "") is None:
+                run.config[key] = "built-in"
+        for run, path in own:
+            run.config[key] = names[path] if len({*names.values()}) == len(names) else path
+
+
 def _walk(roots: list[Path], found: Collection) -> tuple[list[Path], list[Path]]:
     """The folders with a record and those with a plan, each once however it was reached."""
     records, plans, visited = [], [], set()
@@ -144,13 +176,17 @@ def _flat_config(record: Any) -> dict[str, Any]:
     # `read_run` checks these parts of a fit that started, but not of one that is only planned.
     files = msgspec.convert(record, Description)["data"]["files"]
     config = {
-        key.removesuffix(".name"): json.dumps(value, ensure_ascii=False)
+        key if key.startswith("model.network.") else key.removesuffix(".name"): json.dumps(
+            value, ensure_ascii=False
+        )
         if isinstance(value, list)
         else value
         for key, value in flatten(record["config"]).items()
         # Checksums identify the files, so runs on two copies of one file are pooled.
         if not (files and key.startswith("data.") and key.endswith("path"))
     }
+    if "model.network._target_" in config:
+        config = {k: v for k, v in config.items() if k.removeprefix("model.") not in STACK_ONLY}
     if config["model"] == "linear" and "recipe" in record:  # two recipes are no two seeds of one
         config["model.recipe"] = ",".join(map(str, record["recipe"].values()))
     return config | {"model": str(config["model"])}

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tfbptt.core.figures import Figure, Panel, Series, View, counted
+from tfbptt.core.figures import Figure, Image, Panel, Series, View, counted
+from tfbptt.core.records import RESULT
 from tfbptt.core.schemas import RunRecord
 from tfbptt.core.stats import over
+from tfbptt.core.stored import read_run
 from tfbptt.core.timings import timed_on, was_busy
 from tfbptt.report.panels import LOG_RANGE
 from tfbptt.report.runs.groups import Group, Section, spelt, split
@@ -27,7 +29,7 @@ from tfbptt.report.runs.measures import (
 from tfbptt.report.runs.swept import Swept, is_task, levels, spread_out, swept
 
 _MOST_PANELS, _MOST_TICKS, _MOST_CURVES, _MOST_NAMED = 4, 5, 6, 4
-_MOST_ROWS, _MOST_ATTRACTORS = 24, 8
+_MOST_ROWS, _MOST_ATTRACTORS, _MOST_FIELDS = 24, 8, 7
 _INTERVALS = "Means with 95% intervals over the finished seeds."
 VALIDATION, FIT_TIME = MEASURES["validation"], MEASURES["train_s"]
 
@@ -41,6 +43,7 @@ def figures_of(section: Section) -> Iterator[Figure]:
         yield from _against_key(sweep, measures)
     else:
         yield from _best_rows(section, measures)
+    yield from fields(section)
     yield from attractors(section)
     yield from _pareto(section)
     yield from _curves(section)
@@ -199,6 +202,37 @@ def attractors(section: Section) -> Iterator[Figure]:
         "distance of {hellinger:.2f}."
     )
     yield Figure("attractors", panels, caption.format(**second))
+
+
+def fields(section: Section) -> Iterator[Figure]:
+    """A field's truth, and beside it the free run of the networks that are best on validation."""
+    scored = [g for g in _known(section, MEASURES["free"]) if "kind" not in g.finished[0]]
+    found = {}
+    for group in section.by_validation(scored)[:_MOST_FIELDS]:
+        finished = (each for each in group.runs if each.status == "finished")
+        run = min(finished, key=lambda each: each.record["seed"] or 0)
+        found[group] = read_run(run.folder / RESULT)["accuracy"]
+    found = {group: each for group, each in found.items() if "field_sample" in each}
+    if not (first := next(iter(found.values()), None)):
+        return
+    truth, size = first["field_sample"]["truth"], first["sample"]["field"]
+    images = {"truth": truth} | {
+        group.name: found[group]["field_sample"]["free"]
+        for group in scored
+        if group in found and found[group]["field_sample"]["truth"] == truth
+    }
+    known = [each for step in truth for each in step if each is not None]
+    name, scale = first["sample"]["target"], (min(known, default=0), max(known, default=0))
+    across, up = (0, size["steps"]), (0, size["points"])
+    empty = Panel("steps ahead", "place, in points", [], view_x=across, view_y=up)
+    panels = [replace(empty, title=t, image=Image(each, name, scale)) for t, each in images.items()]
+    caption = (
+        "One free run of the first seed on the first test sequence: the first channel, along the "
+        "first axis of space. All panels have the truth's colour scale, and grey is no value."
+    )
+    if len(images) <= len(scored):
+        caption += f" Of {len(scored)} rows, these are the best on validation that share a truth."
+    yield Figure("field", panels, caption)
 
 
 def _tasks(section: Section, groups: Iterable[Group]) -> tuple[dict[str, list[Group]], str]:

@@ -30,7 +30,7 @@ SCORES = [
     Measure("forced", "accuracy.forced", "test, forced", "Test, forced"),
     Measure("free", "accuracy.free", "test, free", "Test, free"),
 ]
-_VALID, _LONG = "accuracy.valid_time", "accuracy.long_run"
+_VALID, _LONG, _WHOLE = "accuracy.valid_time", "accuracy.long_run", "accuracy.sequence_accuracy"
 _ON_CHAOS = [
     Measure("valid_steps", f"{_VALID}.steps", unit="steps"),
     Measure(
@@ -58,8 +58,12 @@ _ON_CHAOS = [
         limits=SHARE,
     ),
 ]
-SCORED = [*SCORES, *(each._replace(optional=True) for each in _ON_CHAOS)]
-OF_FREE_RUN = SCORED[2:]  # on the test part
+_SEQUENCES = [
+    Measure(f"sequences_{kind}", f"{_WHOLE}.{kind}", f"sequences, {kind}", limits=SHARE)
+    for kind in ("forced", "free")
+]
+SCORED = [*SCORES, *(each._replace(optional=True) for each in (*_SEQUENCES, *_ON_CHAOS))]
+OF_FREE_RUN = [each for each in SCORED[2:] if each.key != "sequences_forced"]  # on the test part
 COUNTED = [
     Measure("parameters", "parameters", "parameters"),
     Measure("span", "parallelism.span", "span", "Span", "dependent operations"),

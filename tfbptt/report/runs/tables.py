@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from tfbptt.core.figures import Figure
 from tfbptt.core.records import Record
 from tfbptt.report.numbers import cell
-from tfbptt.report.runs.collect import STATUSES
+from tfbptt.report.runs.collect import ORIGINS, STATUSES
 from tfbptt.report.runs.groups import Estimates, Group, Section, point_of
 from tfbptt.report.runs.measures import COUNTED, SCORED, TIMED, Measure
 from tfbptt.report.summary import TextTable
@@ -20,7 +20,13 @@ def caption(section: Section) -> str:
     direction = "higher" if section.metric == "accuracy" else "lower"
     scale = f"Scores are {section.scale}; {direction} is better. " if section.metric else ""
     free = f"The free run's is its {section.free_metric}; higher is better. "
-    return scale + free * bool(section.free_metric) + SPREAD
+    origins = (
+        "Rows with few origins were scored on fewer free runs, as a state that grows is. Their "
+        "scores rest on other steps than the rest do, so a small gap to those means nothing. "
+    )
+    return (
+        scale + free * bool(section.free_metric) + origins * (ORIGINS in section.factors) + SPREAD
+    )
 
 
 def letters(section: Section) -> dict[str, str]:
