@@ -153,3 +153,14 @@ def test_a_transformer_and_the_baselines_are_scored_on_the_same_steps(tmp_path):
     assert len(runs) >= 4 and all(each["accuracy"]["few_origins"] for each in runs)
     assert len({str(each["validation"]["blocks"]["count"]) for each in runs}) == 1
     assert "same origins" in " ".join(record["notes"])
+
+
+@pytest.mark.slow
+def test_mapped_arrays_are_compared_without_a_regression(tmp_path, monkeypatch):
+    for module in ("array_files", "arrays", "fields", "sequences"):
+        monkeypatch.setattr(f"tfbptt.data.{module}.MOST_LOADED", 100)
+    np.save(tmp_path / "y.npy", waves()[:, :, 0])
+    keys = {"arms": ["output_recurrent"], "search": "halving", "trials": 2, "seeds": 1, "steps": 8}
+    record = tfbptt.compare(tmp_path / "y.npy", folder=tmp_path / "run", **keys).record
+    assert [each["name"] for each in record["arms"]] == ["output_recurrent", "mean", "persistence"]
+    assert "no linear or seasonal baseline for arrays" in " ".join(record["notes"])

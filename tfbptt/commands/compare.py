@@ -93,6 +93,7 @@ def summary(record: ComparisonRecord) -> Summary:
         ]
         for arm in record["arms"]
     ]
+    covered: Summary = [*table, ""] if (table := coverage_table(record)) else []
     if ceiling := record["ceiling"]:
         rows.append(["best possible", "", figure(ceiling["forced"]), figure(ceiling["free"])])
     return [
@@ -103,7 +104,7 @@ def summary(record: ComparisonRecord) -> Summary:
         f"forced: one step ahead; free: {run} on the model's own outputs\n",
         TextTable(["arm", "validation", "test, forced", "test, free"], rows),
         "",
-        *([*covered, ""] if (covered := coverage_table(record)) else []),
+        *covered,
         *_cost(record),
         *(Prose(f"note: {note}") for note in record["notes"]),
         "",

@@ -38,7 +38,7 @@ def notes_on(
             "Every arm and baseline is scored from those same origins."
         )
     for reason in {arm.records[0]["parallelism"].get("reason") for arm in networks} - {None}:
-        yield f"Work and span are not counted: {reason}"
+        yield f"Work and span are not counted: {reason}."
     if far := [arm for arm in arms if 0 < warmup < arm.reach]:
         yield (
             f"The test part has {warmup} steps before its first score, and these read further "

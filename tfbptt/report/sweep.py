@@ -144,8 +144,8 @@ def _notes(found: Collection) -> list[str]:
         f"Timed while the machine was busy: {len(busy)}. In one of them, "
         f"{busy[0] if busy else ''}. Those times are too long, and are pooled with no others. "
         "For a paper's times, run again into a new folder on an idle machine.": busy,
-        f"Runs whose work and span are not counted: {len(uncounted)}. In one of them: "
-        f"{uncounted[0] if uncounted else ''}": uncounted,
+        f"Runs whose work and span are not counted: {len(uncounted)}. In one of them, "
+        f"{uncounted[0] if uncounted else ''}.": uncounted,
         f"The runs come from different software: {'; '.join(software)}.": len(software) > 1,
         f"Left out, as their comparison has replaced them: {found.superseded}.": found.superseded,
         "A row whose free run overflowed on the test part has no score for it. That changes "

@@ -231,7 +231,7 @@ def fields(section: Section) -> Iterator[Figure]:
         "first axis of space. All panels have the truth's colour scale, and grey is no value."
     )
     if len(images) <= len(scored):
-        caption += f" Of {len(scored)} rows, these are the best on validation that share a truth."
+        caption += f" Of {len(scored)} rows, it shows the best on validation with this truth."
     yield Figure("field", panels, caption)
 
 

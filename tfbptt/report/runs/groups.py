@@ -68,7 +68,8 @@ class Group:
         """Such as `hybrid+never cell=gru`: the model, with its values of those keys."""
         values = {key: self.config[key] for key in keys if key in self.config and key != "model"}
         forcing = values.pop("forcing", "always")
-        words = [f"{key.removeprefix('model.')}={spelt(value)}" for key, value in values.items()]
+        short = {key: key.removeprefix("model.").removeprefix("network.") for key in values}
+        words = [f"{short[key]}={spelt(value)}" for key, value in values.items()]
         return " ".join([self.config["model"] + f"+{forcing}" * (forcing != "always"), *words])
 
 
