@@ -63,10 +63,10 @@ def test_two_processes_give_the_whole_gradient_only_without_a_hidden_state():
     with closing(TwoProcesses()) as pair:
         for name in ("output_recurrent", "hybrid"):
             net = rig.exact(name)
-            pair.share(*net)
+            pair.hand_out(*net)
             errors[name] = relative_error(pair.gradient(), net.gradient())
         # The kernel that is timed must see the weights that it is sent.
-        pair.share(*(net := rig.exact("output_recurrent", "fused")))
+        pair.hand_out(*(net := rig.exact("output_recurrent", "fused")))
         for _ in range(2):
             assert relative_error(pair.gradient(), net.gradient()) < 1e-9
             net.module.network.stack.V.detach().mul_(2)

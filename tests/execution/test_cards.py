@@ -112,7 +112,8 @@ class Wants:
 
 def test_submitit_local_gives_each_job_of_a_wave_cards_of_its_own(cards, tmp_path, monkeypatch):
     monkeypatch.setattr(local, "cores", lambda: 16)
-    monkeypatch.setattr(local.Local, "_wave", lambda _, jobs, shares: [shares[: len(jobs)]])
+    monkeypatch.setattr(local.Local, "_submit", lambda _, jobs, cards: cards[: len(jobs)])
+    monkeypatch.setattr(local, "_wait", lambda wave: [wave])
 
     def waves(needs, **options):
         launcher, trials = local_launcher(tmp_path, **options), [Wants(needs)] * 3

@@ -164,9 +164,9 @@ def test_the_command_writes_every_table_and_says_what_it_could_not_measure(
         for each in rows:
             assert any(re.search("torch|nn.GRU|native", key) for key in each["times"]), name
             unchecked = {key for key, time in each["times"].items() if time["error"] is None}
-            assert unchecked <= {"floor", "product", "product ×2"}
+            assert unchecked <= {"product", "product ×2"}
     [tanh] = record["tables"]["tanh"]
-    assert set(tanh["times"]) == {"fused", "loop", "book", "native", "parallel", "torch", "floor"}
+    assert set(tanh["times"]) == {"fused", "loop", "book", "native", "parallel", "torch"}
     assert ".[bench]" in tanh["not_measured"]["jax"]
     verdicts = {each["id"]: each["verdict"] for each in record["targets"]}
     assert verdicts["closed"] == "not measured"

@@ -32,8 +32,8 @@ def fit_mean(dataset: Dataset, part: Part) -> Linear | NGram | Pointwise:
         return fit_ngram(dataset, part, 0)
     if not dataset.is_tabular:
         rows = np.flatnonzero(part.known)
-        spans = pieces(len(rows), dataset.outputs)
-        sums = sum(part.y[rows[span]].sum(0, dtype=np.float64) for span in spans)
+        parts = pieces(len(rows), dataset.outputs)
+        sums = sum(part.y[rows[piece]].sum(0, dtype=np.float64) for piece in parts)
         return Pointwise(False, torch.as_tensor(sums / len(rows)), dataset.outputs)
     y = part.y[part.known]
     total = y.sum(0, dtype=np.float64)

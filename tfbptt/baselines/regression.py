@@ -130,15 +130,15 @@ def dead_time(dataset: Dataset) -> int:
 
 def fit_direct(part: Part, lags: int, horizon: int) -> Direct:
     """From every window of every channel whose horizon was observed in full."""
-    outputs, span = part.y.shape[1], lags + horizon
+    outputs, window = part.y.shape[1], lags + horizon
     missing = np.r_[0, np.cumsum(~part.known)]
-    ends = np.flatnonzero(part.steps >= span - 1)
+    ends = np.flatnonzero(part.steps >= window - 1)
     ends = ends[missing[ends + 1] == missing[ends + 1 - horizon]]
     if len(ends) * outputs > _MOST_DIRECT_WINDOWS:
         ends = np.random.default_rng(0).choice(ends, _MOST_DIRECT_WINDOWS // outputs, replace=False)
     gram, moments = np.zeros((lags + 1, lags + 1)), np.zeros((lags + 1, horizon))
-    for chunk in _chunks(ends, span * outputs):
-        windows = sliding_window_view(part.y, span, 0)[chunk - span + 1].reshape(-1, span)
+    for chunk in _chunks(ends, window * outputs):
+        windows = sliding_window_view(part.y, window, 0)[chunk - window + 1].reshape(-1, window)
         design = np.c_[windows[:, lags - 1 :: -1], np.ones(len(windows))]
         gram += design.T @ design
         moments += design.T @ windows[:, lags:]

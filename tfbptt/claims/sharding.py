@@ -42,8 +42,8 @@ class TwoProcesses:
     def close(self) -> None:
         self._link.close()
 
-    def share(self, module: SequenceModule, batch: Batch) -> None:
-        """Hand out the data, once. Of the first half, the other process gets one step."""
+    def hand_out(self, module: SequenceModule, batch: Batch) -> None:
+        """The data, once. Of the first half, the other process gets one step."""
         steps = batch.mask.shape[1]
         half = steps // 2
         self._module, self._count = module, batch.mask.sum()

@@ -147,8 +147,8 @@ def _reason(check: Check) -> str:
         return f"{check.name}: {check.doubt}"
     figure = f"{check.name} is {check.value:.3g}"
     if check.outcome == "unclear":
-        shown = bounded({"mean": check.value, "low": check.low, "high": check.high}, check.limits)
-        ends = f"{shown['low']:.3g} to {shown['high']:.3g}"
+        found = bounded({"mean": check.value, "low": check.low, "high": check.high}, check.limits)
+        ends = f"{found['low']:.3g} to {found['high']:.3g}"
         return f"{figure}, and its interval ({ends}) crosses the margin"
     assert check.value is not None
     if check.at_least is not None and check.value < check.at_least:

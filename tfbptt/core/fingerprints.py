@@ -128,23 +128,23 @@ class _Description:
 
     def whole(self, root: Any) -> list[Any]:
         """The root, and then each object that it leads to. The list grows as it is read."""
-        self.of(root)
+        self.entry(root)
         return [self._content(value, names) for value, names in self.objects]
 
     def is_own(self, module: object) -> bool:
         package = str(module).partition(".")[0]
         return package == self.package or not (package in _LIBRARIES or _is_installed(package))
 
-    def of(self, value: Any, names: tuple[str, ...] = ()) -> Any:
+    def entry(self, value: Any, names: tuple[str, ...] = ()) -> Any:
         """A constant, or else the object's place. Of a module, only the `names` will count."""
         if value is None or isinstance(value, str | bytes | int | float | complex | range | slice):
             return repr(value)
         if isinstance(value, tuple):
-            return [self.of(each) for each in value]
+            return [self.entry(each) for each in value]
         if isinstance(value, set | frozenset):
-            return sorted(digest(self.of(each)) for each in sorted(value, key=repr))
+            return sorted(digest(self.entry(each)) for each in sorted(value, key=repr))
         if isinstance(value, CodeType):
-            return [value.co_argcount, [(name, self.of(arg)) for name, arg in _steps(value)]]
+            return [value.co_argcount, [(name, self.entry(arg)) for name, arg in _steps(value)]]
         if (key := (id(value), names if isinstance(value, ModuleType) else ())) not in self.places:
             self.places[key] = len(self.objects)
             self.objects.append((value, names))
@@ -152,16 +152,16 @@ class _Description:
 
     def _content(self, value: Any, names: tuple[str, ...]) -> Any:
         if isinstance(value, list | dict):
-            return self.of(tuple(value.items() if isinstance(value, dict) else value))
+            return self.entry(tuple(value.items() if isinstance(value, dict) else value))
         if isinstance(value, ModuleType):
             scope = vars(value) if self.is_own(value.__name__) else {}
             return [
                 value.__name__,
-                [self.of(scope[each], names) for each in names if each in scope],
+                [self.entry(scope[each], names) for each in names if each in scope],
             ]
         if isinstance(value, type):
             own = self.is_own(value.__module__)
-            return [value.__name__, own and [self.of(value.__bases__), self._attributes(value)]]
+            return [value.__name__, own and [self.entry(value.__bases__), self._attributes(value)]]
         if isinstance(value, FunctionType) and self.is_own(value.__globals__.get("__name__")):
             return self._function(value)
         return self._object(value)
@@ -173,7 +173,7 @@ class _Description:
             code = value.__code__ if isinstance(value, FunctionType) else None
             written = code and not code.co_qualname.startswith(("__create_fn__", "_recursive"))
             if written or not name.startswith("__"):
-                found.append([name, self.of(value)])
+                found.append([name, self.entry(value)])
         return found
 
     def _function(self, function: FunctionType) -> list[Any]:
@@ -188,7 +188,7 @@ class _Description:
                 imported += [importlib.import_module(module)] if self.is_own(module) else []
         used = [function.__globals__.get(each) for each in _names(code, "LOAD_GLOBAL")]
         given = function.__defaults__, function.__kwdefaults__
-        return [self.of(each, names) for each in (code, *given, *closure, *used, *imported)]
+        return [self.entry(each, names) for each in (code, *given, *closure, *used, *imported)]
 
     def _object(self, value: Any) -> list[Any]:
         kind = type(value)
@@ -200,10 +200,10 @@ class _Description:
                 )
                 return [array.shape, hashlib.sha256(content).hexdigest()]
         if (self.is_own(kind.__module__) or is_dataclass(kind)) and hasattr(value, "__dict__"):
-            return [self.of(kind), self._attributes(value)]
+            return [self.entry(kind), self._attributes(value)]
         # Only those that it lists, since some objects make up any attribute that is asked for.
         parts = [getattr(value, name, None) for name in _TELLING if name in dir(value)]
-        return [kind.__name__, self.of(tuple(parts))]
+        return [kind.__name__, self.entry(tuple(parts))]
 
 
 @functools.cache

@@ -188,11 +188,9 @@ def software() -> Software:
     """Versions, and the commit where tfbptt runs from a checkout."""
     root, commit = Path(__file__).parents[2], None
     if (root / ".git").exists():
-        try:
+        with suppress(OSError):  # git is not installed
             command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12"]
             commit = subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
-        except OSError:
-            commit = None
     versions = {"python": platform.python_version(), "tfbptt": VERSION}
     versions |= {each: version(each) for each in _PACKAGES}
     return {"versions": versions, "commit": commit}

@@ -61,7 +61,7 @@ class Decoupling(Claim):
             for name, span in spans.items():
                 models[name]["span_slope"] = log_slope(setup.lengths, span)
             rig = Rig(setup, matched_width(self.width), 1, _SHARDED_LENGTH, device="cpu")
-            pair.share(*(net := rig.model(FORCED)))
+            pair.hand_out(*(net := rig.model(FORCED)))
             calls, processes = {"one": pair.in_one_process, "two": pair.gradient}, min(cores(), 2)
             ms, disturbed = time_in_turns(calls, torch.device("cpu"), 2 * _ROUNDS, {}, processes)
         sharded = {
@@ -76,7 +76,7 @@ class Decoupling(Claim):
     def _in_pieces(self, setup: Setup, name: str, pair: TwoProcesses) -> Record:
         whole = Rig(setup, self.width, 4, _PIECES, device="cpu").exact(name)
         order = torch.from_numpy(Stream.BATCHES.at(setup.seed).permutation(_PIECES))
-        pair.share(*whole)
+        pair.hand_out(*whole)
         return {
             "shuffled_error": whole._replace(batch=pieces(whole.batch, order, 1)).error(whole),
             "sharded_error": relative_error(pair.gradient(), whole.gradient()),

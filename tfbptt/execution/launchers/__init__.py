@@ -7,10 +7,15 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.records import RESULT, Record
 from tfbptt.execution.ranks import check_alone
 from tfbptt.execution.terminal import note, progress
-from tfbptt.execution.trials import ENDED, OnStep, Trial
+from tfbptt.execution.trials import ENDED, Needs, OnStep, Trial
 
 # Tells the user something while the trials run.
 Say = Callable[[str], None]
+
+
+def by_needs(trials: Sequence[Trial]) -> dict[Needs, list[Trial]]:
+    kinds = sorted({each.needs for each in trials})
+    return {needs: [each for each in trials if each.needs == needs] for needs in kinds}
 
 
 class Unfinished(UserError):

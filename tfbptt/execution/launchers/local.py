@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import cores, visible_cards
 from tfbptt.core.records import Record
-from tfbptt.execution.launchers import Launcher, Say
-from tfbptt.execution.launchers.queues import Queue, Sent, by_needs, outcome, written_at
+from tfbptt.execution.launchers import Launcher, Say, by_needs
+from tfbptt.execution.launchers.queues import Queue, Sent, outcome
 from tfbptt.execution.signals import noting_signals, received
 from tfbptt.execution.trials import Needs, OnStep, Trial
 
@@ -20,9 +20,9 @@ class Local(Queue):
         Launcher.check(self, trials)
         super().check(trials)
         for needs in by_needs(trials):
-            self._shares(needs)
+            self._cards(needs)
 
-    def _shares(self, needs: Needs) -> list[str]:
+    def _cards(self, needs: Needs) -> list[str]:
         """The GPUs of each job of a wave. submitit would give all jobs the same ones, or none."""
         cards = visible_cards(needs.device)
         if not (cards or self._has_gpus or needs.device == "gpu"):
@@ -39,21 +39,19 @@ class Local(Queue):
         self, trials: Sequence[Trial], on_step: OnStep, say: Say
     ) -> Iterator[tuple[Trial, Record]]:
         for needs, alike in by_needs(trials).items():
-            room, shares = max(cores() // (needs.threads * needs.processes), 1), self._shares(needs)
-            size = min(room, len(shares) or room)
+            room, cards = max(cores() // (needs.threads * needs.processes), 1), self._cards(needs)
+            size = min(room, len(cards) or room)
             for start in range(0, len(alike), size):
-                yield from self._wave(alike[start : start + size], shares)
+                yield from _wait(self._submit(alike[start : start + size], cards))
 
-    def _wave(self, trials: list[Trial], shares: list[str]) -> Iterator[tuple[Trial, Record]]:
-        stamps = [written_at(each) for each in trials]
-        jobs = self._submit(trials, shares)
 
-        def stop() -> None:
-            for job in jobs:
-                job._process.terminate()  # its controller passes that on; `cancel` would kill
+def _wait(wave: list[Sent]) -> Iterator[tuple[Trial, Record]]:
+    def stop() -> None:
+        for each in wave:
+            each.job._process.terminate()  # its controller passes that on; `cancel` would kill
 
-        with noting_signals(react=stop):
-            for trial, job, before in zip(trials, jobs, stamps, strict=True):
-                job.wait()
-                if not received:
-                    yield trial, outcome(Sent(trial, job.job_id, job.paths.stderr, before))
+    with noting_signals(react=stop):
+        for each in wave:
+            each.job.wait()
+            if not received:
+                yield each.trial, outcome(each)

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import CARDS, SHARED, cores, least_card_bytes, visible_cards
 from tfbptt.core.records import Record
-from tfbptt.execution.launchers import Launcher, Say
+from tfbptt.execution.launchers import Launcher, Say, by_needs
 from tfbptt.execution.locks import locked
 from tfbptt.execution.signals import Interrupted, end_with, note_signals, noting_signals, received
 from tfbptt.execution.trials import OnStep, Trial
@@ -56,8 +56,7 @@ class Pool(Launcher):
     def run(
         self, trials: Sequence[Trial], on_step: OnStep, say: Say
     ) -> Iterator[tuple[Trial, Record]]:
-        for needs in sorted({each.needs for each in trials}):
-            alike = [each for each in trials if each.needs == needs]
+        for needs, alike in by_needs(trials).items():
             threads, cards = needs.threads, visible_cards(needs.device)
             # One small fit cannot fill a card: it mostly waits for its own Python.
             seats = len(cards) * max(least_card_bytes() // _SEAT_BYTES, 1) if cards else 0

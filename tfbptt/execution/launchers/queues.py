@@ -1,7 +1,6 @@
 """What submitit's two launchers share: a job's resources, its submission and its outcome."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from submitit.core.utils import FailedJobError
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import CARDS
 from tfbptt.core.records import RESULT, Record
-from tfbptt.execution.launchers import Launcher
+from tfbptt.execution.launchers import Launcher, by_needs
 from tfbptt.execution.launchers.node import OnNode
 from tfbptt.execution.ranks import check_alone
 from tfbptt.execution.trials import ENDED, Needs, Trial
@@ -32,6 +31,7 @@ class Sent(NamedTuple):
     job_id: str
     log: Path
     before: int  # when the folder's record was written, as the job found it
+    job: Any = None  # submitit's, if this process sent it
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Queue(Launcher):
 
     def check(self, trials: Sequence[Trial]) -> None:
         check_alone()
-        for needs in {each.needs for each in trials}:
+        for needs in by_needs(trials):
             self._resources(needs)
 
     def _resources(self, needs: Needs) -> dict[str, Any]:
@@ -90,7 +90,7 @@ class Queue(Launcher):
     def _exclusive(self) -> bool:
         return self._extras.get("exclusive") is True
 
-    def _submit(self, trials: Sequence[Trial], cards: Sequence[str] = ()) -> list[Any]:
+    def _submit(self, trials: Sequence[Trial], cards: Sequence[str] = ()) -> list[Sent]:
         """Trials of equal needs, as one array. `cards` has the GPUs of each, or is empty."""
         options = self._resources(trials[0].needs)
         folder = options.pop("submitit_folder")
@@ -100,6 +100,7 @@ class Queue(Launcher):
             OnNode(trial, not self._exclusive, self._has_gpus or bool(own), own)
             for trial, own in zip(trials, cards or [""] * len(trials), strict=False)
         ]
+        stamps = [_written_at(each) for each in trials]
         try:
             executor = submitit.AutoExecutor(folder, cluster=self.cluster, **requeues)
             executor.update_parameters(
@@ -110,12 +111,17 @@ class Queue(Launcher):
                 }
             )
             with _as_from_outside_any_job():
-                return list(executor.submit_array(jobs))
+                submitted = executor.submit_array(jobs)
         except FailedJobError as error:
             raise UserError(
                 f"Slurm refused the jobs: {' '.join(str(error).split())}. Mend hydra.launcher.*; "
                 "`sinfo` lists the partitions."
             ) from None
+        stream = "stdout" if options["stderr_to_stdout"] else "stderr"
+        return [
+            Sent(trial, job.job_id, getattr(job.paths, stream), before, job)
+            for trial, job, before in zip(trials, submitted, stamps, strict=True)
+        ]
 
 
 @contextmanager
@@ -130,14 +136,7 @@ def _as_from_outside_any_job() -> Iterator[None]:
         yield
 
 
-def by_needs(trials: Sequence[Trial]) -> dict[Needs, list[Trial]]:
-    groups = defaultdict(list)
-    for trial in trials:
-        groups[trial.needs].append(trial)
-    return groups
-
-
-def written_at(trial: Trial) -> int:
+def _written_at(trial: Trial) -> int:
     try:
         return (trial.folder / RESULT).stat().st_mtime_ns
     except OSError:
@@ -149,7 +148,7 @@ def outcome(sent: Sent) -> Record:
     trial = sent.trial
     with suppress(UserError):
         record = trial.latest() or {}
-        written_by_job = record.get("status") != "running" and written_at(trial) != sent.before
+        written_by_job = record.get("status") != "running" and _written_at(trial) != sent.before
         if record.get("status") in ENDED or (record and written_by_job):
             return record
     log = ""

@@ -8,12 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from submitit.core.utils import JobPaths
-
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record, read_record, write_record
-from tfbptt.execution.launchers import Say
-from tfbptt.execution.launchers.queues import Queue, Sent, by_needs, outcome, written_at
+from tfbptt.execution.launchers import Say, by_needs
+from tfbptt.execution.launchers.queues import Queue, Sent, outcome
 from tfbptt.execution.signals import Interrupted
 from tfbptt.execution.trials import OnStep, Trial
 
@@ -62,14 +60,10 @@ class Slurm(Queue):
             raise Interrupted(2, advice=advice) from None
 
     def _send(self, trials: list[Trial]) -> list[Sent]:
-        stamps = [written_at(each) for each in trials]
-        sent = []
-        for trial, job, before in zip(trials, self._submit(trials), stamps, strict=True):
-            paths = JobPaths(self.options["submitit_folder"], job.job_id, 0)
-            log = paths.stdout if self.options["stderr_to_stdout"] else paths.stderr
-            sent.append(Sent(trial, job.job_id, log, before))
+        sent = self._submit(trials)
+        for each in sent:
             with suppress(UserError):  # the job will report a folder that cannot be written
-                write_record(trial.folder / JOB, {"job_id": job.job_id, "log": log})
+                write_record(each.trial.folder / JOB, {"job_id": each.job_id, "log": each.log})
         return sent
 
 

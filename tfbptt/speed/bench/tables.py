@@ -92,7 +92,6 @@ def _engines_and_peers(name: str, contest: Contest) -> Record:
         entries["jax, associative"] = partial(jax_scan, work, associative=True)
     elif isinstance(work, Recurrence):
         entries["torch"], entries["jax"] = partial(torch_module, work), partial(jax_scan, work)
-        entries["floor"] = work.floor
     elif isinstance(work, OutputRecurrence):
         entries["tsfast"] = partial(tsfast_narx, work)
     if "torch" not in entries:

@@ -88,20 +88,6 @@ class Recurrence(Workload):
         rest = given.new_zeros(self.shape.batch, module.states, module.width)
         return lambda: chosen.unroll(module, given, rest)[0]
 
-    def floor(self) -> Contender:
-        """The three large products that any method must do, by torch's BLAS."""
-        rows, width = self.shape.steps * self.shape.batch, self.shape.width
-        reads, drive = width + READS, self.kind.gates * width
-        sizes = (rows, reads), (reads, drive), (rows, drive), (rows, width), (reads, drive)
-        read, weights, a, dh, gradient = (torch.randn(each, device=self.device) for each in sizes)
-
-        def run() -> None:
-            torch.mm(read, weights, out=a)
-            torch.mm(a, weights[:width].T, out=dh)
-            torch.mm(read.T, a, out=gradient)
-
-        return Contender(run)
-
 
 class OutputRecurrence(Workload):
     """A NARX network from rest, lags included: [x, y] [B, T, 2] gives o [B, T, 1]."""
