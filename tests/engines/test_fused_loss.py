@@ -188,7 +188,7 @@ def test_the_kernels_are_right_with_the_vectors_of_the_other_kind_of_processor()
     test = f"{__file__}::{test_the_kernel_gives_the_value_and_gradient_of_the_loss.__name__}"
     program = (
         f"import pytest, torch; torch.backends.cpu.get_cpu_capability = lambda: {other!r}\n"
-        f"from tfbptt.engines.fused import plan; assert plan.VECTOR_BYTES != {VECTOR_BYTES}\n"
+        f"from tfbptt.engines.fused import layout; assert layout.VECTOR_BYTES != {VECTOR_BYTES}\n"
         f"raise SystemExit(pytest.main(['-q', '-p', 'no:cacheprovider', {test!r}]))"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -9,7 +9,7 @@ from running import SMALL, assert_same_run, small_fit
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import SHARED
 from tfbptt.core.options import Device
-from tfbptt.execution import srun
+from tfbptt.execution import ranks
 from tfbptt.execution.ranks import Rank, rank_of
 
 BATCH_SCRIPT = {"JOB_ID": 7, "JOB_NAME": "job", "NTASKS": 4, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
@@ -31,7 +31,7 @@ def inside(monkeypatch):
 
 
 def test_srun_s_tasks_are_the_processes_of_one_fit(inside, monkeypatch):
-    port, four, eight = srun.port_of(7, 2), Device(count=4), Device(count=4, nodes=2)
+    port, four, eight = ranks.port_of(7, 2), Device(count=4), Device(count=4, nodes=2)
     inside(4, LOCALID=3)
     assert rank_of(four) == Rank(four, 0, 3, False, ("127.0.0.1", port))
     inside(8, "4(x2)", NODEID=1, LOCALID=2)
@@ -40,7 +40,7 @@ def test_srun_s_tasks_are_the_processes_of_one_fit(inside, monkeypatch):
     assert rank_of(eight) == Rank(eight, 1, 0, True, ("gpu03", port))
     monkeypatch.setenv("MASTER_ADDR", "mine")
     assert rank_of(eight).meeting == ("mine", port)
-    assert port != srun.port_of(7, 3)
+    assert port != ranks.port_of(7, 3)
 
 
 @pytest.mark.parametrize("tasks", [None, 1])
@@ -53,8 +53,8 @@ def test_a_batch_script_or_a_single_task_starts_its_own_processes(tasks, inside)
 def test_a_shell_that_srun_opened_is_alone_and_an_srun_inside_it_is_not(inside, monkeypatch):
     inside(4, PTY_PORT=1234)
     for terminal, expected in ((os.devnull, 1), ("/no/terminal", 4)):
-        monkeypatch.setattr(srun, "_TERMINAL", terminal)
-        assert srun.tasks() == expected
+        monkeypatch.setattr(ranks, "_TERMINAL", terminal)
+        assert ranks._srun_tasks() == expected
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Where this process stands among those of one fit, by the variables of torchrun or srun."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,10 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import SHARED, pick_device
 from tfbptt.core.options import Device
-from tfbptt.execution import srun
 
 if TYPE_CHECKING:
     import torch
+
+# Below the ports that the system hands out by itself.
+_PORTS = range(20_000, 30_000)
+_TERMINAL = "/dev/tty"
 
 
 class Rank(NamedTuple):
@@ -67,9 +71,9 @@ def check_alone() -> None:
             "This command cannot share processes that were started by hand or by torchrun. Start "
             "it once, or train one run at a time. device.count=N starts its own processes."
         )
-    if srun.tasks() > 1 and os.environ.get(SHARED) != "1":
+    if _srun_tasks() > 1 and os.environ.get(SHARED) != "1":
         raise UserError(
-            f"srun started {srun.tasks()} tasks, and each would do all of the work. Write `srun "
+            f"srun started {_srun_tasks()} tasks, and each would do all of the work. Write `srun "
             "-n1`. One run of `tfbptt train` can share the tasks: set device.count to those on "
             f"each node, and device.nodes. If each task has work of its own, set {SHARED}=1."
         )
@@ -78,7 +82,7 @@ def check_alone() -> None:
 def rank_of(device: Device) -> Rank:
     environment = dict(os.environ)
     if "LOCAL_RANK" not in environment:
-        if not (from_srun := srun.as_torchrun(device)):
+        if not (from_srun := _from_srun(device)):
             check_alone()
         environment = from_srun | environment
     spawns = "LOCAL_RANK" not in environment
@@ -110,3 +114,49 @@ def _number(environment: Mapping[str, str], variable: str, default: int) -> int:
         return int(text)
     except ValueError:
         raise UserError(f"{variable}={text} is no whole number. Mend or unset it.") from None
+
+
+def port_of(job: int, step: int = 0) -> int:
+    """Where a job's processes meet. Jobs and steps that share a node seldom get the same one."""
+    return _PORTS[(job + 1009 * step) % len(_PORTS)]
+
+
+def _srun_tasks() -> int:
+    """How many copies of this command srun has started.
+
+    SLURM_NTASKS and SLURM_PROCID would not do: a batch script has them too, and runs once.
+    """
+    count = os.environ.get("SLURM_STEP_NUM_TASKS", "")
+    return int(count) if count.isdecimal() and not _typed_in_a_shell() else 1
+
+
+def _typed_in_a_shell() -> bool:
+    """`srun --pty bash` gives one task a terminal. An srun typed there inherits the variable."""
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    try:
+        os.close(os.open(_TERMINAL, os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
+def _from_srun(device: Device) -> dict[str, str]:
+    """As torchrun's variables. Empty unless the tasks are the fit's processes, or one a node."""
+    slurm = os.environ
+    on_each_node = slurm.get("SLURM_STEP_TASKS_PER_NODE", "").removesuffix(f"(x{device.nodes})")
+    if _srun_tasks() == 1 or (_srun_tasks(), on_each_node) not in (
+        (device.processes, str(device.count)),
+        (device.nodes, "1"),
+    ):
+        return {}
+    # The first of a list such as gpu[03-05,09],big1.
+    first = re.sub(r"\[(\d+)[^]]*]", r"\1", slurm["SLURM_STEP_NODELIST"]).partition(",")[0]
+    found = {
+        "MASTER_ADDR": first if device.nodes > 1 else "127.0.0.1",
+        "MASTER_PORT": str(port_of(int(slurm["SLURM_JOB_ID"]), int(slurm["SLURM_STEP_ID"]))),
+        "NODE_RANK": slurm["SLURM_NODEID"],
+    }
+    if _srun_tasks() == device.processes:
+        found["LOCAL_RANK"] = slurm["SLURM_LOCALID"]
+    return found

@@ -47,13 +47,13 @@ def _spec(
         steps,
         first.width,
         len(layers),
-        0 if V is None else V.shape[0],
-        layout.OPEN if feedback is None else layout.RULES[feedback.rule],
-        S is not None,
-        keep is not None,
-        torch.get_num_threads(),
-        feedback is not None and feedback.detached,
-        feedback is not None and feedback.weight is not None and feedback.restores,
+        outputs=0 if V is None else V.shape[0],
+        rule=layout.OPEN if feedback is None else layout.RULES[feedback.rule],
+        skip=S is not None,
+        dropout=keep is not None,
+        threads=torch.get_num_threads(),
+        detached=feedback is not None and feedback.detached,
+        restores=feedback is not None and feedback.weight is not None and feedback.restores,
         **rest,
     )
 
@@ -120,8 +120,8 @@ class Fused(Engine):
         return _run(stack, stack.layers, x, state, feedback, keep)
 
     def loss(self, stack: Stack, batch: WholeBatch) -> Tensor:
-        layers, V, (rows, steps, columns) = stack.layers, stack.V, batch.x.shape
-        operands, outputs = Operands(self.name, V.dtype, _CPU), V.shape[0]
+        layers, (rows, steps, columns) = stack.layers, batch.x.shape
+        operands, outputs = Operands(self.name, batch.target.dtype, _CPU), batch.target.shape[2]
         x = operands.checked("x", batch.x, rows, steps, columns)
         feedback = past = truth = None
         lags = known = 0
@@ -134,16 +134,17 @@ class Fused(Engine):
             feedback = Feedback(batch.rule, past, *drawn)
         inputs = columns * (1 + batch.x_lags) + known * batch.truth_lags
         slots = operands.parameters(stack, layers, inputs + lags * outputs)
-        lagged = batch.x_lags, known, batch.truth_lags
+        lagged = batch.x_lags, known, batch.truth_lags - lags
         head = layout.Head(layout.LOSSES[batch.loss], batch.window, steps, *lagged)
         spec = _spec(layers, slots, x, feedback, batch.keep, inputs=inputs, lags=lags, head=head)
         parameters = [each for each in slots if each is not None]
         # The kernel fills them. Each call has its own, so an earlier loss stays differentiable.
         grads: list[Any] = [None if each is None else torch.empty_like(each) for each in slots]
         if batch.keep_W is not None:
-            slots[_W_OF_EACH_LAYER] = map(torch.mul, slots[_W_OF_EACH_LAYER], batch.keep_W)
+            weights = map(Tensor.detach, slots[_W_OF_EACH_LAYER])
+            slots[_W_OF_EACH_LAYER] = map(torch.mul, weights, batch.keep_W)
         fixed = operands.constants(layers, feedback, batch.keep, rows, steps)
-        target = operands.checked("y", batch.target, rows, steps, outputs)
+        target = operands.checked("y", batch.target, rows, steps, spec.outputs)
         share = operands.checked("the mask", batch.share, rows, steps)
         loss, o = x.new_empty(()), x.new_empty(rows * steps * outputs)
         data = (None, x, None, None, o, None, past, *fixed, truth, target, share, loss)

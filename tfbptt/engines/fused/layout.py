@@ -109,6 +109,7 @@ class Level(NamedTuple):
     U: Matrix
     W: Matrix
     carry: int  # the gradient at the state, [rows, 2 * padded]
+    # Among the sums.
     dUt: int
     dW: int
     db: int
@@ -144,7 +145,7 @@ class Plan(NamedTuple):
     V: Matrix
     S: Matrix
     one: int
-    sums: int  # the parameters' gradients lie together, from here to the end
+    sums: int  # the parameters' gradients lie together from here on, at these offsets:
     dV: int
     dSt: int
     dc: int
@@ -247,7 +248,7 @@ def _words(fields: tuple[Any, ...]) -> Iterator[int]:
 @lru_cache(maxsize=256)
 def plan_for(spec: Spec) -> tuple[Plan, "array[int]"]:
     """The plan, and its words."""
-    record, grad, forth, back = (_Space(VECTOR_BYTES // spec.itemsize) for _ in range(4))
+    record, grad, forth, back, sums = (_Space(VECTOR_BYTES // spec.itemsize) for _ in range(5))
     gates, lead, has_W = GATES[spec.kind], min(1, STATES[spec.kind]), HAS_W[spec.kind]
     reads = spec.inputs + spec.lags * spec.outputs
     padded, padded_outputs = record.pad(spec.width), record.pad(spec.outputs)
@@ -260,35 +261,39 @@ def plan_for(spec: Spec) -> tuple[Plan, "array[int]"]:
     for space in (forth, back):
         space.take(max(drive, padded_outputs, reads))
 
-    partial: list[dict[str, Any]] = []
+    levels = []
     u = record.take(reads)
     for level in range(spec.depth):
         below = spec.width if level else reads
         h = record.take(2 * padded if spec.kind in (GRU, LSTM) else padded)
         da = grad.take(drive)
-        fields = {
-            "reads": below,
-            "u": u,
-            "h": h,
-            "a": h if gates == 1 else record.take(drive),
-            "passed": (u := record.take(padded) if spec.dropout else h),
-            "Ut": forth.matrix(below, drive),
-            "Wt": forth.matrix(has_W * spec.width, drive),
-            "b": forth.take(drive),
-            "b_n": forth.take(drive),
-            "da": da,
-            "dp": grad.take(drive) if spec.kind == GRU else da,
-            "U": back.matrix(drive_used, below if level else reads - first_read, not level),
-            "W": back.matrix(has_W * drive_used, spec.width),
-            "carry": back.take(lead * tile * 2 * padded),
-        }
-        partial.append(fields)
+        layer = Level(
+            reads=below,
+            u=u,
+            h=h,
+            a=h if gates == 1 else record.take(drive),
+            passed=(u := record.take(padded) if spec.dropout else h),
+            Ut=forth.matrix(below, drive),
+            Wt=forth.matrix(has_W * spec.width, drive),
+            b=forth.take(drive),
+            b_n=forth.take(drive),
+            da=da,
+            dp=grad.take(drive) if spec.kind == GRU else da,
+            U=back.matrix(drive_used, below if level else reads - first_read, not level),
+            W=back.matrix(has_W * drive_used, spec.width),
+            carry=back.take(lead * tile * 2 * padded),
+            dUt=sums.take(below * drive),
+            dW=sums.take(has_W * drive * padded),
+            db=sums.take(drive),
+            db_n=sums.take(padded),
+        )
+        levels.append(layer)
     soft = record.take(0 if spec.rule in (OPEN, IDENTITY) else spec.outputs)
     do, dh, du = grad.take(spec.outputs), grad.take(padded), grad.take(reads - first_read)
     window = min(spec.head.window, spec.steps) or chunk
     pitch, grad_pitch = record.pitch(), grad.pitch()
 
-    # Arguments are evaluated in order: the sums come last, and each size after its space's use.
+    # Arguments are evaluated in order: each size comes after its space's use.
     plan = Plan(
         spec=spec,
         gates=gates,
@@ -322,20 +327,11 @@ def plan_for(spec: Spec) -> tuple[Plan, "array[int]"]:
         du=du,
         dpast=back.take(tile * (spec.lags * spec.outputs + back.lanes)),
         sums=back.size,
-        dV=back.take(spec.outputs * padded),
-        dSt=back.take(spec.skip * reads * padded_outputs),
-        dc=back.take(spec.outputs),
-        loss=back.take(1),
-        levels=tuple(
-            Level(
-                **fields,
-                dUt=back.take(fields["reads"] * drive),
-                dW=back.take(has_W * drive * padded),
-                db=back.take(drive),
-                db_n=back.take(padded),
-            )
-            for fields in partial
-        ),
-        backward_size=back.size,
+        dV=sums.take(spec.outputs * padded),
+        dSt=sums.take(spec.skip * reads * padded_outputs),
+        dc=sums.take(spec.outputs),
+        loss=sums.take(1),
+        backward_size=back.size + sums.size,
+        levels=tuple(levels),
     )
     return plan, array("q", _words(plan))

@@ -11,8 +11,8 @@ import submitit
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import CARDS, SHARED, pick_device
+from tfbptt.execution.ranks import port_of
 from tfbptt.execution.signals import Interrupted, note_signals, received
-from tfbptt.execution.srun import port_of
 from tfbptt.execution.trials import ENDED, Trial
 
 # Longer than the time that clusters usually leave between SIGTERM and SIGKILL.

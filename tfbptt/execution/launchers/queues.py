@@ -117,7 +117,7 @@ class Queue(Launcher):
                 f"Slurm refused the jobs: {' '.join(str(error).split())}. Mend hydra.launcher.*; "
                 "`sinfo` lists the partitions."
             ) from None
-        stream = "stdout" if options["stderr_to_stdout"] else "stderr"
+        stream = "stdout" if options.get("stderr_to_stdout") else "stderr"
         return [
             Sent(trial, job.job_id, getattr(job.paths, stream), before, job)
             for trial, job, before in zip(trials, submitted, stamps, strict=True)

@@ -75,25 +75,25 @@ def _add_to_sums(
 ) -> None:
     """Each parameter's gradient is a sum of outer products, one for every row and step."""
     spec, count, ones = plan.spec, steps * rows, (work + plan.one, 0)
-    H, drive = plan.padded, plan.gates * plan.padded
+    H, drive, sums = plan.padded, plan.gates * plan.padded, work + plan.sums
     for d in range(spec.depth):
         level = plan.levels[d]
         da, dp = (grads + level.da, plan.grad_pitch), (grads + level.dp, plan.grad_pitch)
         u = (records + level.u, plan.pitch)
-        add_outer((work + level.dUt, drive), u, da, count, level.reads, drive)
-        add_outer((work + level.db, 0), ones, da, count, 1, drive)
+        add_outer((sums + level.dUt, drive), u, da, count, level.reads, drive)
+        add_outer((sums + level.db, 0), ones, da, count, 1, drive)
         if level.W.k:
             h_before = (records + (level.h - rows * plan.pitch), plan.pitch)
-            add_outer((work + level.dW, H), dp, h_before, count, level.W.k, H)
+            add_outer((sums + level.dW, H), dp, h_before, count, level.W.k, H)
         if spec.kind == GRU:
-            add_outer((work + level.db_n, 0), ones, (dp[0] + 2 * H, dp[1]), count, 1, H)
+            add_outer((sums + level.db_n, 0), ones, (dp[0] + 2 * H, dp[1]), count, 1, H)
     do = (grads + plan.do, plan.grad_pitch)
     h = (records + plan.levels[spec.depth - 1].passed, plan.pitch)
-    add_outer((work + plan.dV, H), do, h, count, spec.outputs, H)
-    add_outer((work + plan.dc, 0), ones, do, count, 1, spec.outputs)
+    add_outer((sums + plan.dV, H), do, h, count, spec.outputs, H)
+    add_outer((sums + plan.dc, 0), ones, do, count, 1, spec.outputs)
     if spec.skip:
-        sums = (work + plan.dSt, plan.padded_outputs)
-        add_outer(sums, (records, plan.pitch), do, count, plan.reads, spec.outputs)
+        dSt = (sums + plan.dSt, plan.padded_outputs)
+        add_outer(dSt, (records, plan.pitch), do, count, plan.reads, spec.outputs)
 
 
 @kernel
@@ -171,14 +171,14 @@ def write_gradients(call: Call) -> None:
         other = work + shard * plan.backward_size
         for j in range(plan.sums, plan.backward_size, lanes(work)):
             store(work + j, load(work + j) + load(other + j))
-    blocks = plan.gates
+    blocks, sums = plan.gates, work + plan.sums
     for d in range(spec.depth):
         level, weights = plan.levels[d], call.layers[d]
-        dUt = (work + level.dUt, 1, blocks * plan.padded)
+        dUt = (sums + level.dUt, 1, blocks * plan.padded)
         _unpack(weights.dU, dUt, spec.width, blocks, level.reads)
-        _unpack(weights.db, (work + level.db, 1, 1), spec.width, blocks, 1)
-        _unpack(weights.dW, (work + level.dW, plan.padded, 1), spec.width, blocks, spec.width)
-        _unpack(weights.db_n, (work + level.db_n, 1, 1), spec.width, 1, 1)
-    _unpack(call.dV, (work + plan.dV, plan.padded, 1), spec.outputs, 1, spec.width)
-    _unpack(call.dc, (work + plan.dc, 1, 1), spec.outputs, 1, 1)
-    _unpack(call.dS, (work + plan.dSt, 1, plan.padded_outputs), spec.outputs, 1, plan.reads)
+        _unpack(weights.db, (sums + level.db, 1, 1), spec.width, blocks, 1)
+        _unpack(weights.dW, (sums + level.dW, plan.padded, 1), spec.width, blocks, spec.width)
+        _unpack(weights.db_n, (sums + level.db_n, 1, 1), spec.width, 1, 1)
+    _unpack(call.dV, (sums + plan.dV, plan.padded, 1), spec.outputs, 1, spec.width)
+    _unpack(call.dc, (sums + plan.dc, 1, 1), spec.outputs, 1, 1)
+    _unpack(call.dS, (sums + plan.dSt, 1, plan.padded_outputs), spec.outputs, 1, plan.reads)

@@ -31,5 +31,5 @@ def run(call: Call) -> None:
         if call.backwards and finish(call) == plan.shards - 1:
             write_gradients(call)
             if spec.head.loss:
-                call.loss[0] = call.workspace[plan.loss]
+                call.loss[0] = call.workspace[plan.sums + plan.loss]
         shard = claim(call)

@@ -81,7 +81,7 @@ def loss_tile(call: Call, forth: Pointer, back: Pointer, first: int, rows: int) 
         for t in range(0, size, at_once):
             steps = min(at_once, size - t)
             forward_steps(call, forth, tape + t * stride, first, rows, start + t, steps)
-        _head(call, back + plan.loss, first * spec.steps + start, rows, size)
+        _head(call, back + (plan.sums + plan.loss), first * spec.steps + start, rows, size)
         clear(back + plan.dpast, rows * fed)
         for d in range(spec.depth):
             clear(back + plan.levels[d].carry, plan.lead * rows * 2 * plan.padded)
