@@ -109,8 +109,9 @@ def test_stacked_runs_are_refused_with_the_key_that_parts_them(counter, lengths)
 
 
 def test_weaker_signs_of_stacked_runs_are_noted_and_a_calendar_is_none():
-    assert "set data.group=run" in said(stacked().drop(columns="k"), targets="y")
-    assert "k starts anew on row 121" in said(stacked().drop(columns="run"), targets="y")
+    runs = stacked().reset_index(drop=True)
+    assert "set data.group=run" in said(runs.drop(columns="k"), targets="y")
+    assert "k starts anew on row 121" in said(runs.drop(columns="run"), targets="y")
     named = pd.DataFrame({"shop": np.repeat(["a", "b", "c"], 100), "y": noise(300)})
     assert "set data.group=shop" in said(named)
     steps = np.arange(480)
@@ -231,3 +232,60 @@ def test_the_window_follows_the_horizon_unless_a_length_is_given(tmp_path):
     assert Table(length=128).changed(horizon=200).length == 128
     for data in (source, table):
         assert request_for("train", data, tmp_path, {"horizon": 200}).keys["data"].length == 400
+
+
+def test_durations_are_the_time_only_as_the_index_or_if_the_rows_are_in_their_order():
+    waits = pd.to_timedelta(np.random.default_rng(0).permutation(200), unit="s")
+    table = pd.DataFrame({"wait": waits, "y": np.arange(200.0)})
+    data = Table(path=table, targets="y").build()
+    np.testing.assert_allclose(values(data.train, data), np.arange(140), atol=1e-4)
+    for timed in (table.sort_values("wait", ascending=False), table.set_index("wait")):
+        assert Table(path=timed, targets="y").build().schema["time"] == ["wait"]
+
+
+def test_an_index_that_starts_anew_is_refused_only_where_the_target_jumps():
+    runs = [each[["y"]] for _, each in stacked().groupby("run")]
+    with pytest.raises(UserError, match=r"index starts anew on row 121.*data\.time=none"):
+        said(pd.concat(runs))
+    assert "anew" not in said(pd.concat(runs), time="none")
+    with pytest.raises(UserError, match=r"set data\.group=level_0\."):
+        said(keyed := pd.concat(runs, keys=list("abcd")))
+    assert Table(path=keyed, group="level_0").build().train.lengths.tolist() == [84] * 4
+    pieces = [pd.DataFrame({"y": each}) for each in np.split(np.sin(np.arange(400) / 9), 4)]
+    assert Table(path=pd.concat(pieces)).build().train.lengths.tolist() == [280]
+
+
+def test_an_index_of_dates_as_text_puts_the_newest_row_last():
+    days = pd.date_range("2020", periods=200).strftime("%Y-%m-%d")
+    data = Table(path=pd.DataFrame({"y": np.arange(200.0)}, days)[::-1]).build()
+    np.testing.assert_allclose(values(data.train, data), np.arange(140), atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "period"), [("wk", 7), ("FY", 12), ("FY", 52), ("d", 96)])
+def test_a_calendar_with_a_peak_at_its_end_is_one_series(name, period):
+    cycle, place = np.divmod(np.arange(600), period)
+    table = pd.DataFrame(
+        {name: cycle, "place": place, "y": 60 * (place == period - 1) + noise(600)}
+    )
+    assert Table(path=table, targets="y").build().train.lengths.tolist() == [420]
+
+
+def test_a_countdown_is_no_year():
+    table = pd.DataFrame({"left": 2100 - np.arange(200), "y": noise(200)})
+    assert Table(path=table, targets="y").build().train.lengths.tolist() == [140]
+    with pytest.raises(UserError, match="newest to oldest"):
+        said(table.rename(columns={"left": "yr"}), targets="y")
+
+
+def test_bins_are_categories_and_no_unused_column_fails():
+    table = pd.DataFrame({"y": noise(120), "bin": pd.cut([0.5, 1.5, 9] * 40, [0, 1, 2])})
+    odd = {
+        "dates": pd.cut(pd.date_range("2020", periods=120), 3),
+        "spans": pd.interval_range(0, 120),
+        "pairs": pd.Categorical([(1, 2), (3, 4)] * 60),
+        "bytes": pd.Categorical([b"\xff", b"a"] * 60),
+        "records": [{"a": [1]}] * 120,
+        "complex": 1j,
+    }
+    data = Table(path=table.assign(**odd), inputs="bin", targets="y").build()
+    assert data.schema["features"] == ["bin=(0, 1]", "bin=(1, 2]"]

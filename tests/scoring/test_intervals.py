@@ -162,3 +162,22 @@ def test_refusals(tmp_path):
         fitted(tmp_path, "walk", "mean")[1].forecast(simulated("walk"), 1, level=0.9)
     with pytest.raises(UserError, match="no record of its validation errors"):
         tfbptt.load(Path(__file__).parents[1] / "format1/run").simulate(None, level=90)
+
+
+@pytest.mark.filterwarnings("ignore:There are values outside")
+def test_a_noisier_series_has_wider_intervals_of_its_own(tmp_path):
+    def plants(seed):
+        u, noise = np.random.default_rng(seed).normal(size=(2, 4, 2000))
+        y = lfilter([1], [1, -0.8], u) + noise * [[0.1], [0.1], [0.1], [0.6]]
+        return pd.DataFrame({"g": np.repeat(range(4), 2000), "u": u.ravel(), "y": y.ravel()})
+
+    source = Table(path=plants(0), inputs="u", targets="y", group="g", length=32)
+    record = BaselineFit(tmp_path, "linear", source, 1)()
+    assert 0.85 <= record["accuracy"]["coverage"]["last"] <= 0.95
+    model, new = tfbptt.load(tmp_path), plants(1)
+    for horizon, level in ((1, 90), (None, 90), (None, 60)):
+        found = model.simulate(new, 50, horizon=horizon, level=level)
+        inside = new.y[found.index].between(found.y_low, found.y_high).groupby(found.g).mean()
+        np.testing.assert_allclose(inside, level / 100, atol=0.05 if level == 90 else 0.08)
+    unknown = model.simulate(new.assign(g=new.g + 10), 50, level=90)
+    assert 0.85 <= new.y[unknown.index].between(unknown.y_low, unknown.y_high).mean() <= 0.95

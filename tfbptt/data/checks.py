@@ -202,8 +202,12 @@ def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Issue
         text = f"Held-out values of {{}} lie over {_FAR} standard deviations from the training mean"
         yield Issue(f"{text}, which can swamp the scores.", name)
     if role and len(known) < len(train):
-        effect = "masked" if role == "target" else "filled with the last known value"
-        text = f"Some training steps are missing in {{}}; those are {effect}."
+        text = "Some training steps are missing in {}" + (
+            ". A blank target is not scored, and later steps read the model's own output in its "
+            "place."
+            if role == "target"
+            else "; those are filled with the last known value."
+        )
         yield Issue(text, name, f"{len(train) - len(known):,} of {len(train):,}")
 
 

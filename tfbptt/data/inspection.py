@@ -71,7 +71,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
                 column = checks.Column(name, series, timeline.tracks)
                 if named:
                     found[name] = column
-                elif not wide:
+                elif not wide and name not in cells.unnamed:
                     warnings += [*checks.outliers(column), *checks.across_parts(column, cuts, None)]
     x, y = ([found[name] for name in names if name in found] for names in (inputs, targets))
     if y and not times:

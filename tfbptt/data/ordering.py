@@ -1,5 +1,6 @@
 """Signs that the rows of a table without a time column are not one series, oldest first."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -9,11 +10,15 @@ from tfbptt.core.errors import UserError
 from tfbptt.data.checks import Column, Issue
 from tfbptt.data.splitting import Cuts
 from tfbptt.data.tables.columns import Columns
-from tfbptt.data.tables.grid import cited, listing, override
+from tfbptt.data.tables.grid import cited, folded, listing, override
 from tfbptt.data.tables.times import named_like_time
 
 _LOOKED_AT = 30  # columns
 _JUMP = 3  # a target jumps if it changes by this many times its mean change
+_YEARS = "year|jahr|yr|yy|^(fy|an|ann[eé]e|a[nñ]n?o)$"  # in a column's name
+_RUNS = "run|batch|exp|trial|test|series|episode|unit|id$"
+# A calendar's counter starts anew after at most a year's weeks, or after one of these many rows.
+_WEEKS, _LONG_CYCLES = 53, (96, 144, 168, 288, 365, 366, 1440)
 _AS_IT_IS = "If the rows are one series in the right order, set data.time=none."
 
 
@@ -34,7 +39,11 @@ def order_issues(
             with suppress(UserError):  # a column that is not in use can fail nothing
                 numbers[name] = columns.numbers(name)[rows]
     ys = np.column_stack([each.series[0][: len(rows)] for each in targets])
-    return [*_newest_first(numbers), *_stacked(columns, free, numbers, rows, ys)]
+    # An index may count in any direction beside the columns, so each is read by itself.
+    index = {name: values for name, values in numbers.items() if name in columns.cells.unnamed}
+    others = {name: values for name, values in numbers.items() if name not in index}
+    backwards = [*_newest_first(others), *_newest_first(index)]
+    return [*backwards, *_stacked(columns, free, index | others, rows, ys)]
 
 
 def _newest_first(numbers: dict[str, np.ndarray]) -> Iterator[Issue]:
@@ -45,11 +54,14 @@ def _newest_first(numbers: dict[str, np.ndarray]) -> Iterator[Issue]:
         steps = np.where(steps == 0, np.diff(values), steps)  # the first column that changes
         if (steps < 0).all():
             years = numbers[names[0]]
+            # One column may be a countdown, unless its name or its fractions are those of years.
+            fractions = np.isclose(-1 / steps.mean(), (4, 12, 52, 365), rtol=0.02).any()
+            dated = len(names) > 1 or fractions or re.search(_YEARS, folded(name))
             yield Issue(
                 f"The rows seem to run from newest to oldest, by {listing(names)}, which is not "
                 "read as the time. Name the time with data.time, or sort the rows oldest first. "
                 + _AS_IT_IS,
-                stops=bool(1800 < years.min() <= years.max() < 2200),  # else it may be a countdown
+                stops=bool(dated and 1800 < years.min() <= years.max() < 2200),
             )
         if steps.all() or (values % 1).any():
             return
@@ -63,7 +75,7 @@ def _stacked(
     ys: np.ndarray,
 ) -> Iterator[Issue]:
     """A counter that starts anew, or a column of labels in blocks. It stops training if the targets
-    `ys` [T, O] jump there: the hour of the day starts anew too, and its rows are one series.
+    `ys` [T, O] jump there, unless it may be a calendar: a weekday starts anew after a peak too.
     """
     changes = np.nan_to_num(np.abs(np.diff(ys, axis=0)))
 
@@ -89,17 +101,20 @@ def _stacked(
         ends = steps < 0
         if not 0 < ends.sum() < len(rows) / 4 or not steps.all():
             continue
-        if np.allclose(steps[~ends], np.median(steps), rtol=0.1):
+        joined = counter in columns.cells.unnamed  # as pd.concat leaves an index
+        if joined or np.allclose(steps[~ends], np.median(steps), rtol=0.1):
+            longest = np.diff(np.flatnonzero(np.r_[True, ends, True])).max()
+            calendar = not joined and (longest <= _WEEKS or longest in _LONG_CYCLES)
             found = f"{cited(counter)} starts anew on {columns.cells.line(rows[ends.argmax() + 1])}"
             for name in (name for name, own in blocks.items() if (own == ends).all()):
-                yield Issue(
-                    f"{found}, where {cited(name)} changes. {advice(name)}", stops=jumps(ends)
-                )
+                stops = jumps(ends) and bool(not calendar or re.search(_RUNS, folded(name)))
+                yield Issue(f"{found}, where {cited(name)} changes. {advice(name)}", stops=stops)
                 return
             if jumps(ends):
                 yield Issue(
                     f"{found}, and the target jumps there. If the rows are several series, add a "
-                    f"column that names them, and give it as data.group. {_AS_IT_IS}"
+                    f"column that names them, and give it as data.group. {_AS_IT_IS}",
+                    stops=joined,
                 )
                 return
     for name in [n for n, ends in blocks.items() if columns.kind(n) == "text" or jumps(ends)][:1]:

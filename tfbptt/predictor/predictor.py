@@ -249,7 +249,7 @@ class Predictor:
         ahead = steps_unmeasured(y, steps, np.maximum(steps - (horizon or len(x)), first - 1))
         if not self._reach:  # the data starts at rest, which is as good as a measurement
             ahead = np.minimum(ahead, steps[:, None])
-        width = self._intervals.at(level, ahead)
+        width = self._intervals.at(level, ahead, [rows.track.label])
         width[np.isinf(ahead) & (steps < self.warmup)[:, None]] = np.nan  # its state is not settled
         if (low := next(iter(interval_columns(self.targets)))) != f"{self.targets[0]}_low":
             rows.track.cells.note(f"A target has an interval's name, so those are named as {low}.")

@@ -3,15 +3,18 @@
 Errors and widths are in the forecaster's own scale. Shapes: N errors, O outputs, L levels.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 
 from tfbptt.core.batch import Forecaster
+from tfbptt.core.machine import true_float32
 from tfbptt.core.records import Record
 from tfbptt.data.dataset import Part
 from tfbptt.data.windows import Windows
-from tfbptt.scoring.scores import errors_ahead
+from tfbptt.scoring.scores import _foldable, _origins, _passes, _reach
 
 LEVELS = (50, 60, 70, 80, 85, 90, 95, 97.5, 99)  # in percent; those between are interpolated
 REPORTED_LEVEL = 90
@@ -19,6 +22,7 @@ _NEAR, _FAR = 32, 2048  # steps ahead: many short runs measure the first, and a 
 _NEAR_ORIGINS, _FAR_ORIGINS = 384, 32
 _ENOUGH = 100  # errors, for a step ahead to have a width of its own
 _INDEPENDENT = 20  # errors that a width must rest on, past the horizon that the user asked for
+_DIFFERS = 2.5  # standard errors, from which on a series has a factor of its own
 _SETTLED = 10  # errors have stopped growing if the runs are this many times as long as they last
 
 
@@ -28,17 +32,32 @@ class Intervals:
     half_widths: list[list[list[float]]]  # [stretches, L, O]
     # [O]: how many steps ahead the widths hold, which may be infinite. By default, all stretches.
     reaches: list[float] | None = None
+    # By a series' label, [2, O]: factors on its widths at the first step ahead and at later ones.
+    factors: dict[str, list[list[float]]] = field(default_factory=dict)
 
     @property
     def reach(self) -> np.ndarray:
         return np.array(self.reaches or self.ends[-1:])
 
-    def at(self, level: float, ahead: np.ndarray) -> np.ndarray:
-        """Half widths [T, O] at those steps ahead [T, O or 1], from 0. NaN where none is known."""
+    def at(
+        self,
+        level: float,
+        ahead: np.ndarray,
+        labels: Sequence[str | None] = (None,),
+        series: np.ndarray | int = 0,
+    ) -> np.ndarray:
+        """Half widths [T, O] at those steps ahead [T, O or 1], from 0. NaN where none is known.
+
+        `series` [T] gives each step's place in `labels`.
+        """
         weights = [np.interp(level, LEVELS, each) for each in np.eye(len(LEVELS))]
         widths = np.tensordot(self.half_widths, weights, (1, 0))
         stretch = np.searchsorted(self.ends, ahead, "right").clip(max=len(widths) - 1)
-        return np.where(ahead + 1 <= self.reach, np.take_along_axis(widths, stretch, 0), np.nan)
+        usual = np.ones((2, widths.shape[1]))
+        own = np.array([self.factors.get(str(each), usual) for each in labels])[series]
+        factors = np.where(ahead > 0, own[..., 1, :], own[..., 0, :])
+        widths = np.take_along_axis(widths, stretch, 0) * factors
+        return np.where(ahead + 1 <= self.reach, widths, np.nan)
 
 
 def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
@@ -53,11 +72,16 @@ def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
     reach = max(reach, min(horizon, int(places[-1]) + 1, _FAR))
     near = min(max(horizon, _NEAR), reach)
     origins = max(_NEAR_ORIGINS // (dataset.outputs // 16 + 1), _FAR_ORIGINS)
-    runs, steps = errors, ahead = errors_ahead(model, _padded(part, near), near, origins)
+    errors, ahead, series = _errors(model, _padded(part, near), near, origins)
+    if not np.isfinite(errors).all():
+        return None
+    factors = _factors(errors, ahead, series, len(part.lengths))
+    runs, steps = errors, ahead = errors / factors[series, ahead.clip(max=1)], ahead
     if reach > near:
-        runs, steps = errors_ahead(model, _padded(part, reach), reach, _FAR_ORIGINS)
+        runs, steps, series = _errors(model, _padded(part, reach), reach, _FAR_ORIGINS)
+        runs = runs / factors[series, steps.clip(max=1)]
         errors, ahead = np.r_[errors, runs[steps >= near]], np.r_[ahead, steps[steps >= near]]
-    if not (np.isfinite(errors).all() and np.isfinite(runs).all()):
+    if not np.isfinite(runs).all():
         return None
     ends = _stretches(np.bincount(ahead), near, min(_ENOUGH, len(places) // 2))
     order = ahead.argsort()
@@ -72,7 +96,50 @@ def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
     reaches = np.take(ends, holds.cumprod(0).sum(0) - 1).astype(float)
     if dataset.inputs:  # without them, a trend too slow for validation to show would take over
         reaches[lasting.max(0) * _SETTLED <= reach] = np.inf
-    return Intervals(ends, (widths * _allowance(independent)).tolist(), reaches.tolist())
+    own = {n: f.tolist() for n, f in zip(part.labels, factors, strict=False) if (f != 1).any()}
+    return Intervals(ends, (widths * _allowance(independent)).tolist(), reaches.tolist(), own)
+
+
+@torch.no_grad()
+@true_float32()
+def _errors(model: Forecaster, part: Part, horizon: int | None, most: int) -> list[np.ndarray]:
+    """Errors [N, O] from up to `most` origins, their steps ahead [N] from 0, and series [N]."""
+    origins, found = _origins(part, horizon, most, not _foldable(model)), []
+    passes = _passes(model, part, origins, _reach(part, horizon), part.y.shape[1])
+    for is_free, o, rows, ahead in passes:
+        kept = ahead >= is_free  # the forced pass gives the first step
+        found.append(((o.numpy() - part.y[rows])[kept], ahead[kept], part.series[rows[kept]]))
+    return list(map(np.concatenate, zip(*found, strict=True)))
+
+
+def _factors(errors: np.ndarray, ahead: np.ndarray, series: np.ndarray, count: int) -> np.ndarray:
+    """[series, 2, O]: how large each series' errors are, at the first step ahead and at later ones.
+
+    A series is like the median one, and its later steps like its first, unless its errors differ
+    by more than chance. A factor of 1 suits all series together, and so one that is not known.
+    """
+    factors = np.ones((count, 2, errors.shape[1]))
+    logs, rows, first = factors[:, 0] * 0, np.bincount(series[ahead == 0], minlength=count), None
+    for later, chosen in enumerate((ahead == 0, ahead > 0)):
+        if count == 1 or not chosen.any():
+            break
+        sizes, whose = np.abs(errors[chosen]) + np.float64(1e-6), series[chosen]
+        counts = np.bincount(whose, minlength=count)
+        sums = np.transpose([np.bincount(whose, each, count) for each in sizes.T])
+        means = np.where(sums > 0, sums / counts.clip(1)[:, None], 1)
+        excess = np.log(means) - logs
+        excess -= np.median(excess[counts > 0], 0)
+        first = means if first is None else first
+        shocks = np.median(np.square(means / first)[counts > 0], 0)  # as in `_lasting`
+        lasting = np.maximum(_correlation_time(errors[chosen] / means[whose]), shocks)
+        independent = np.minimum(rows, counts)[:, None] / lasting
+        # The logarithm of a mean of n absolute errors has a standard error of about n ** -0.5.
+        differs = (np.abs(excess) * np.sqrt(independent) > _DIFFERS) & (counts >= 10)[:, None]
+        logs = logs + excess * differs
+        own = np.exp(logs)
+        apart, pooled = (np.percentile(e, REPORTED_LEVEL, 0) for e in (sizes / own[whose], sizes))
+        factors[:, later] = own * apart / pooled
+    return factors
 
 
 def _lasting(
@@ -139,8 +206,9 @@ def coverage(model: Forecaster, data: Windows, intervals: Intervals) -> Record:
     """
     sooner = (reach := intervals.reach.min()) < (data.horizon or np.inf)
     horizon = int(reach) if sooner else data.horizon
-    errors, ahead = errors_ahead(model, data.dataset.test, horizon, _NEAR_ORIGINS)
-    inside = np.abs(errors) <= intervals.at(REPORTED_LEVEL, ahead[:, None])
+    errors, ahead, series = _errors(model, test := data.dataset.test, horizon, _NEAR_ORIGINS)
+    labels = test.labels or [""] * len(test.lengths)
+    inside = np.abs(errors) <= intervals.at(REPORTED_LEVEL, ahead[:, None], labels, series)
     last = ahead == ahead.max() if horizon else ahead >= min(1, ahead.max())
     shares = {"first": inside[ahead == 0].mean(), "last": inside[last].mean()}
     return {"level": REPORTED_LEVEL, **shares, **({"ahead": horizon} if sooner else {})}

@@ -50,6 +50,7 @@ def only_target(columns: Columns, taken: list[str]) -> str:
     """The target where none is named: the one column of numbers that is not `taken`."""
     cells = columns.cells
     numeric = [n for n in columns.of_kind("number") if n not in (*taken, *columns.group_keys())]
+    numeric = [name for name in numeric if name not in cells.unnamed]
     if len(numeric) == 1:
         return numeric[0]
     if not numeric:

@@ -29,6 +29,8 @@ class Cells:
     zones: dict[str, str | None] = field(default_factory=dict)  # of the columns typed as times
     durations: frozenset[str] = frozenset()  # the columns typed so, which now hold seconds
     categorical: frozenset[str] = frozenset()  # the columns typed so, whatever they hold
+    index: frozenset[str] = frozenset()  # the columns that were a DataFrame's index
+    unnamed: frozenset[str] = frozenset()  # those of them that had no name
 
     def __len__(self) -> int:
         return len(self.lines)

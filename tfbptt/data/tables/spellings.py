@@ -81,7 +81,8 @@ def spelt(value: object) -> str:
 def spelt_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A typed column as text, to be read as a CSV's cells are. Only fractions stay numbers."""
     if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+        decoded = [chunk.dictionary_decode() for chunk in column.chunks]
+        column = pa.chunked_array(decoded, column.type.value_type)
     kind = column.type
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return column.cast(pa.float64()).fill_null(np.nan)
@@ -89,6 +90,10 @@ def spelt_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([column.to_numpy() / np.timedelta64(1, "s")])
     if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "pandas.period":
         return spelt_column(pa.chunked_array([pa.array(column.to_pandas().dt.to_timestamp())]))
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "pandas.interval":
+        left, right = "(["[kind.closed in ("left", "both")], ")]"[kind.closed in ("right", "both")]
+        bins = [f"{left}{b['left']}, {b['right']}{right}" if b else "" for b in column.to_pylist()]
+        return pa.chunked_array([bins], pa.string())  # as pd.cut makes them
     if pa.types.is_timestamp(kind):
         text = column.cast(pa.timestamp(kind.unit)).cast(pa.string())
         return pc.binary_join_element_wise(text, "Z" if kind.tz else "", "").fill_null("")

@@ -81,7 +81,8 @@ def read_times(columns: Columns, used: Set[str], usual_order: str | None = None)
         steps = np.concatenate([np.diff(times.numbers[rows]) for _, rows in columns.series()])
         # An hour of the day also rises in most steps, but it is no time to sort by.
         named = re.fullmatch(f"(t|{_TIME_WORDS}){_UNIT}", folded(names[0]))
-        plain = sure or named or names[0] in columns.cells.durations
+        # Nor is a column of durations, such as waits, unless it is the index.
+        plain = sure or named or names[0] in columns.cells.durations & columns.cells.index
         if max((steps > 0).sum(), (steps < 0).sum()) >= (0.9 if plain else 1) * len(steps):
             return times
         if steps.any() and not errors and (sure or (plain and _on_a_grid(times.numbers))):

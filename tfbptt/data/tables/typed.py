@@ -1,7 +1,7 @@
 """Reads the sources whose columns have types: Parquet, NumPy's and MATLAB's files, DataFrames."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,10 @@ def read_parquet(file: Path, origin: str) -> Cells:
     check_size(origin, unpacked=sum(pc.sum(each).as_py() or 0 for each in sizes))
     cells = _cells(origin, table.column_names, table.columns, len(table))
     # Arrow gives all packed text, and no numbers, as categories. pandas notes the true ones.
-    saved = (fields.pandas_metadata or {}).get("columns", [])
+    written = fields.pandas_metadata or {}
+    cells.index = frozenset(map(str, written.get("index_columns", [])))
+    cells.unnamed = frozenset(name for name in cells.index if name.startswith("__index_level_"))
+    saved = written.get("columns", [])
     cells.categorical = frozenset(c["name"] for c in saved if c["pandas_type"] == "categorical")
     if len(flat) < len(fields):
         cells.note("Columns of lists or records are left out.")
@@ -113,17 +116,30 @@ def read_frame(frame: Any) -> Cells:
         raise UserError(f"data.path is a {type(frame).__name__}. Give a file or a DataFrame.")
     frame, origin = pd.DataFrame(frame), "the DataFrame"
     check_size(origin, rows=len(frame), columns=frame.shape[1])
-    index = [  # its levels are columns too, if they have a name or hold times
-        (level.name or "index", pd.Series(level))
-        for level in map(frame.index.get_level_values, range(frame.index.nlevels))
-        if level.name is not None or level.inferred_type in _TIME_INDEXES
-        if (level.name or "index") not in frame.columns
-    ]
+    index = list(_index_columns(frame))
     names, columns = [], []
-    for name, each in (*index, *frame.items()):
+    for name, each in (*((name, pd.Series(level)) for name, level in index), *frame.items()):
         names.append(" ".join(map(str, name)) if isinstance(name, tuple) else str(name))
         try:
             columns.append(pa.Table.from_pandas(each.to_frame("a"))["a"])
         except (pa.ArrowException, TypeError, ValueError, OverflowError):  # of mixed types
             columns.append(pa.chunked_array([list(map(spelt, each))], pa.string()))
-    return _cells(origin, names, columns, len(frame))
+    cells = _cells(origin, names, columns, len(frame))
+    levels = dict(zip(cells.names, (level for _, level in index), strict=False))
+    cells.index = frozenset(levels)
+    cells.unnamed = frozenset(name for name, level in levels.items() if level.name is None)
+    return cells
+
+
+def _index_columns(frame: Any) -> Iterator[tuple[Any, Any]]:
+    """The index's levels by name. Unnamed ones are called as pandas' reset_index calls them."""
+    for number in range(frame.index.nlevels):
+        level = frame.index.get_level_values(number)
+        if (name := level.name) is None:
+            counts = level.inferred_type == "integer" and not level.hasnans and level.is_unique
+            if counts and (level.is_monotonic_increasing or level.min() < len(level)):
+                continue  # row numbers, which only show how the rows once stood
+            alone = frame.index.nlevels == 1 or level.inferred_type in _TIME_INDEXES
+            name = "index" if alone and "index" not in frame.columns else f"level_{number}"
+        if name not in frame.columns:
+            yield name, level
