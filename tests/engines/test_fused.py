@@ -256,7 +256,7 @@ def test_the_kernels_are_right_on_a_processor_with_no_extensions(tmp_path, monke
     monkeypatch.setenv("TFBPTT_CACHE", str(tmp_path))
     plain = (cache._processor()[0], "generic", "")
     monkeypatch.setattr(cache, "_processor", lambda: plain)
-    kernels = cache._load.__wrapped__("float32")
+    kernels = cache.load.__wrapped__("float32")
     monkeypatch.setattr("tfbptt.engines.fused.passes.kernels", lambda _: kernels)
     for kind in KINDS:
         case = Case(kind, True, torch.float32, rule="softmax", **LARGE)

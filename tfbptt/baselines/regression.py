@@ -123,9 +123,9 @@ def dead_time(dataset: Dataset) -> int:
 
     targets = unexplained(part.y[rows])
     # Squared partial correlations: [lags, I, O].
-    shares = np.square([unexplained(part.x[rows - lag]).T @ targets for lag in range(most + 1)])
-    clear = shares.max(0) > np.maximum(2 * shares[: first + 1].max(0), _SURE / len(rows))
-    return int(shares.argmax(0)[clear].max(initial=0))
+    explained = np.square([unexplained(part.x[rows - lag]).T @ targets for lag in range(most + 1)])
+    clear = explained.max(0) > np.maximum(2 * explained[: first + 1].max(0), _SURE / len(rows))
+    return int(explained.argmax(0)[clear].max(initial=0))
 
 
 def fit_direct(part: Part, lags: int, horizon: int) -> Direct:

@@ -51,10 +51,10 @@ def refuse_other_defaults(
                 if (error.stored or error.absent) and _by_defaults_alone(error, point):
                     clashes.append((point, error))
     if clashes:
-        raise _as_one(clashes)
+        raise _one_refusal(clashes)
 
 
-def _as_one(clashes: list[tuple[Point, OtherRun]]) -> OtherRun:
+def _one_refusal(clashes: list[tuple[Point, OtherRun]]) -> OtherRun:
     """The first refusal, with keys that restore every point on its data set.
 
     A default that a data set suggests is restored as a suggestion. Unlike model.cell=lstm, say,

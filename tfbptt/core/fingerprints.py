@@ -33,7 +33,7 @@ _LIBRARIES = {"tfbptt", "torch", "pytorch_lightning", "lightning", *sys.stdlib_m
 _PADDING = {"NOP", "EXTENDED_ARG", "PUSH_NULL"}  # instructions that come and go with the layout
 _JUMPS = re.compile("JUMP|^FOR_ITER|^SEND")
 # Of a library's object: its name, and where a wrapper such as a property keeps its function.
-_TELLING = ("__name__", "__wrapped__", "__func__", "fget", "fset", "func", "args", "keywords")
+_NAMING = ("__name__", "__wrapped__", "__func__", "fget", "fset", "func", "args", "keywords")
 
 _running: Fingerprints = {}
 # Code may change its own values as it runs, such as a cache. That is no edit, so the fingerprint
@@ -144,7 +144,10 @@ class _Description:
         if isinstance(value, set | frozenset):
             return sorted(digest(self.entry(each)) for each in sorted(value, key=repr))
         if isinstance(value, CodeType):
-            return [value.co_argcount, [(name, self.entry(arg)) for name, arg in _steps(value)]]
+            return [
+                value.co_argcount,
+                [(name, self.entry(arg)) for name, arg in _operations(value)],
+            ]
         if (key := (id(value), names if isinstance(value, ModuleType) else ())) not in self.places:
             self.places[key] = len(self.objects)
             self.objects.append((value, names))
@@ -202,7 +205,7 @@ class _Description:
         if (self.is_own(kind.__module__) or is_dataclass(kind)) and hasattr(value, "__dict__"):
             return [self.entry(kind), self._attributes(value)]
         # Only those that it lists, since some objects make up any attribute that is asked for.
-        parts = [getattr(value, name, None) for name in _TELLING if name in dir(value)]
+        parts = [getattr(value, name, None) for name in _NAMING if name in dir(value)]
         return [kind.__name__, self.entry(tuple(parts))]
 
 
@@ -210,7 +213,7 @@ class _Description:
 def _names(code: CodeType, instruction: str = "") -> tuple[str, ...]:
     """Those in the code and its inner functions, or only those that one instruction takes."""
     names: list[str] = []
-    for name, argument in _steps(code):
+    for name, argument in _operations(code):
         if isinstance(argument, CodeType):
             names += _names(argument, instruction)
         elif isinstance(argument, str) and instruction in ("", name):
@@ -219,7 +222,7 @@ def _names(code: CodeType, instruction: str = "") -> tuple[str, ...]:
 
 
 @functools.cache
-def _steps(code: CodeType) -> list[tuple[str, Any]]:
+def _operations(code: CodeType) -> list[tuple[str, Any]]:
     """The code's instructions and their arguments, without what depends on its line breaks."""
     listed: list[tuple[int, str, Any]] = []
     for each in dis.get_instructions(code):

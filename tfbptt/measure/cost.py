@@ -44,7 +44,7 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
     held = min(steps, 2 * window) if way == "truncated" else steps
     saved = saved_bytes(lambda: one_pass(held), without=[*batch, *probe.parameters()])
     if probe.options.network:
-        return {"parallelism": _of_own_network(probe, batch), "memory": {"saved_bytes": saved}}
+        return {"parallelism": _own_network_counts(probe, batch), "memory": {"saved_bytes": saved}}
     probe.network.unfuse(probe.own_outputs)
     measured_on = probe.network.engine(probe.own_outputs).name
     windows, rest = divmod(steps, window)
@@ -62,7 +62,7 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
     }
 
 
-def _of_own_network(probe: SequenceModule, batch: Batch) -> Record:
+def _own_network_counts(probe: SequenceModule, batch: Batch) -> Record:
     """At the full length, since attention's cost is not linear in it, but on few rows.
 
     It is counted on the CPU, where torch's fused RNNs and attention have plain equivalents.

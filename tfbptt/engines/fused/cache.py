@@ -7,7 +7,6 @@ import ctypes
 import hashlib
 import os
 import sys
-import threading
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -24,7 +23,6 @@ from tfbptt.engines.fused.layout import VECTOR_BYTES
 
 _PATIENCE_S = 120  # for another job's compilation; after that, compile here too
 _DIGEST_BYTES = 32
-_loading = threading.Lock()
 
 
 def folder() -> Path:
@@ -96,7 +94,8 @@ def machine_code(dtype: str) -> bytes:
 
 
 @cache
-def _load(dtype: str) -> Any:
+def load(dtype: str) -> Any:
+    """The kernels' C function, for "float32" or "float64"."""
     code = machine_code(dtype)
     owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
     owner.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -104,9 +103,3 @@ def _load(dtype: str) -> Any:
     run: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(owner.get_function_address("run"))
     run.owner = owner  # keeps the memory that the code is in
     return run
-
-
-def load(dtype: str) -> Any:
-    """The kernels' C function, for "float32" or "float64"."""
-    with _loading:
-        return _load(dtype)

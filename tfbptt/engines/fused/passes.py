@@ -24,13 +24,15 @@ _HUGE_BYTES = 2**22
 _KEPT_BYTES = 2**26  # a larger workspace is given back when a small job follows
 _DATA = Call._fields.index("V") - Call._fields.index("tape")
 _scratch = threading.local()
+_loading = threading.Lock()
 
 
 @cache
 def kernels(itemsize: int) -> Any:
     from tfbptt.engines.fused.cache import load
 
-    return load(f"float{8 * itemsize}")
+    with _loading:
+        return load(f"float{8 * itemsize}")
 
 
 def _workspace(size: int) -> int:

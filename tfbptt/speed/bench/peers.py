@@ -40,11 +40,11 @@ def torch_module(work: Recurrence, threads: int = 1) -> Contender:
             target.copy_(layer[name])
         second_bias.zero_()
         second_bias[-width:] = layer.get("b_n", 0)
-    u, slope = _time_first(work.given), _time_first(work.slope)
+    u, d_out = _time_first(work.given), _time_first(work.d_out)
 
     def run() -> list[Tensor]:
         h = module(u)[0]
-        return [h, *torch.autograd.grad(h, parameters, slope)]
+        return [h, *torch.autograd.grad(h, parameters, d_out)]
 
     def read(result: Sequence[Tensor]) -> list[Tensor]:
         h, dU, dW, db, second = result
@@ -107,13 +107,13 @@ def jax_scan(work: Recurrence, associative: bool = False) -> Contender:
     unroll = unroll_mingru if work.cell == "mingru" else unroll_with_W
 
     @jax.jit
-    def both_ways(parameters: Sequence[Any], u: Any, slope: Any) -> Any:
+    def both_ways(parameters: Sequence[Any], u: Any, d_out: Any) -> Any:
         h, backward = jax.vjp(lambda each: unroll(each, u), parameters)
-        return h, *backward(slope)[0]
+        return h, *backward(d_out)[0]
 
-    *parameters, u, slope = (
+    *parameters, u, d_out = (
         jax.device_put(each.detach().cpu().numpy(), device)
-        for each in (*work.module.parameters(), _time_first(work.given), _time_first(work.slope))
+        for each in (*work.module.parameters(), _time_first(work.given), _time_first(work.d_out))
     )
 
     def read(result: Sequence[Any]) -> list[Tensor]:
@@ -121,7 +121,7 @@ def jax_scan(work: Recurrence, associative: bool = False) -> Contender:
         return [h.transpose(0, 1), *gradients]
 
     def run() -> Any:
-        return jax.block_until_ready(both_ways(parameters, u, slope))
+        return jax.block_until_ready(both_ways(parameters, u, d_out))
 
     return Contender(run, work.expected, read)
 
@@ -132,8 +132,8 @@ def _build_kernel(model: Any, work: OutputRecurrence) -> None:
     os.environ["PATH"] = os.pathsep.join([path, sysconfig.get_path("scripts")])  # for ninja
     try:
         kernel = _optional(f"{_NARX}.backend_{model.backend}")
-        drive = work.slope.expand(-1, -1, work.shape.width)
-        if reason := kernel.supports(model.spec, drive, work.slope):
+        drive = work.d_out.expand(-1, -1, work.shape.width)
+        if reason := kernel.supports(model.spec, drive, work.d_out):
             raise Unavailable(f"tsfast has no kernel here: {reason}")
         model(work.given, ar=True)
     finally:
@@ -158,7 +158,7 @@ def tsfast_narx(work: OutputRecurrence) -> Contender:
 
     def run() -> list[Tensor]:
         o = model(work.given, ar=work.own_outputs)
-        return [o, *torch.autograd.grad(o, parameters, work.slope)]
+        return [o, *torch.autograd.grad(o, parameters, work.d_out)]
 
     def read(result: Sequence[Tensor]) -> list[Tensor]:
         o, d_from_x, db, d_from_y, dV, dc = result

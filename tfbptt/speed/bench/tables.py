@@ -96,12 +96,12 @@ def _engines_and_peers(name: str, contest: Contest) -> Record:
         entries["tsfast"] = partial(tsfast_narx, work)
     if "torch" not in entries:
         # Not the same model, but the one a user would otherwise take; it needs no extra installed.
-        entries["nn.GRU"] = partial(_as_chosen, "nn.GRU", contest)
+        entries["nn.GRU"] = partial(_on_auto, "nn.GRU", contest)
     with _one_core(contest.device):
         return contest.run(entries) | {"engine": auto}
 
 
-def _as_chosen(name: str, contest: Contest, threads: int = 1) -> Contender:
+def _on_auto(name: str, contest: Contest, threads: int = 1) -> Contender:
     """A workload on the engine that `auto` takes, or "nn.GRU", the yardstick."""
     shape, device = contest.shape, contest.device
     if name == "nn.GRU":
@@ -113,7 +113,7 @@ def _threads(contest: Contest) -> Record:
     """The name of a time on two threads ends in " ×2"."""
     entries: Entries = {}
     for name in (*WORKLOADS, "nn.GRU", "product"):
-        build: Any = large_product if name == "product" else partial(_as_chosen, name, contest)
+        build: Any = large_product if name == "product" else partial(_on_auto, name, contest)
         entries |= {name: partial(build, 1), f"{name} ×2": partial(build, 2)}
     return contest.run(entries)
 
@@ -123,8 +123,8 @@ def _length(contest: Contest) -> Record:
     longer = contest.at_length(LONGER * contest.shape.steps)
     entries: Entries = {}
     for name in (*WORKLOADS, "nn.GRU"):
-        entries[name] = partial(_as_chosen, name, contest)
-        entries[f"{name} ×{LONGER}"] = partial(_as_chosen, name, longer)
+        entries[name] = partial(_on_auto, name, contest)
+        entries[f"{name} ×{LONGER}"] = partial(_on_auto, name, longer)
     return contest.run(entries)
 
 

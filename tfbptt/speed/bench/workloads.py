@@ -22,13 +22,13 @@ LAGS = READS // 2  # of the one input, counting the present step, and of the one
 
 
 class Workload:
-    """A module with seeded weights, its input, and `slope`, the gradient at its output."""
+    """A module with seeded weights, its input, and `d_out`, the gradient at its output."""
 
     kind: type[Layer]
     own_outputs = False
     module: nn.Module
     given: Tensor
-    slope: Tensor
+    d_out: Tensor
 
     def __init__(self, shape: Dimensions, device: torch.device) -> None:
         self.shape, self.device = shape, device
@@ -44,11 +44,11 @@ class Workload:
         self, engine: str, module: nn.Module, given: Tensor
     ) -> Callable[[], list[Tensor]]:
         forward, parameters = self._forward(engine, module, given), list(module.parameters())
-        slope = self.slope.to(given)
+        d_out = self.d_out.to(given)
 
         def run() -> list[Tensor]:
             output = forward()
-            return [output, *torch.autograd.grad(output, parameters, slope)]
+            return [output, *torch.autograd.grad(output, parameters, d_out)]
 
         return run
 
@@ -80,7 +80,7 @@ class Recurrence(Workload):
         super().__init__(shape, device)
         self.cell, self.kind = cell, CELLS[cell]
         self.module = self.kind(READS, shape.width).to(device)
-        self.given, self.slope = self._random(READS), self._random(shape.width)
+        self.given, self.d_out = self._random(READS), self._random(shape.width)
 
     def _forward(self, engine: str, module: nn.Module, given: Tensor) -> Callable[[], Tensor]:
         assert isinstance(module, Layer)
@@ -102,7 +102,7 @@ class OutputRecurrence(Workload):
             inputs=1, outputs=1, width=shape.width, input_lags=LAGS - 1, output_lags=LAGS
         )
         self.module = StackNetwork(Stateless, options, feeds_back=True).to(device)
-        self.given, self.slope = self._random(2), self._random(1)
+        self.given, self.d_out = self._random(2), self._random(1)
 
     def _forward(self, engine: str, module: nn.Module, given: Tensor) -> Callable[[], Tensor]:
         assert isinstance(module, StackNetwork)
