@@ -131,9 +131,12 @@ def test_the_habits_of_a_users_own_loader_train_as_the_clean_one_does(trainer):
     both = fitted(x, y, mask, loaders=2)[1]
     assert both["validation/free"] == both["validation/free/dataloader_idx_1"]
     assert both["validation/free"] == scores["validation/free"]
-    holed, held = y.clone(), y.clone()
-    holed[0, 5], held[0, 5], mask[0, 5] = torch.nan, y[0, 4], False
-    assert_close(fitted(x, holed, mask)[0], fitted(x, held, mask)[0])
+    holed = y.clone()
+    holed[0, 5], mask[0, 5] = torch.nan, False
+    weights, scores = fitted(x, holed, mask)
+    assert all(each.isfinite().all() for each in (*weights.values(), *scores.values()))
+    with pytest.raises(tfbptt.UserError, match=r"with 1 and 1 columns.*\[4, 12, 2\]"):
+        fitted(x, y.repeat(1, 1, 2))
     with pytest.raises(tfbptt.UserError, match="is no weight"):
         fitted(x, y, mask / 2)
     with pytest.raises(tfbptt.UserError, match=r"\[batch, steps, columns\]"):
@@ -189,3 +192,9 @@ def test_ddp_spawn_trains(trainer, monkeypatch):
         trainer(max_steps=3, **keys).fit(module, data)
         found.append(module.state_dict())
     assert_close(*found)
+
+
+def test_a_schedule_is_refused_where_the_count_of_steps_is_not_known(trainer):
+    data = SequenceData(Plant(length=8))
+    with pytest.raises(tfbptt.UserError, match="Give the Trainer max_steps"):
+        trainer(max_epochs=-1).fit(Hybrid(**data.spec, forcing="scheduled"), data)

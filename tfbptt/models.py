@@ -44,6 +44,7 @@ from tfbptt.network.transforms import Differenced, PerTarget, transformed
 from tfbptt.optim.choice import build_optimizer, clip_gradients
 from tfbptt.optim.conditioning import Conditioning, Coordinates
 from tfbptt.scoring.accuracy import validate
+from tfbptt.scoring.bridging import bridged
 from tfbptt.scoring.scores import Scores, score
 
 
@@ -66,7 +67,7 @@ class SequenceModule(pl.LightningModule):
         if refused := sorted(foreign & given.keys()):
             raise TypeError(f"{type(self).__name__} has no option {refused[0]}")
         # A recipe may hold a user's classes and objects. All else is plain values.
-        recipes = {
+        recipes: dict[str, Any] = {
             key: recipe_of(key, given.pop(key))
             for key in ("network", "loss")
             if not isinstance(given.get(key), str | None)
@@ -74,7 +75,7 @@ class SequenceModule(pl.LightningModule):
         given = {
             key: each if isinstance(each, type) else plain(each) for key, each in given.items()
         }
-        self.options = ModuleOptions(**moved(given) | recipes)
+        self.options = ModuleOptions(**{**moved(given), **recipes})
         if refused := [key for key in STACK_ONLY if key in given and self.options.network]:
             raise stack_only(refused[0])
         self.forcing = Forcing(**named(self.options.forcing))
@@ -150,7 +151,7 @@ class SequenceModule(pl.LightningModule):
         self.pass_time.stop()
 
     def on_before_batch_transfer(self, batch: Any, _loader: int) -> Batch:
-        return as_batch(batch)
+        return as_batch(batch, self.options)
 
     def on_fit_start(self) -> None:
         if self.device.type == "cuda":
@@ -165,6 +166,12 @@ class SequenceModule(pl.LightningModule):
         if self.follows_trainer:
             total = self.trainer.estimated_stepping_batches
             self.schedule = 0, total if total > 0 else math.inf
+        scheduled = self.forcing.name == "scheduled" or self.options.forced_first
+        if self.schedule[1] == math.inf and (scheduled or self.options.lr_schedule != "constant"):
+            raise UserError(
+                "The schedules of the learning rate and of forcing need the count of steps. Give "
+                'the Trainer max_steps, or the module lr_schedule="constant" and a fixed rule.'
+            )
         if self.global_step:  # a resumed run's schedule may have changed
             self.set_learning_rate()
 
@@ -199,8 +206,10 @@ class SequenceModule(pl.LightningModule):
 
         `step` picks the random draws; `progress`, 0 to 1, is where the forcing schedule stands.
         """
-        batch, sampler = self._prepared(as_batch(batch), step)
+        batch, sampler = self._prepared(as_batch(batch, self.options), step)
         draws = sampler.draws(self.forcing, progress)
+        if self.own_outputs:
+            self.network.engine(own_outputs=True)  # one that was named and cannot serve refuses
 
         def steps_of(steps: slice) -> tuple[Batch, Draws]:
             whole = self._fusing and steps == slice(None) and sampler.mask.numpy()[:, -1].all()
@@ -231,6 +240,8 @@ class SequenceModule(pl.LightningModule):
             batch = forecaster.for_training(batch)
         if self.options.per_target:
             batch = PerTarget.for_training(batch, sampler.targets())
+        if not batch.y.is_meta and math.isnan(batch.y.sum()):  # a sum is the quickest test
+            batch = sampler.bridging(batch)
         return batch, sampler
 
     def _valid_steps(self, mask: Tensor, shard: Shard) -> Tensor | int:
@@ -355,7 +366,7 @@ class SequenceModule(pl.LightningModule):
         warmup = loader.part.warmup if isinstance(loader, HeldOut) else self.options.warmup
         carry = model.start(len(x))
         if warmup:
-            _, carry = model.forced(x[:, :warmup], y[:, :warmup], carry)
+            _, carry = bridged(model, x[:, :warmup], y[:, :warmup], carry)
         o = RULES[self.network.head.mean_rule](model.free(x[:, warmup:], carry)[0])
         return loader.in_units(o, index) if isinstance(loader, HeldOut) else o
 

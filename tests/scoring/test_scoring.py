@@ -42,9 +42,9 @@ def test_free_outputs_do_not_depend_on_targets_after_the_warmup(kind, options, e
     dataset, outputs = uneven(inputs), []
     model = small(kind, options, inputs=inputs, engine=engine).forecaster
     late = (dataset.test.steps >= 4)[:, None]
-    for y in (dataset.test.y, *(np.where(late, each, dataset.test.y) for each in (7.0, np.nan))):
+    for y in (dataset.test.y, *(np.where(late, each, dataset.test.y) for each in (7.0, np.inf))):
         watched = Watched(model)
-        score(watched, dataset, replace(dataset.test, y=y), None)
+        score(watched, dataset, replace(dataset.test, y=y, bridges=False), None)
         outputs.append(torch.cat(watched.outputs, 1))
     assert torch.equal(outputs[0], outputs[1])
     assert torch.equal(outputs[0], outputs[2])
@@ -64,7 +64,11 @@ def test_the_score_is_that_of_one_plain_run_per_origin(
         x, y = (torch.from_numpy(each[start : start + length])[None] for each in (part.x, part.y))
         reach = horizon or length
         for origin in range(4, max(length - reach, 4) + 1):
-            _, carry = model.forced(x[:, :origin], y[:, :origin], model.start(1))
+            carry = model.start(1)
+            for t in range(origin):  # a blank is bridged
+                step, known = slice(t, t + 1), part.known[start + t]
+                read = (x[:, step], y[:, step]) if known else (x[:, step],)
+                _, carry = (model.forced if known else model.free)(*read, carry)
             ahead = slice(origin, origin + reach)
             error = (model.free(x[:, ahead], carry)[0] - y[:, ahead])[0].numpy()
             errors += list(

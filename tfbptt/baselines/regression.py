@@ -32,7 +32,7 @@ class Arx:
 
     def __init__(self, dataset: Dataset, part: Part, output_lags: int, input_lags: int) -> None:
         self.head, self.most = dataset.protocol.head, (output_lags, input_lags)
-        x, y = part.x, part.y
+        x, y = part.x, part.imputed
         if self.head == "categorical":
             y = np.eye(dataset.outputs, dtype=np.float32)[y[:, 0]]
         self.x_mean = x.mean(0, dtype=np.float64)
@@ -111,7 +111,7 @@ def dead_time(dataset: Dataset) -> int:
     most = min(dataset.validation.warmup, part.lengths.max() // 3, reads) - DELAY_MARGIN
     rows = np.flatnonzero(part.known & (part.steps >= max(most, first)))
     rows = rows[:: len(rows) // _MOST_DELAY_ROWS + 1]
-    past = [part.y[rows - lag] for lag in range(1, first // dataset.outputs + 2)[:first]]
+    past = [part.imputed[rows - lag] for lag in range(1, first // dataset.outputs + 2)[:first]]
     if most <= first or len(rows) < 4 * len(past) * dataset.outputs:
         return 0
     basis = np.linalg.qr(np.column_stack([np.ones(len(rows)), *past]))[0]
@@ -138,7 +138,8 @@ def fit_direct(part: Part, lags: int, horizon: int) -> Direct:
         ends = np.random.default_rng(0).choice(ends, _MOST_DIRECT_WINDOWS // outputs, replace=False)
     gram, moments = np.zeros((lags + 1, lags + 1)), np.zeros((lags + 1, horizon))
     for chunk in _chunks(ends, window * outputs):
-        windows = sliding_window_view(part.y, window, 0)[chunk - window + 1].reshape(-1, window)
+        windows = sliding_window_view(part.imputed, window, 0)[chunk - window + 1]
+        windows = windows.reshape(-1, window)
         design = np.c_[windows[:, lags - 1 :: -1], np.ones(len(windows))]
         gram += design.T @ design
         moments += design.T @ windows[:, lags:]

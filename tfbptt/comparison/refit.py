@@ -118,6 +118,7 @@ def on_all_rows(dataset: Dataset) -> Dataset:
                 sources.append((part, number))
     rows, lengths = np.concatenate(series), np.array(list(map(len, series)))
     whole = Part(x[rows], y[rows], known[rows], lengths, dataset.train.warmup, grid=dataset.grid)
+    whole = replace(whole, bridges=dataset.train.bridges)
     if dataset.scales:
         scalers = [part.scalers.pick(number) for part, number in sources if part.scalers]
         whole = replace(whole, scalers=type(dataset.y_scaler).stacked(scalers))

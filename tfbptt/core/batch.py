@@ -95,6 +95,13 @@ def tensor_of(carry: Any) -> Tensor:
     return carry if isinstance(carry, Tensor) else tensor_of(carry[0])
 
 
+def held(values: Tensor) -> Tensor:
+    """[B, T, C], with the last finite value for each that is not, or 0 before the first."""
+    steps = torch.arange(values.shape[1], device=values.device)[:, None]
+    latest = (steps * values.isfinite()).cummax(1).values
+    return values.gather(1, latest).nan_to_num(0, 0, 0)
+
+
 def lagged(values: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
     """The one place where a series is shifted in time.
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfbptt.core.errors import UserError, check_choice
+from tfbptt.data.imputing import imputed
 from tfbptt.data.scales import Scaler, Scales, knee_of, naive_error
 from tfbptt.data.sequences import Rows
 
@@ -49,6 +50,26 @@ class Part:
     # Of a field: its axes of space. I and O then count each channel at each point, in C order.
     grid: tuple[int, ...] = ()
     clean: np.ndarray | None = None  # [R, O]: y without the sensor's noise, where that is known
+    # Whether a target that is not known is a missing number, and not a step that asks for none.
+    bridges: bool = True
+
+    @cached_property
+    def has_blanks(self) -> bool:
+        return (
+            self.bridges
+            and not self.known.all()
+            and self.y.take(np.zeros(1, int), 0).dtype.kind == "f"
+        )
+
+    def y_at(self, rows: np.ndarray) -> np.ndarray:
+        """What a model is shown of those rows' targets: [..., O], with NaN for a blank."""
+        y = self.y.take(rows, 0)
+        return np.where(self.known[rows, None], y, np.nan) if self.has_blanks else y
+
+    @cached_property
+    def imputed(self) -> np.ndarray:
+        """y as a regression reads it: [R, O]."""
+        return imputed(self.x, self.y, self.known, self.steps) if self.has_blanks else self.y
 
     @property
     def truth(self) -> np.ndarray:
@@ -59,7 +80,7 @@ class Part:
     def largest(self) -> float:
         """The size of the largest scaled value, and at least 1."""
         sizes = [each.largest if isinstance(each, Rows) else each for each in (self.x, self.y)]
-        return max(float(np.abs(each).max(initial=1)) for each in sizes)
+        return max(float(np.nanmax(np.abs(each), initial=1)) for each in sizes)
 
     @cached_property
     def series(self) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from tfbptt.core.batch import Batch
+from tfbptt.core.batch import Batch, held
 from tfbptt.core.errors import UserError
 from tfbptt.core.options import ModuleOptions
 from tfbptt.core.records import Record
@@ -101,7 +101,7 @@ class HeldOut:
         ]
         x, y, known = (torch.cat(each).numpy() for each in zip(*rows, strict=True))
         lengths = np.array([len(each) for each, _, _ in rows])
-        part = Part(x, y, known, lengths, min(spec.warmup, int(lengths.max()) - 1))
+        part = Part(x, y, known, lengths, min(spec.warmup, int(lengths.max()) - 1), bridges=False)
         dataset = Dataset(
             train=part,
             validation=part,
@@ -126,10 +126,10 @@ def facts_of(trainer: Any) -> Record | None:
     return data.facts if isinstance(data, SequenceData) else None
 
 
-def as_batch(given: Any) -> Batch:
+def as_batch(given: Any, spec: ModuleOptions) -> Batch:
     """From what a user's own loader gives: (x, y) or (x, y, mask), with a mask of any type.
 
-    A step with a NaN in y carries no loss, and later steps read the last known target in its place.
+    A step with a NaN in y carries no loss. A NaN in x repeats the last known value.
     """
     if isinstance(given, Batch):
         return given
@@ -140,15 +140,14 @@ def as_batch(given: Any) -> Batch:
             "the mask as [batch, steps]. Mend the DataLoader."
         )
     x, y, rest = given[0].flatten(2), given[1].flatten(2), given[2:]  # a field's points too
+    columns = spec.inputs, 1 if spec.head == "categorical" else spec.outputs
+    if (x.shape[2], y.shape[2]) != columns or x.shape[:2] != y.shape[:2]:
+        raise UserError(
+            f"The module needs x and y as [batch, steps, columns], with {columns[0]} and "
+            f"{columns[1]} columns. The DataLoader gave {list(x.shape)} and {list(y.shape)}."
+        )
     known = y.isfinite().all(-1)
     mask = known & rest[0].bool() if rest else known
     if rest and not ((rest[0] == 0) | (rest[0] == 1)).all():
         raise UserError("A mask says which steps carry a loss, and is no weight. Give 0 or 1.")
-    return Batch(_held(x), _held(y), mask)
-
-
-def _held(values: torch.Tensor) -> torch.Tensor:
-    """[B, T, C], with the last finite value for each that is not, or 0 before the first."""
-    steps = torch.arange(values.shape[1], device=values.device)[:, None]
-    latest = (steps * values.isfinite()).cummax(1).values
-    return values.gather(1, latest).nan_to_num(0, 0, 0)
+    return Batch(held(x), y if spec.head == "gaussian" else held(y), mask)

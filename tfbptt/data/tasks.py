@@ -38,13 +38,16 @@ class Task(Source):
         series = list(distinct.values())
         held_out = max(len(series) // 10, 1)
         warmup = self.window_warmup()
-        return assemble(
+        dataset = assemble(
             Split(series[2 * held_out :], warmup),
             Split(series[:held_out], warmup),
             Split(series[held_out : 2 * held_out], warmup),
             self.protocol(),
             plain_schema(x.shape[2], y.shape[2]),
         )
+        # A task's step without a target, as at the start of `Delay`, has lost none.
+        parts = {key: getattr(dataset, key) for key in ("train", "validation", "test")}
+        return replace(dataset, **{k: replace(part, bridges=False) for k, part in parts.items()})
 
 
 @dataclass(kw_only=True)

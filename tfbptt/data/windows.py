@@ -29,8 +29,7 @@ def windows(part: Part, series: np.ndarray, offsets: np.ndarray, steps: int) -> 
     rows = part.starts[series, None] + np.minimum(step, length - 1)
     mask = part.known[rows] & (step < length)
     mask[:, : part.warmup] = False
-    x, y = (torch.from_numpy(values.take(rows, 0)) for values in (part.x, part.y))
-    return Batch(x, y, torch.from_numpy(mask))
+    return Batch(*map(torch.from_numpy, (part.x.take(rows, 0), part.y_at(rows), mask)))
 
 
 def like_lengths(part: Part, most: int = _GROUP_ROWS) -> Iterator[np.ndarray]:
@@ -117,6 +116,11 @@ class Windows:
                     f"The {name} part has {steps:,} steps, so its free score is that of one run of "
                     f"that length, short of the horizon of {self.horizon:,}."
                 )
+        if dataset.train.has_blanks:
+            notes.append(
+                "Past a blank target a network runs on its own output, so a batch with a blank is "
+                "a closed loop even under teacher forcing. Work and span are for one without."
+            )
         scale = dataset.error_scale
         if scale.max() > 3 * scale.min():
             largest = dataset.schema["targets"][scale.argmax() // math.prod(dataset.grid)]

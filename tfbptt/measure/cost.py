@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tfbptt.core.batch import Batch
+from tfbptt.core.batch import Batch, held
 from tfbptt.core.errors import UserError
 from tfbptt.core.options import Backprop
 from tfbptt.core.records import Record
@@ -27,7 +27,7 @@ Counts = np.ndarray  # [2] of Python's integers: work and span
 
 def measure_cost(module: SequenceModule, batch: Batch) -> Record:
     """The `parallelism` and `memory` of a record, from a copy, so the module stays as it is."""
-    probe = copy.deepcopy(module).train()
+    probe, batch = copy.deepcopy(module).train(), batch._replace(y=held(batch.y))
     steps = batch.mask.shape[1]
     way, window = module.backprop.name, module.backprop.window_size(steps)
 
@@ -41,8 +41,8 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
         return np.array(work_and_span(lambda: one_pass(windows * window + rest)), object)
 
     # Truncation frees each window before the next, so the second shows the peak.
-    held = min(steps, 2 * window) if way == "truncated" else steps
-    saved = saved_bytes(lambda: one_pass(held), without=[*batch, *probe.parameters()])
+    kept = min(steps, 2 * window) if way == "truncated" else steps
+    saved = saved_bytes(lambda: one_pass(kept), without=[*batch, *probe.parameters()])
     if probe.options.network:
         return {"parallelism": _own_network_counts(probe, batch), "memory": {"saved_bytes": saved}}
     probe.network.unfuse(probe.own_outputs)

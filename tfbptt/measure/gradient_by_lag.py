@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import torch
 
-from tfbptt.core.batch import Batch, tensors_of
+from tfbptt.core.batch import Batch, held, tensors_of
 from tfbptt.models import SequenceModule
 
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -22,7 +22,7 @@ def gradient_by_lag(module: SequenceModule, batch: Batch) -> dict[int, float]:
     probe = copy.deepcopy(module)
     probe.network.run_on("loop")  # it serves every pass, and compiles nothing
     model, device = probe.forecaster, probe.device
-    x, y = (each[:_ROWS, : _LAGS[-1] + _CONTEXT].to(device) for each in (batch.x, batch.y))
+    x, y = (each[:_ROWS, : _LAGS[-1] + _CONTEXT].to(device) for each in (batch.x, held(batch.y)))
     rows, length = x.shape[:2]
     lags = [each for each in reversed(_LAGS) if each < length]
     carry, carried = model.start(rows), {}

@@ -18,7 +18,8 @@ def build_network(model: str, options: ModuleOptions) -> Network:
     with torch.random.fork_rng(devices=[]):
         first = int(Stream.INITIALISATION.at(options.seed).integers(2**63))
         torch.default_generator.manual_seed(first)
-        network = (OwnNetwork if options.network else stack_network)(options, feeds_back, has_state)
+        make = OwnNetwork if options.network else stack_network
+        network: Network = make(options, feeds_back, has_state)
     if options.float64:
         for each in (*network.double().parameters(), *network.buffers()):
             each.data = each.data.cdouble() if each.is_complex() else each.data

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from tfbptt.core.batch import Batch
+from tfbptt.core.batch import Batch, held
 from tfbptt.core.options import ModuleOptions
 from tfbptt.core.streams import Stream
 from tfbptt.network.base import Draws, Network
@@ -58,11 +59,19 @@ class Sampler:
     mask: Tensor  # [B, T], the steps that carry a loss; it may lie on the CPU
     shard: Shard
     training: bool = True  # if not, there is neither dropout nor noise
+    known: Tensor | None = None  # [B, T], the steps whose target is no blank; None is all
 
     @cached_property
     def alive(self) -> Tensor:
         """[B, T]: the steps before the padding."""
         return self.mask.flip(1).cumsum(1).flip(1) > 0
+
+    def bridging(self, batch: Batch) -> Batch:
+        """Notes the blanks of y, for which the draws then feed the network's own output."""
+        known = batch.y.isfinite().all(-1)
+        if not (known.to(self.mask.device) | ~self.alive).all():  # padding may hold anything
+            self.known = known
+        return Batch(batch.x, held(batch.y), batch.mask & known)
 
     def unpadded(self, batch: Batch, steps: slice) -> Batch:
         """Those steps, with zeros for padding, which may hold anything: 0 × NaN is NaN."""
@@ -91,6 +100,12 @@ class Sampler:
         # would be a jump, from which it would run away.
         if own_outputs and self.options.condition and forcing.name in ("scheduled", "sparse"):
             true_past = network.like.new_zeros(len(self.mask), *network.past_y)
+        if self.known is not None and (network.feeds_back or network.reads_context):
+            known = self.known.to(network.like)
+            if true_past is not None:  # no lag that is restored may be a blank
+                lags = true_past.shape[1]
+                known = pad(known, (lags - 1, 0), value=1).unfold(1, lags, 1).amin(2)
+            weight = known if weight is None else weight * known
         if own_outputs and network.sample_feedback:
             uniform = self._at(Stream.SAMPLING).random((*shape, network.head.outputs))
             noise = network.head.noise(self._floats(uniform))
@@ -101,7 +116,7 @@ class Sampler:
             depth, *W = network.recurrent_shape
             kept = _kept(self._at(Stream.RECURRENT_DROPOUT), rate, range(depth), math.prod(W))
             keep_W = torch.from_numpy(kept).to(network.like).div_(1 - rate).unflatten(1, W)
-        detached = forcing.name == "detached" or network.constant_feedback
+        detached = forcing.name == "detached" or network.constant_feedback or not own_outputs
         return Draws(weight, noise, jitter, keep_W, true_past=true_past, detached=detached)
 
     def during(self, steps: slice, draws: Draws) -> Draws:

@@ -54,7 +54,8 @@ class StackNetwork(Network):
         )
 
     def engine(self, own_outputs: bool, training: bool = True) -> Engine:
-        """Training gets the named engine or a refusal; a free run falls back on `auto`."""
+        """The training rule gets the named engine or a refusal. Any other closed loop, a free run
+        or one over blanks, falls back on `auto`."""
         name, request = self.engine_name, self.request(own_outputs)
         if not training and name in engines.ENGINES and engines.ENGINES[name]().refusal(request):
             name = "auto"
@@ -93,7 +94,7 @@ class StackNetwork(Network):
         if not (fused and fits and torch.is_grad_enabled()):
             return super().loss(steps_of, mask, how, count, False)
         batch, draws = steps_of(slice(None))
-        engine = self.engine(own_outputs=self.feeds_back and draws.weight is not None)
+        engine = self.engine(closed := self.feeds_back and draws.weight is not None, not closed)
         if self.head.loss_name in engine.fused_losses:
             return engine.loss(self.stack, self._whole_batch(batch, draws, how, count))
 
@@ -165,7 +166,7 @@ class StackNetwork(Network):
     def _closed_loop(
         self, x: Tensor, state: Tensor, feedback: Feedback, draws: Draws
     ) -> tuple[Tensor, Tensor, Tensor]:
-        engine = self.engine(True, training=feedback.truth is not None)
+        engine = self.engine(True, training=False)
         with _without_autocast_on_gpu(x):
             return engine.fed_back(self.stack, x, state, feedback, draws.keep)
 

@@ -20,14 +20,14 @@ from tfbptt.data.dataset import Part
 
 def changes_of(part: Part, lag: int) -> tuple[Part, list[float]]:
     """The part as changes of unit size, and their size [O] before scaling."""
-    changes = np.where((part.steps >= lag)[:, None], part.y - np.roll(part.y, lag, 0), 0)
-    known = part.known_across(lag)
+    y, known = part.imputed, part.known_across(lag)
+    changes = np.where((part.steps >= lag)[:, None], y - np.roll(y, lag, 0), 0)
     if not known.any():
         raise UserError(f"No two known training steps are {lag} apart. Lower model.difference.")
     size = np.sqrt(np.square(changes[known], dtype=np.float64).mean(0))
     size[size == 0] = 1
     scaled = (changes / size).astype(np.float32)
-    return Part(part.x, scaled, known, part.lengths, part.warmup), size.tolist()
+    return Part(part.x, scaled, known, part.lengths, part.warmup, bridges=False), size.tolist()
 
 
 class Levels(NamedTuple):

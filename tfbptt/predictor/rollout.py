@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from tfbptt.core.batch import Forecaster, map_carries, rows_at_once
 from tfbptt.data.scales import Scaler
+from tfbptt.scoring.bridging import bridged
 
 VALUES_AT_ONCE = 2**20  # outputs of one call, which bounds a large field's memory
 
@@ -64,10 +64,7 @@ class Rollout:
 
     @torch.no_grad()
     def advance(self, x: np.ndarray, y: np.ndarray | None = None) -> Tensor:
-        """The outputs o for the inputs x: forced by the targets y, or without them free.
-
-        The series of a batch must agree on the steps at which all targets are missing.
-        """
+        """The outputs o for the inputs x: forced by the targets y, or without them free."""
         outputs = []
         for start in range(0, x.shape[-2], self._chunk):
             steps = np.s_[..., start : start + self._chunk, :]
@@ -81,24 +78,8 @@ class Rollout:
         return torch.cat(outputs, 1).reshape(*x.shape[:-1], -1)
 
     def _bridged(self, x: Tensor, y: Tensor) -> Tensor:
-        """o [B, T, O]: forced at the steps whose targets are known, and free at those with none."""
-        missing = np.isnan(y.numpy())
-        blank, gappy = missing.all((0, 2)), missing.any((0, 2))
-        # A stretch of steps of one kind is one call. A step with only some targets stands alone.
-        partial = gappy & ~blank
-        breaks = np.flatnonzero((blank[1:] != blank[:-1]) | partial[1:] | partial[:-1]) + 1
-        outputs = []
-        for start, stop in pairwise([0, *breaks, len(blank)]):
-            inputs, truth = x[:, start:stop], y[:, start:stop]
-            if partial[start]:  # a trial step gives the outputs, which never read their own targets
-                own = self._as_target(self.model.forced(inputs, truth.nan_to_num(), self.kept())[0])
-                truth = torch.where(truth.isnan(), own.to(truth), truth)
-            if blank[start]:
-                o, self.carry = self.model.free(inputs, self.carry)
-            else:
-                o, self.carry = self.model.forced(inputs, truth, self.carry)
-            outputs.append(o)
-        return torch.cat(outputs, 1)
+        o, self.carry = bridged(self.model, x, y, self.carry, self._as_target)
+        return o
 
     @torch.no_grad()
     def ahead(self, x: np.ndarray, y: np.ndarray, horizon: int) -> Tensor:

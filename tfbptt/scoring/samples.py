@@ -16,6 +16,7 @@ from tfbptt.core.records import Record
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.windows import Windows, windows
 from tfbptt.network.heads import HEADS, RULES
+from tfbptt.scoring.bridging import bridged
 from tfbptt.scoring.scores import rows_in_a_call
 
 _STEPS = 240
@@ -99,7 +100,7 @@ def _runs(
         x, y, _ = windows(part, np.array([series]), np.array([start]), end - start).to(device)
         if start in origins:
             own = map_carries(Tensor.clone, carry)
-        forced, carry = model.forced(x, y, carry)
+        forced, carry = bridged(model, x, y, carry)
         if start >= part.warmup:
             free, own = model.free(x, own)
             rows = part.starts[series] + np.arange(start, end)

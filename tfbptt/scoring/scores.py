@@ -18,6 +18,7 @@ from tfbptt.core.machine import true_float32
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.windows import like_lengths
 from tfbptt.network.heads import HEADS, RULES
+from tfbptt.scoring.bridging import bridged
 
 # An output this many training standard deviations out, or a logit this large, has run away.
 RUNAWAY = 1e6
@@ -299,7 +300,8 @@ def _passes_over_batch(
             # Copies, since a view would hold its whole chunk, and a model may change its state.
             waiting.append((start, map_carries(Tensor.clone, carry)))
         rows, scored = rows_at(np.arange(size), np.arange(start, stop))
-        o, carry = model.forced(read(part.x, rows), read(part.y, rows), carry)
+        y = torch.from_numpy(part.y_at(rows)).to(device)
+        o, carry = bridged(model, read(part.x, rows), y, carry)
         member, column = np.nonzero(scored)
         yield False, o.cpu()[member, column], rows[member, column], 0 * column
         if waiting and (len(waiting) * size >= together or stop == steps):

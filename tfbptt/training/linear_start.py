@@ -75,7 +75,7 @@ def _as_read(part: Part, options: ModuleOptions) -> Part:
         return part
     count = part.y.shape[1]
     y, known, lengths = (
-        part.y.T.reshape(-1, 1),
+        part.imputed.T.reshape(-1, 1),
         *(np.tile(v, count) for v in (part.known, part.lengths)),
     )
-    return Part(y[:, :0], y, known, lengths, part.warmup)
+    return Part(y[:, :0], y, known, lengths, part.warmup, bridges=False)

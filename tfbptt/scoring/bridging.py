@@ -1,0 +1,40 @@
+"""A forced pass over targets with blanks. Shapes: B series, T steps, I inputs, O outputs."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tfbptt.core.batch import Forecaster, map_carries
+
+
+def bridged(
+    model: Forecaster,
+    x: Tensor,
+    y: Tensor,
+    carry: Any,
+    as_target: Callable[[Tensor], Tensor] = lambda o: o,
+) -> tuple[Tensor, Any]:
+    """As `model.forced`, but where y is NaN the model goes on from its own output.
+
+    `as_target` turns outputs into the values of targets.
+    """
+    missing = y.isnan().cpu().numpy()
+    if not missing.any():
+        return model.forced(x, y, carry)
+    blank, gappy = missing.all((0, 2)), missing.any((0, 2))
+    # A run of steps of one kind is one call. A step with only some targets stands alone.
+    partial = gappy & ~blank
+    breaks = np.flatnonzero((blank[1:] != blank[:-1]) | partial[1:] | partial[:-1]) + 1
+    outputs = []
+    for start, stop in pairwise([0, *breaks, len(blank)]):
+        inputs, truth = x[:, start:stop], y[:, start:stop]
+        if partial[start]:  # a trial step gives the outputs, which never read their own targets
+            trial, _ = model.forced(inputs, truth.nan_to_num(), map_carries(Tensor.clone, carry))
+            truth = torch.where(truth.isnan(), as_target(trial).to(truth), truth)
+        o, carry = model.free(inputs, carry) if blank[start] else model.forced(inputs, truth, carry)
+        outputs.append(o)
+    return torch.cat(outputs, 1), carry
