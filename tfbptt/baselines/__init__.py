@@ -44,7 +44,7 @@ class Baseline:
 
 def baselines_for(dataset: Dataset) -> list[str]:
     """Repeating the last season suits a plain forecast of numbers that have one."""
-    if not dataset.is_tabular:  # `Windows.notes` says so
+    if not dataset.is_tabular:  # a comparison's notes say so
         return ["mean", "persistence"]
     forecast = not dataset.inputs and dataset.protocol.head == "gaussian"
     seasonal = forecast and 1 < season_of(dataset) <= dataset.context

@@ -17,6 +17,7 @@ from tfbptt.commands.train import fit_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import RESULT, Record, digest, plain
 from tfbptt.core.stored import refuse_other_code
+from tfbptt.core.timings import engine_text
 from tfbptt.execution.launchers import Launcher
 from tfbptt.execution.plans import extending_plan, run_name
 from tfbptt.execution.terminal import note, say
@@ -123,6 +124,12 @@ def early_stop(record: Record) -> str:
     return f", stopped early at step {step:,}" if (step := record.get("stopped_at")) else ""
 
 
+def _in_python_loop(record: Record) -> bool:
+    if not (engine := record.get("engine")):
+        return False
+    return engine_text(engine, record["model"], record["config"]["forcing"]["name"]) != engine
+
+
 def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
     rows = []
     for path, record in records.items():
@@ -135,7 +142,7 @@ def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
                 accuracy.get("metric", "-"),
                 figure(accuracy.get("forced")),
                 "overflowed" if accuracy.get("overflowed") else figure(accuracy.get("free")),
-                figure(time.get("step_ms")) + shared,
+                figure(time.get("step_ms")) + "†" * _in_python_loop(record) + shared,
                 figure(record.get("parallelism", {}).get("span")),
             ]
         )
@@ -143,6 +150,8 @@ def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
     show([TextTable(header, rows, text_columns=3)])
     if any(row[5].endswith("*") for row in rows):
         say("* timed on a shared or busy machine")
+    if any(map(_in_python_loop, records.values())):
+        say("† a Python loop over the steps, timed mostly in the interpreter")
     for path, record in records.items():
         if record["status"] != "finished":
             error = (record.get("error") or "").strip()

@@ -26,7 +26,7 @@ def check_refit(dataset: Dataset) -> None:
     """Before any fit: refuses data of which not all rows are at hand."""
     parts = dataset.train, dataset.validation, dataset.test
     mapped = any(isinstance(each, Rows) for part in parts for each in (part.x, part.y))
-    if mapped or any(each.startswith("To stay quick, validation") for each in dataset.notes):
+    if mapped or dataset.thinned:
         cause = "it is read in pieces" if mapped else "only some of its validation part is kept"
         raise UserError(
             f"refit=true needs all rows in memory, and this data is so large that {cause}. Leave "

@@ -164,6 +164,8 @@ def migrated_last(saved: Keys, batches_in_update: int) -> Keys:
     if "loops" in saved:
         return saved
     steps = saved["fit"]["step"]
+    if saved["fit"]["hardware"][-1]["device"] == "cpu":  # there it was the whole process's
+        saved["fit"]["peak_bytes"] = None
 
     def counted(count: int, *stages: str) -> Keys:
         counts = dict.fromkeys(("ready", "completed", *stages), count)

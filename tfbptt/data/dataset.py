@@ -157,6 +157,7 @@ class Dataset:
     checksums: list[str] = field(default_factory=list)  # of the files, as `Source.read` found them
     # Score every model from as few origins as one that is not foldable, to compare it with those.
     few_origins: bool = False
+    thinned: bool = False  # whether only some of a large validation part is kept
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -165,7 +166,11 @@ class Dataset:
     @property
     def is_tabular(self) -> bool:
         """Whether it is columns in memory, on which a regression can be fitted."""
-        return not (self.grid or any(isinstance(e, Rows) for e in (self.train.x, self.train.y)))
+        return not (
+            self.grid
+            or self.thinned
+            or any(isinstance(e, Rows) for e in (self.train.x, self.train.y))
+        )
 
     @property
     def inputs(self) -> int:

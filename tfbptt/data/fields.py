@@ -29,6 +29,7 @@ def assemble_fields(
     grid, numbers = training_y.grid, protocol.head == "gaussian"
     x_scaler = training_x.scaler()
     y_scaler = training_y.scaler() if numbers else Scaler.identity(1)
+    whole = validation
     validation, notes = _bounded(validation, math.prod(grid) * training_y.channels, notes)
 
     def scaled(name: str, split: Split) -> Part:
@@ -54,6 +55,7 @@ def assemble_fields(
         y_scaler=y_scaler.map(lambda each: each.repeat(math.prod(grid))),
         schema=schema | {"period": 1},  # no season is looked for
         notes=tuple(notes),
+        thinned=validation is not whole,
     )
 
 
