@@ -144,10 +144,8 @@ class _Description:
         if isinstance(value, set | frozenset):
             return sorted(digest(self.entry(each)) for each in sorted(value, key=repr))
         if isinstance(value, CodeType):
-            return [
-                value.co_argcount,
-                [(name, self.entry(arg)) for name, arg in _operations(value)],
-            ]
+            steps = [(name, self.entry(arg)) for name, arg in _operations(value)]
+            return [value.co_argcount, steps]
         if (key := (id(value), names if isinstance(value, ModuleType) else ())) not in self.places:
             self.places[key] = len(self.objects)
             self.objects.append((value, names))
@@ -158,10 +156,8 @@ class _Description:
             return self.entry(tuple(value.items() if isinstance(value, dict) else value))
         if isinstance(value, ModuleType):
             scope = vars(value) if self.is_own(value.__name__) else {}
-            return [
-                value.__name__,
-                [self.entry(scope[each], names) for each in names if each in scope],
-            ]
+            used = [self.entry(scope[each], names) for each in names if each in scope]
+            return [value.__name__, used]
         if isinstance(value, type):
             own = self.is_own(value.__module__)
             return [value.__name__, own and [self.entry(value.__bases__), self._attributes(value)]]
