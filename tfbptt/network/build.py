@@ -22,5 +22,5 @@ def build_network(model: str, options: ModuleOptions) -> Network:
         network: Network = make(options, feeds_back, has_state)
     if options.float64:
         for each in (*network.double().parameters(), *network.buffers()):
-            each.data = each.data.cdouble() if each.is_complex() else each.data
+            each.data = each.data.to(torch.cdouble) if each.is_complex() else each.data
     return network

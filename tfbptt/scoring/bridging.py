@@ -25,16 +25,32 @@ def bridged(
     missing = y.isnan().cpu().numpy()
     if not missing.any():
         return model.forced(x, y, carry)
-    blank, gappy = missing.all((0, 2)), missing.any((0, 2))
+    blank, gappy = np.asarray(missing.all((0, 2))), missing.any((0, 2))
     # A run of steps of one kind is one call. A step with only some targets stands alone.
     partial = gappy & ~blank
     breaks = np.flatnonzero((blank[1:] != blank[:-1]) | partial[1:] | partial[:-1]) + 1
     outputs = []
     for start, stop in pairwise([0, *breaks, len(blank)]):
         inputs, truth = x[:, start:stop], y[:, start:stop]
-        if partial[start]:  # a trial step gives the outputs, which never read their own targets
-            trial, _ = model.forced(inputs, truth.nan_to_num(), map_carries(Tensor.clone, carry))
-            truth = torch.where(truth.isnan(), as_target(trial).to(truth), truth)
-        o, carry = model.free(inputs, carry) if blank[start] else model.forced(inputs, truth, carry)
+        if partial[start]:
+            o, carry = _partly_known(model, inputs, truth, carry, as_target)
+        elif blank[start]:
+            o, carry = model.free(inputs, carry)
+        else:
+            o, carry = model.forced(inputs, truth, carry)
         outputs.append(o)
     return torch.cat(outputs, 1), carry
+
+
+def _partly_known(
+    model: Forecaster, x: Tensor, y: Tensor, carry: Any, as_target: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Any]:
+    """One step. A series without any target runs free, as it would in a batch of its own."""
+    o, free = model.free(x, map_carries(Tensor.clone, carry))
+    o, forced = model.forced(x, torch.where(y.isnan(), as_target(o).to(y), y), carry)
+    if not getattr(model, "foldable", True):
+        return o, forced
+    blank = y.isnan().flatten(1).all(1)
+    return o, map_carries(
+        lambda a, b: a.where(blank.view(-1, *[1] * (a.ndim - 1)), b), free, forced
+    )

@@ -14,7 +14,7 @@ from tfbptt.core.machine import true_float32
 from tfbptt.core.records import Record
 from tfbptt.data.dataset import Part
 from tfbptt.data.windows import Windows
-from tfbptt.scoring.scores import _foldable, _origins, _passes, _reach
+from tfbptt.scoring.scores import errors_ahead
 
 LEVELS = (50, 60, 70, 80, 85, 90, 95, 97.5, 99)  # in percent; those between are interpolated
 REPORTED_LEVEL = 90
@@ -72,13 +72,13 @@ def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
     reach = max(reach, min(horizon, int(places[-1]) + 1, _FAR))
     near = min(max(horizon, _NEAR), reach)
     origins = max(_NEAR_ORIGINS // (dataset.outputs // 16 + 1), _FAR_ORIGINS)
-    errors, ahead, series = _errors(model, _padded(part, near), near, origins)
+    errors, ahead, series = errors_ahead(model, _padded(part, near), near, origins)
     if not np.isfinite(errors).all():
         return None
     factors = _factors(errors, ahead, series, len(part.lengths))
     runs, steps = errors, ahead = errors / factors[series, ahead.clip(max=1)], ahead
     if reach > near:
-        runs, steps, series = _errors(model, _padded(part, reach), reach, _FAR_ORIGINS)
+        runs, steps, series = errors_ahead(model, _padded(part, reach), reach, _FAR_ORIGINS)
         runs = runs / factors[series, steps.clip(max=1)]
         errors, ahead = np.r_[errors, runs[steps >= near]], np.r_[ahead, steps[steps >= near]]
     if not np.isfinite(runs).all():
@@ -102,16 +102,6 @@ def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
 
 @torch.no_grad()
 @true_float32()
-def _errors(model: Forecaster, part: Part, horizon: int | None, most: int) -> list[np.ndarray]:
-    """Errors [N, O] from up to `most` origins, their steps ahead [N] from 0, and series [N]."""
-    origins, found = _origins(part, horizon, most, not _foldable(model)), []
-    passes = _passes(model, part, origins, _reach(part, horizon), part.y.shape[1])
-    for is_free, o, rows, ahead in passes:
-        kept = ahead >= is_free  # the forced pass gives the first step
-        found.append(((o.numpy() - part.y[rows])[kept], ahead[kept], part.series[rows[kept]]))
-    return list(map(np.concatenate, zip(*found, strict=True)))
-
-
 def _factors(errors: np.ndarray, ahead: np.ndarray, series: np.ndarray, count: int) -> np.ndarray:
     """[series, 2, O]: how large each series' errors are, at the first step ahead and at later ones.
 
@@ -206,7 +196,7 @@ def coverage(model: Forecaster, data: Windows, intervals: Intervals) -> Record:
     """
     sooner = (reach := intervals.reach.min()) < (data.horizon or np.inf)
     horizon = int(reach) if sooner else data.horizon
-    errors, ahead, series = _errors(model, test := data.dataset.test, horizon, _NEAR_ORIGINS)
+    errors, ahead, series = errors_ahead(model, test := data.dataset.test, horizon, _NEAR_ORIGINS)
     labels = test.labels or [""] * len(test.lengths)
     inside = np.abs(errors) <= intervals.at(REPORTED_LEVEL, ahead[:, None], labels, series)
     last = ahead == ahead.max() if horizon else ahead >= min(1, ahead.max())

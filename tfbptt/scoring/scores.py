@@ -226,17 +226,14 @@ def score(
 
 @torch.no_grad()
 @true_float32()
-def errors_ahead(
-    model: Forecaster, part: Part, horizon: int | None, most_origins: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Scaled errors [N, O], and their steps ahead [N] from 0. The forced pass gives the first."""
-    reach, found = _reach(part, horizon), []
-    origins = _origins(part, horizon, most_origins, not _foldable(model))
-    for is_free, o, rows, ahead in _passes(model, part, origins, reach, part.y.shape[1]):
-        kept = ahead >= (1 if is_free else 0)
-        found.append(((o.numpy() - part.y[rows])[kept], ahead[kept]))
-    errors, ahead = map(np.concatenate, zip(*found, strict=True))
-    return errors, ahead
+def errors_ahead(model: Forecaster, part: Part, horizon: int | None, most: int) -> list[np.ndarray]:
+    """Scaled errors [N, O] from `most` origins, their steps ahead [N] from 0, and series [N]."""
+    origins, found = _origins(part, horizon, most, not _foldable(model)), []
+    passes = _passes(model, part, origins, _reach(part, horizon), part.y.shape[1])
+    for is_free, o, rows, ahead in passes:
+        kept = ahead >= is_free  # the forced pass gives the first step
+        found.append(((o.numpy() - part.y[rows])[kept], ahead[kept], part.series[rows[kept]]))
+    return list(map(np.concatenate, zip(*found, strict=True)))
 
 
 def rows_in_a_call(part: Part, outputs: int, carry: Any) -> int:
