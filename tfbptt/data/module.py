@@ -129,7 +129,7 @@ def facts_of(trainer: Any) -> Record | None:
 def as_batch(given: Any, spec: ModuleOptions) -> Batch:
     """From what a user's own loader gives: (x, y) or (x, y, mask), with a mask of any type.
 
-    A step with a NaN in y carries no loss. A NaN in x repeats the last known value.
+    A step with a NaN in y carries no loss. A NaN in x repeats the last known input.
     """
     if isinstance(given, Batch):
         return given

@@ -47,7 +47,8 @@ def _partly_known(
 ) -> tuple[Tensor, Any]:
     """One step. A series without any target runs free, as it would in a batch of its own."""
     o, free = model.free(x, map_carries(Tensor.clone, carry))
-    o, forced = model.forced(x, torch.where(y.isnan(), as_target(o).to(y), y), carry)
+    # In the outputs' precision, which may be higher than that of the targets.
+    o, forced = model.forced(x, torch.where(y.isnan(), as_target(o).to(o), y.to(o)), carry)
     if not getattr(model, "foldable", True):
         return o, forced
     blank = y.isnan().flatten(1).all(1)
