@@ -35,7 +35,7 @@ class Rank(NamedTuple):
         """Whether others have started already, and would wait for good if this one left."""
         return self.meeting is not None
 
-    def share(self, message: Any) -> Any:
+    def broadcast(self, message: Any) -> Any:
         """The leader's message, of tensors and plain values, in every process."""
         if self.wanted.processes == 1:
             return message

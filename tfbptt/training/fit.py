@@ -46,7 +46,7 @@ class Fit(Trial):
         if not rank.awaited and (record := self.result()):
             return record
         with process_group(rank, self), owning(self.folder) if rank.leads else nullcontext():
-            return rank.share(rank.leads and self.result()) or self.work(on_step)
+            return rank.broadcast(rank.leads and self.result()) or self.work(on_step)
 
     def work(self, on_step: OnStep) -> Record:
         """Train or resume, score the best weights on the test part, and write the record."""
@@ -100,7 +100,7 @@ class Fit(Trial):
                 f"{last} belongs to a run with other settings or data. Remove it, or choose "
                 "another folder."
             )
-        identity, saved = rank.share([self.identity, saved])
+        identity, saved = rank.broadcast([self.identity, saved])
         if identity != self.identity:
             raise UserError(
                 "This node's settings or data differ from node 0's. Give every node the same "
