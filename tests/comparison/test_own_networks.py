@@ -164,3 +164,15 @@ def test_mapped_arrays_are_compared_without_a_regression(tmp_path, monkeypatch):
     record = tfbptt.compare(tmp_path / "y.npy", folder=tmp_path / "run", **keys).record
     assert [each["name"] for each in record["arms"]] == ["output_recurrent", "mean", "persistence"]
     assert "no linear or seasonal baseline for arrays" in " ".join(record["notes"])
+
+
+def test_loading_with_an_edited_class_warns(tmp_path):
+    class Mine(Stepper):
+        gain = 1
+
+    keys = {"model": "output_recurrent", "network": Mine, "steps": 2}
+    run = tfbptt.train(Arrays(None, waves()), folder=tmp_path, **keys)
+    assert not tfbptt.load(run.folder, network=Mine).notes
+    Mine.gain = 2
+    with pytest.warns(UserWarning, match="Mine has been edited since training"):
+        tfbptt.load(run.folder, network=partial(Mine))

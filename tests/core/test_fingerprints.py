@@ -89,6 +89,36 @@ def test_an_edit_changes_the_fingerprint(define, old, new):
     assert define() != define(CODE.replace(old, new))
 
 
+LIBRARIES = "import argparse, logging, pathlib, random, types\nimport scipy.stats\n"
+
+
+@pytest.mark.parametrize(
+    ("value", "old", "new"),
+    [
+        ("types.SimpleNamespace(gain={})", 1, 2),
+        ("argparse.Namespace(gain={})", 1, 2),
+        ("pathlib.Path('{}.npy')", "a", "b"),
+        ("scipy.stats.norm(0, {})", 1, 2),
+        ("torch.nn.LeakyReLU({})", 0.1, 0.5),
+        ("torch.nn.Sequential(torch.nn.{}())", "Tanh", "ReLU"),
+        ("torch.{}", "float32", "float64"),
+    ],
+)
+def test_so_does_an_edit_of_a_value_inside_a_librarys_object(define, value, old, new):
+    code = LIBRARIES + CODE.replace("GAIN = 2.0", f"GAIN = {value}")
+    before, after = (code.replace(value, value.format(each)) for each in (old, new))
+    assert define(before) == define(before) != define(after)
+
+
+def test_what_differs_between_processes_is_no_edit(define):
+    unsteady = "random.Random(), np.random.default_rng(), logging.getLogger('a'), torch.device({})"
+    here, there = (
+        LIBRARIES + CODE.replace("GAIN = 2.0", f"GAIN = {unsteady.format(each)}")
+        for each in ("'cpu'", "'cuda'")
+    )
+    assert define(here) == define(there)
+
+
 def test_so_does_an_edit_of_another_module_that_it_uses(define):
     assert define() != define(shift="x + 2")
 

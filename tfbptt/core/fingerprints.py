@@ -34,6 +34,8 @@ _PADDING = {"NOP", "EXTENDED_ARG", "PUSH_NULL"}  # instructions that come and go
 _JUMPS = re.compile("JUMP|^FOR_ITER|^SEND")
 # Of a library's object: its name, and where a wrapper such as a property keeps its function.
 _NAMING = ("__name__", "__wrapped__", "__func__", "fget", "fset", "func", "args", "keywords")
+# Types whose state differs from one process or machine to the next, though nothing was edited.
+_UNSTEADY = re.compile(r"random|\.Generator$|^torch\.device$")
 
 _running: Fingerprints = {}
 # Code may change its own values as it runs, such as a cache. That is no edit, so the fingerprint
@@ -89,6 +91,11 @@ def edited(old: Fingerprints, new: Fingerprints) -> list[str]:
     return [path for path in new if old.get(path, new[path]) != new[path]]
 
 
+def edited_since(old: Fingerprints, loaded: Mapping[str, Any]) -> list[str]:
+    """As `edited`, of classes at hand by their stored paths. It imports none of those."""
+    return edited(old, {path: _current(path, loaded[path]) for path in old.keys() & loaded})
+
+
 def _located(paths: Iterable[str], loaded: tuple[type, ...]) -> dict[str, Any]:
     at_hand, found = {path_of(each): each for each in loaded}, {}
     for path in paths:
@@ -116,7 +123,7 @@ def _is_installed(package: str) -> bool:
 
 
 class _Description:
-    """Plain values that describe an object. Those of a library stand by their name alone.
+    """Plain values that describe an object. A library's code stands by its name alone.
 
     The user's own is the `package` of the class, and whatever was not installed with pip.
     """
@@ -202,6 +209,9 @@ class _Description:
             return [self.entry(kind), self._attributes(value)]
         # Only those that it lists, since some objects make up any attribute that is asked for.
         parts = [getattr(value, name, None) for name in _NAMING if name in dir(value)]
+        if not (_UNSTEADY.search(path_of(kind)) or hasattr(kind, "__array__")):
+            with suppress(Exception):  # it has no state that a copy could take, as an open file
+                parts.append(value.__reduce_ex__(4))
         return [kind.__name__, self.entry(tuple(parts))]
 
 

@@ -11,8 +11,9 @@ from tfbptt.cells import CELLS, Recurrent
 from tfbptt.core.batch import Forecaster
 from tfbptt.core.checkpoints import load_checkpoint
 from tfbptt.core.errors import UserError, check_choice
+from tfbptt.core.fingerprints import classes_in, edited_since
 from tfbptt.core.options import ModuleOptions
-from tfbptt.core.records import BEST, COMPARISON, REFIT, RESULT, read_record
+from tfbptt.core.records import BEST, COMPARISON, REFIT, RESULT, Record, read_record
 from tfbptt.data.dataset import plain_schema
 from tfbptt.network.build import build_network
 from tfbptt.network.recipes import names_code, recipe_of
@@ -67,6 +68,7 @@ def load(
         saved["data"] = saved["data"] or _unscaled(saved["hyper_parameters"])
         predictor = Predictor(saved, partial(_forecaster, saved, cell, network))
         predictor.record = record
+        edited = edited_since(record.get("code", {}), _passed(record, cell, network))
     except UserError:
         raise
     except _DAMAGE as error:
@@ -74,13 +76,29 @@ def load(
             f"The model in {folder} is damaged ({type(error).__name__}). Restore the folder, or "
             "remove it and repeat the command that made it."
         ) from None
+    notes = []
+    if edited:
+        notes.append(
+            f"{' and '.join(edited)} has been edited since training, or this is another version "
+            "of Python. If it computes something else now, this is not the model that was scored."
+        )
     if record.get("status", "finished") != "finished":
-        predictor.notes.append(
+        notes.append(
             f"The run in {folder} is unfinished (its status is {record['status']}), so this is "
             "only its best model so far, which was never scored. Repeat its command to finish it."
         )
-        warnings.warn(predictor.notes[-1], PredictionWarning, stacklevel=2)
+    for note in notes:
+        predictor.notes.append(note)
+        warnings.warn(note, PredictionWarning, stacklevel=2)
     return predictor
+
+
+def _passed(record: Record, cell: type[Recurrent] | None, network: Any) -> dict[str, Any]:
+    """The caller's classes, by the paths that they had in training."""
+    own = network and recipe_of("network", network)["_target_"]
+    paths = classes_in(record.get("config", {}))
+    keys = {"model.cell": cell, "model.network._target_": own}
+    return {paths[key]: kind for key, kind in keys.items() if kind and key in paths}
 
 
 def _arm_folder(folder: Path, arm: str | None) -> tuple[Path, Path | None]:
