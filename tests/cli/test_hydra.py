@@ -155,7 +155,7 @@ def planned(monkeypatch):
     """Of each comparison, which ends before it trains: what it would not tune, and its runner."""
     seen = []
 
-    def plan_only(_source, _settings, plan, _folder, runner):
+    def plan_only(_source, _settings, plan, _folder, runner, refit):
         seen.append((plan.fixed, runner))
         raise tfbptt.UserError("planned")
 
