@@ -44,8 +44,9 @@ def test_the_claims_page_has_the_records_verdicts_and_figures():
         assert f"{claim['id']} {claim['verdict']} {claim['account']['figure']}" in lines
 
 
-def test_the_scale_page_has_the_findings_of_an_undisturbed_record():
-    record = RESULTS["read"]("scale")
+@pytest.mark.parametrize("name", ["scale", "scale_h100"])
+def test_the_scale_page_has_the_findings_of_an_undisturbed_record(name):
+    record = RESULTS["read"](name)
     [by_length] = [each for each in record["sweeps"] if each["id"] == "length"]
     assert not record["disturbed"] and len(by_length["findings"]) == 3
     for finding in by_length["findings"]:
@@ -79,8 +80,9 @@ def test_an_experiment_runs_with_all_three_models(name, cli, shared_data, tmp_pa
         assert arm["forced"] == pytest.approx(reference[arm["name"]]["forced"], rel=1e-4)
 
 
-def test_the_speed_page_has_the_records_figures():
+@pytest.mark.parametrize("name", ["bench", "bench_h100"])
+def test_the_speed_page_has_the_records_figures(name):
     page = (ROOT / "docs/speed.md").read_text()
-    for each in RESULTS["read"]("bench")["targets"]:
+    for each in RESULTS["read"](name)["targets"]:
         if each["measured"]:
             assert f"| {each['what']} | {each['against']} | {each['measured']} |" in page
