@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-OF_A_FIT = {"backprop", "data", "device", "optimizer", "callbacks", "logger", "trainer"}
+OF_A_FIT = {"backprop", "data", "device", "optimizer", "callbacks", "logger", "trainer", "loss"}
 
 
 def groups_in(run):
