@@ -119,10 +119,16 @@ class Network(nn.Module, ABC):
 
     def start(self, batch: int) -> Carry:
         """The carry at rest. Sampled feedback starts anew too, so that a score can be repeated."""
+        return self._carry_of(self._rest(batch), batch)
+
+    def _start_of_loss(self, batch: int) -> Carry:
+        return self.start(batch)
+
+    def _carry_of(self, rest: Any, batch: int) -> Carry:
         if self.sample_feedback:
             self._generator = torch.Generator().manual_seed(0)
         zeros = self.like.new_zeros
-        return Carry(self._rest(batch), zeros(batch, *self.past_x), zeros(batch, *self.past_y))
+        return Carry(rest, zeros(batch, *self.past_x), zeros(batch, *self.past_y))
 
     def forced(
         self, x: Tensor, y: Tensor, carry: Carry, draws: Draws = NO_DRAWS
@@ -170,7 +176,7 @@ class Network(nn.Module, ABC):
             return self.head.summed(o, y, scored), carry
 
         rows, length = mask.shape
-        return through_time(how, window_loss, length, self.start(rows), self) / count
+        return through_time(how, window_loss, length, self._start_of_loss(rows), self) / count
 
     def _as_read(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor | None]:
         """x and y after noise, dropout and any blanks; and the weight of that y in what is fed

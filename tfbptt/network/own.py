@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tfbptt.core.batch import lagged, leaves_of, map_carries, refilled, tensors_of
+from tfbptt.core.batch import Carry, lagged, leaves_of, map_carries, refilled, tensors_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.memory import within_memory
 from tfbptt.core.options import Backprop, ModuleOptions, named
@@ -130,6 +130,10 @@ class OwnNetwork(Network):
         if self.training:
             self.longest_window.clamp_(min=mask.shape[1])
         return super().loss(steps_of, mask, how, count, fused)
+
+    def _start_of_loss(self, batch: int) -> Carry:
+        """All rows begin together, so the module's own None serves, and no zeros are made."""
+        return self._carry_of(None, batch)
 
     def call(self, u: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The module on u [B, T, R] and its own form of state. Gives o [B, T, O] and the state."""
