@@ -1,7 +1,8 @@
 """Usage: own_networks.py [cpu|gpu]. A user's network in tfbptt, against a loop by hand in torch.
 
-For the three example networks, at a small and a large size, forced and in closed loop, it gives
-the ratios of a whole step's time and of the bytes that are saved for the backward pass.
+For the three example networks, at a small and a large size, forced and in closed loop, and
+for the stepper at three unroll lengths too, it gives the ratios of a whole step's time and
+of the bytes that are saved for the backward pass.
 """
 
 import copy
@@ -34,42 +35,51 @@ CASES = {
 
 
 def loss_by_hand(net: nn.Module, batch: Batch, closed: bool) -> Tensor:
-    """The stepper reads two channels, an input and the last frame, as the others do."""
+    """For a network with a state."""
     x, y, _ = batch
-    field = isinstance(net, Stepper)
-
-    def call(x: Tensor, last: Tensor, state: object) -> tuple[Tensor, object]:
-        if field:
-            return net(torch.stack([x, last], 2).flatten(0, 1)).view(last.shape), None
-        return net(torch.cat([x, last], 2), state)
-
     last, state, outputs = torch.zeros_like(y[:, :1]), None, []
     if closed:
         for step in x.split(1, 1):
-            last, state = call(step, last, state)
+            last, state = net(torch.cat([step, last], 2), state)
             outputs.append(last)
         o = torch.cat(outputs, 1)
     else:
-        o, _ = call(x, torch.cat([last, y[:, :-1]], 1), None)
+        o, _ = net(torch.cat([x, torch.cat([last, y[:, :-1]], 1)], 2), None)
     return (o - y).square().sum(-1).mean() / 2
 
 
-def ratios(name: str, closed: bool, device: torch.device) -> str:
+def unrolled_by_hand(net: nn.Module, batch: Batch, unroll: int) -> Tensor:
+    """The stepper on pieces of that length, side by side. It reads an input and the last frame."""
+    before = torch.cat([torch.zeros_like(batch.y[:, :1]), batch.y[:, :-1]], 1)
+    x, y, before = (each.view(-1, unroll, each.shape[2]) for each in (*batch[:2], before))
+    last, outputs = before[:, 0], []
+    for step in x.unbind(1):
+        last = net(torch.stack([step, last], 1))[:, 0]
+        outputs.append(last)
+    return (torch.stack(outputs, 1) - y).square().sum(-1).mean() / 2
+
+
+def ratios(name: str, unroll: int | None, device: torch.device) -> str:
     network, rows, steps, columns = CASES[name]
     kind, grid = (OutputRecurrent, [columns]) if network.func is Stepper else (Hybrid, [])
     keys = {"inputs": columns, "outputs": columns, "grid": grid, "network": network}
-    module = kind(**keys, forcing="never" if closed else "always").to(device)
+    module = kind(**keys, forcing={"name": "never", "unroll": unroll}).to(device)
+    by_hand_loss = (
+        partial(unrolled_by_hand, unroll=unroll)
+        if network.func is Stepper
+        else partial(loss_by_hand, closed=unroll is None)
+    )
     net = copy.deepcopy(module.network.module).to(device)
     for each in net.modules():  # a copy's weights no longer lie in the one block that cuDNN wants
         if isinstance(each, nn.RNNBase):
             each.flatten_parameters()
     batch = random_batch(rows, steps, columns, columns).to(device)
-    torch.testing.assert_close(module.loss(batch), loss_by_hand(net, batch, closed))
+    torch.testing.assert_close(module.loss(batch), by_hand_loss(net, batch))
     optimizer = torch.optim.Adam(net.parameters(), 1e-9, fused=True)
 
     def by_hand() -> None:
         optimizer.zero_grad()
-        loss_by_hand(net, batch, closed).backward()
+        by_hand_loss(net, batch).backward()
         nn.utils.clip_grad_norm_(net.parameters(), 1.0)
         optimizer.step()
 
@@ -88,9 +98,9 @@ def main() -> None:
     print(hardware(device)["device_name"])
     print(f"{'':28}{'tfbptt':>11}{'by hand':>12}{'time':>8}{'memory':>8}")
     for name in CASES:
-        for closed in (False, True):
-            label = f"{name}, {'closed' if closed else 'forced'}"
-            print(f"{label:28}{ratios(name, closed, device)}", flush=True)
+        for unroll in (1, 4, 16) if name.startswith("stepper") else (1, None):
+            label = f"{name}, {f'K = {unroll}' if unroll else 'closed'}"
+            print(f"{label:28}{ratios(name, unroll, device)}", flush=True)
 
 
 if __name__ == "__main__":

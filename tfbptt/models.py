@@ -207,6 +207,8 @@ class SequenceModule(pl.LightningModule):
         `step` picks the random draws; `progress`, 0 to 1, is where the forcing schedule stands.
         """
         batch, sampler = self._prepared(as_batch(batch, self.options), step)
+        if sampler.known is not None and sampler.starts(self.forcing, progress):
+            batch, sampler.known = self._filled(batch, sampler.known), None
         draws = sampler.draws(self.forcing, progress)
         if self.own_outputs:
             self.network.engine(own_outputs=True)  # one that was named and cannot serve refuses
@@ -244,6 +246,13 @@ class SequenceModule(pl.LightningModule):
             batch = sampler.bridging(batch)
         return batch, sampler
 
+    @torch.no_grad()
+    def _filled(self, batch: Batch, known: Tensor) -> Batch:
+        """With what teacher forcing reads in place of each blank, for the pieces to start from."""
+        (x, y, _), known = batch, known[..., None]
+        o, _ = bridged(self.network, x, y.where(known, math.nan), self.network.start(len(x)))
+        return batch._replace(y=y.where(known, o.to(y.dtype)))
+
     def _valid_steps(self, mask: Tensor, shard: Shard) -> Tensor | int:
         """Their mean count over the processes: DDP averages gradients, so all must divide by it."""
         if shard.processes == 1:
@@ -254,13 +263,13 @@ class SequenceModule(pl.LightningModule):
     @property
     def own_outputs(self) -> bool:
         """Whether training feeds the model's own outputs back."""
-        return self.forcing.name != "always"
+        return self.forcing.longest(self.options) > 1
 
     @property
     def forcing_level(self) -> float:
         """The truth's mean weight in what the latest training step fed back."""
         progress = self.options.rule_progress(self.progress)
-        return 1.0 if progress < 0 else self.forcing.level(progress)
+        return 1.0 if progress < 0 or not self.own_outputs else self.forcing.level(progress)
 
     # The optimiser
 

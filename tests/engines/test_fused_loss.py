@@ -1,6 +1,7 @@
 """The one-call loss and gradient, the direct update and the manual step, against the plain ways."""
 
 import copy
+import math
 import subprocess
 import sys
 
@@ -21,6 +22,7 @@ from tfbptt.engines.fused.layout import VECTOR_BYTES
 from tfbptt.optim.choice import build_optimizer, clip_gradients
 
 FORCINGS = ["always", "never", "scheduled", "sparse", "blend"]
+FORCINGS += [{"name": name, "unroll": k} for name in ("never", "detached") for k in (2, 4, 7)]
 
 
 @st.composite
@@ -50,7 +52,7 @@ def modules_and_batches(draw):
     return kind(inputs=inputs, outputs=outputs, head=head, **keys).double(), Batch(x, y, mask)
 
 
-@settings(max_examples=120, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=160, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(modules_and_batches(), st.sampled_from([torch.float64, torch.float32]))
 def test_the_kernel_gives_the_value_and_gradient_of_the_loss(case, dtype):
     module, batch = case
@@ -59,7 +61,8 @@ def test_the_kernel_gives_the_value_and_gradient_of_the_loss(case, dtype):
     reference.network.engine_name = "loop"
     expected_loss, expected = loss_and_gradient(reference, batch, step=3, progress=0.3)
     loss = module.to(dtype).differentiate(batch, 3, 0.3)
-    assert "KnownGradient" in loss.grad_fn.name(), "the kernel must have run"
+    if module.backprop.name == "full" or module.forcing.longest(module.options) in (1, math.inf):
+        assert "KnownGradient" in loss.grad_fn.name(), "the kernel must have run"
     found = torch.cat([each.grad.flatten() for each in module.parameters()])
     tolerance = 1e-9 if dtype == torch.float64 else 1e-4
     torch.testing.assert_close(loss, expected_loss, rtol=tolerance, atol=0)

@@ -61,7 +61,7 @@ def test_the_automatic_blend_is_recorded_and_resumes_exactly(processes, tmp_path
 def test_the_sparse_interval_is_the_time_in_which_errors_double(cli, tmp_path):
     keys = ["data=lorenz", "data.rows=1000", "steps=2", "forcing=sparse", "forcing.every=auto"]
     done = cli("train", *keys, "hydra.run.dir=out")
-    assert record_in(tmp_path / "out")["forcing"] == {"name": "sparse", "every": 15}
+    assert record_in(tmp_path / "out")["forcing"] == {"name": "sparse", "every": 15, "unroll": 24}
     assert "15, found by auto" in done.out
 
 

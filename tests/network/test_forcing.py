@@ -36,7 +36,7 @@ def test_a_closed_loop_at_weight_one_is_teacher_forcing(kind, head, forcing):
 @with_feedback
 @pytest.mark.parametrize(("inputs", "context"), [(2, 3), (0, 7)])
 def test_never_trains_on_the_free_run_that_is_scored(kind, inputs, context):
-    module = small(kind, inputs=inputs, forcing="never", warmup=3, horizon=5)
+    module = small(kind, inputs=inputs, forcing="never", warmup=context, horizon=5)
     x, y, _ = batch = random_batch(inputs=inputs)
     network = module.network
     warm, carry = network.forced(x[:, :context], y[:, :context], network.start(3))
@@ -182,5 +182,5 @@ def test_on_bits_and_symbols_never_has_a_gradient_through_the_outputs(head, feed
 
 
 def test_a_window_that_leaves_no_step_to_run_free_is_refused(cli):
-    run = cli("train", "data=lorenz", "data.rows=2000", "window=3", "forcing=never")
+    run = cli("train", "data=lorenz", "data.rows=2000", "window=2", "forcing=never")
     assert (run.code, "would be teacher forcing" in run.err) == (2, True)

@@ -14,7 +14,6 @@ from tfbptt import Hybrid, OutputRecurrent, UserError
 from tfbptt.baselines import fit_baseline
 from tfbptt.core.options import Device
 from tfbptt.data import Table
-from tfbptt.network.draws import Sampler, Shard
 from tfbptt.optim.soap import SOAP
 from tfbptt.scoring.accuracy import validate
 from tfbptt.training.build import build_module, windows_for
@@ -178,15 +177,6 @@ def test_detached_feedback_has_the_closed_loops_loss_and_another_gradient():
     torch.testing.assert_close(cut, expected)
     detached.differentiate(batch)
     torch.testing.assert_close(torch.cat([p.grad.flatten() for p in detached.parameters()]), cut)
-
-
-def test_after_the_forced_steps_the_free_span_grows_to_the_whole_window():
-    module = small(Hybrid, forcing="never", forced_first=0.5, warmup=4)
-    mask = torch.ones(1, 68, dtype=torch.bool)
-    sampler = Sampler(module.network, module.options, 0, mask, Shard(1))
-    weights = [sampler.draws(module.forcing, at).weight for at in (0.49, 0.5, 0.574, 0.7, 1)]
-    assert weights[0] is None
-    assert [int((each == 0).sum()) for each in weights[1:]] == [1, 8, 64, 64]
 
 
 def test_a_closed_loop_arm_keeps_no_weights_from_its_forced_steps(tmp_path, monkeypatch):

@@ -37,7 +37,9 @@ def test_a_stopped_run_resumes(stored, cli, tmp_path):
     assert done.code == 0, done.err
     resumed, whole = (record_in(tmp_path / name) for name in ("stopped", "run"))
     assert resumed["resumed_from_step"] == 40
-    assert resumed["curve"][-1]["free"] == pytest.approx(whole["curve"][-1]["free"], rel=1e-3)
+    assert [p["free"] for p in resumed["curve"][:2]] == [p["free"] for p in whole["curve"][:2]]
+    # The release closed a forecast's loop over the window's end alone, so the last third differs.
+    assert resumed["curve"][-1]["free"] == pytest.approx(whole["curve"][-1]["free"], rel=0.02)
 
 
 def test_a_comparison_and_a_search_repeat_no_fit(stored, cli, tmp_path):

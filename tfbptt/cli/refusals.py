@@ -18,6 +18,7 @@ from tfbptt.commands.overrides import key_of, written
 from tfbptt.core.errors import UserError, suggestion
 from tfbptt.core.records import flatten
 from tfbptt.core.stored import OtherRun
+from tfbptt.network.forcing import NO_UNROLL
 
 
 class LeaveFolderAsItWas(Callback):
@@ -89,6 +90,8 @@ def explain(error: Exception, command: str, overrides: list[str]) -> str:
         return f"Cannot read {error.override}. Write KEY=VALUE, with quotes around unusual text."
     if unknown := re.match(r"Could not override '([^']+)'", text):
         key = unknown[1]
+        if key == "forcing.unroll":
+            return NO_UNROLL
         if is_an_options_key(key):
             group = key.partition(".")[0]
             return (

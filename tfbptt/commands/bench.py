@@ -18,6 +18,7 @@ _TITLES = {
     "closed": "Output recurrence in closed loop",
     "forced": "Output recurrence, teacher-forced",
     "hybrid": "The hybrid's loss in closed loop",
+    "unroll": "Unroll lengths K, beside the whole closed loop",
     "threads": "One thread, and two (×2)",
     "step": "A whole training step",
     "truncated": "Full and truncated BPTT",

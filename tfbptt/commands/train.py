@@ -82,6 +82,8 @@ def summary(record: RunRecord) -> Summary:
     for key, given in forcing.items():
         if given == "auto" and key in (used := record.get("forcing", {})):
             measures[f"forcing.{key}"] = f"{used[key]:.3g}, found by auto"
+    if unroll := record.get("forcing", {}).get("unroll"):
+        measures["unroll length"] = f"{unroll:,} step{'s' * (unroll > 1)}"
     if record["converged"] is False:
         measures["improving"] = (
             f"still, at the last step; try steps={3 * record['config']['steps']}"

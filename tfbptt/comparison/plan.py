@@ -170,6 +170,8 @@ def arm_settings(base: Settings, arm: str, change: Record, data: Windows) -> Set
     # With its options spelt out, so that the record and the identity have them.
     keys = {key: value for key, value in base.forcing.items() if key in RULES.get(forcing, ())}
     rule = asdict(Forcing(forcing, **keys)) if forcing else {"name": "always"}
+    if "unroll" not in RULES[rule["name"]]:
+        rule.pop("unroll", None)
     first = settings.forced_first if forcing else 0.0
     return replace(settings, model={"name": name, **model}, forcing=rule, forced_first=first)
 

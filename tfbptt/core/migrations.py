@@ -28,6 +28,7 @@ _ADDED = {
     "window": Added(0),
     "loss": Added({"name": "mse"}),
     "model.network": Added(None),
+    "forcing.unroll": Added(None, ["never", "detached"]),
     **{
         f"data.{key}": Added(None, ["Table"])
         for key in ("test_continues", "scale", "logarithm", "split_by")

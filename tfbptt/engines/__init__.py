@@ -14,7 +14,17 @@ from tfbptt.engines.parallel import Parallel
 from tfbptt.engines.scan import Scan, scannable
 from tfbptt.engines.triton import Triton
 
-__all__ = ["ENGINES", "Engine", "Feedback", "Request", "WholeBatch", "choose", "unfused"]
+__all__ = [
+    "ENGINES",
+    "Engine",
+    "Feedback",
+    "Fused",
+    "Native",
+    "Request",
+    "WholeBatch",
+    "choose",
+    "unfused",
+]
 
 ENGINES: dict[str, type[Engine]] = {
     engine.name: engine for engine in (Loop, Book, Native, Fused, Parallel, Scan, Triton)

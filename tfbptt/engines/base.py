@@ -47,6 +47,7 @@ class WholeBatch(NamedTuple):
     keep: Tensor | None  # [B, T, depth, H]
     keep_W: Tensor | None  # [depth, gates * H, H]
     detached: bool
+    starts: range | None  # of the closed loop's pieces, as `Draws` says
 
 
 class KnownGradient(torch.autograd.Function):

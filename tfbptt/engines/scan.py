@@ -31,7 +31,7 @@ def scan(a: Tensor, b: Tensor, times: Callable[[Tensor, Tensor], Tensor] = torch
     return s
 
 
-class _Scanned(torch.autograd.Function):
+class Scanned(torch.autograd.Function):
     """h(t) = a(t) h(t-1) + b(t) from h0 [B, 1, H]. It keeps a and h, and no level of the scan."""
 
     @staticmethod
@@ -71,5 +71,5 @@ class Scan(Engine):
     def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         assert isinstance(layer, LinearCell)
         a, b = layer.terms(layer.drive(u).to(state.dtype))
-        h = _Scanned.apply(*torch.broadcast_tensors(a.to(state.dtype), b.to(state.dtype)), state)
+        h = Scanned.apply(*torch.broadcast_tensors(a.to(state.dtype), b.to(state.dtype)), state)
         return h, h[:, -1:]

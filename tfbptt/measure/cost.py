@@ -49,7 +49,22 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
     measured_on = probe.network.engine(probe.own_outputs).name
     windows, rest = divmod(steps, window)
     reach = max(probe.network.past_x[0], probe.network.past_y[0])
-    if measured_on in _STEP_BY_STEP:
+    warmup, unroll = probe.options.warmup, probe.forcing.unroll_at(probe.options, steps)
+    if 1 < unroll < steps - warmup:
+
+        def in_pieces(pieces: int, size: int, left: int) -> Counts:
+            probe.forcing.unroll = size
+            return counts(1, warmup + pieces * size + left, 0)
+
+        pieces, left = divmod(steps - warmup, unroll)
+        # With a state, the longest chain ends in the last piece or the one before it.
+        like = "truncated" if probe.network.has_state else way
+        work, span = (
+            _from_short_passes(in_pieces, like, pieces, unroll, left, reach)
+            if way == "full"
+            else counts(windows, window, rest)
+        )
+    elif measured_on in _STEP_BY_STEP:
         work, span = _from_short_passes(counts, way, windows, window, rest, reach)
     elif measured_on == "scan":  # each window costs the same, though not in step with its size
         few = _few_windows(window, reach)

@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tfbptt.core.batch import Batch, Carry, lagged
+from tfbptt.core.batch import Batch, Carry, lagged, map_carries
 from tfbptt.core.options import Backprop, ModuleOptions
 from tfbptt.engines import Engine, Feedback
 from tfbptt.engines.feedback import HARD_RULES
 from tfbptt.network.backprop import through_time
 from tfbptt.network.heads import head_for
+from tfbptt.network.pieces import Unrolled, in_pieces
+
+_BY_STEP = ("weight", "noise", "jitter", "keep_read", "keep")
 
 
 class Draws(NamedTuple):
@@ -33,13 +36,20 @@ class Draws(NamedTuple):
     true_past: Tensor | None = None
     detached: bool = False  # whether the model's own outputs are read as constants
     seed: int | None = None  # of the random numbers that a user's module draws itself
+    # The steps at which the closed loop's pieces begin, from the first piece to the sequence's end.
+    starts: range | None = None
+
+    def by_step(self) -> dict[str, Tensor]:
+        return {key: each for key in _BY_STEP if (each := getattr(self, key)) is not None}
 
     def during(self, steps: slice) -> "Draws":
         """Their part for those steps."""
-        by_step = {
-            key: getattr(self, key) for key in ("weight", "noise", "jitter", "keep_read", "keep")
-        }
-        return self._replace(**{k: v[:, steps] for k, v in by_step.items() if v is not None})
+        first, starts = steps.start or 0, self.starts
+        return self._replace(
+            **{key: each[:, steps] for key, each in self.by_step().items()},  # type: ignore[arg-type]
+            seed=None if self.seed is None else self.seed + first,
+            starts=starts and range(starts.start - first, starts.stop - first, starts.step),
+        )
 
 
 NO_DRAWS = Draws()
@@ -60,13 +70,13 @@ class Network(nn.Module, ABC):
     foldable = True  # whether its carry has the batch first, and a fixed size
     layer_sizes: tuple[int, ...] = ()  # the values that each layer computes for one step
 
-    def __init__(self, options: ModuleOptions, feeds_back: bool) -> None:
+    def __init__(self, options: ModuleOptions, feeds_back: bool, has_state: bool) -> None:
         super().__init__()
         head = head_for(options)
         inputs, input_lags = options.inputs, options.input_lags
         self.head = head
         self.rule = head.rule(options.feedback)
-        self.feeds_back = feeds_back
+        self.feeds_back, self.has_state = feeds_back, has_state
         self.sample_feedback = options.feedback == "sample"
         # A hard choice that is asked for by name is a constant, as in Bengio et al. (2015).
         self.constant_feedback = self.rule in HARD_RULES and options.feedback != "auto"
@@ -131,14 +141,41 @@ class Network(nn.Module, ABC):
         return Carry(rest, zeros(batch, *self.past_x), zeros(batch, *self.past_y))
 
     def forced(
-        self, x: Tensor, y: Tensor, carry: Carry, draws: Draws = NO_DRAWS
-    ) -> tuple[Tensor, Carry]:
+        self, x: Tensor, y: Tensor, carry: Any, draws: Draws = NO_DRAWS
+    ) -> tuple[Tensor, Any]:
         """x [B, T, I] and y [B, T, O] give o [B, T, O], where o(t) has seen y before t alone."""
         x, truth, weight = self._as_read(x, y, draws)
-        if weight is None:
-            return self._pass(x, truth, carry, draws)
-        feedback = Feedback(self.rule, carry.past_y, draws.noise, truth, weight, draws.detached)
-        return self._pass(x, feedback, carry, draws)
+        if isinstance(carry, Unrolled):
+            return in_pieces(self, x, truth, carry, draws)
+        return self.run(x, truth, carry, draws._replace(weight=weight))
+
+    def run(self, x: Tensor, truth: Tensor, carry: Carry, draws: Draws) -> tuple[Tensor, Carry]:
+        """As `forced`, on values as the steps read them. With a weight, the loop is closed."""
+        if draws.weight is None:
+            return self._pass(x, truth[..., : self.past_y[1]], carry, draws)
+        fed = Feedback(self.rule, carry.past_y, draws.noise, truth, draws.weight, draws.detached)
+        return self._pass(x, fed, carry, draws)
+
+    def carries(self, x: Tensor, truth: Tensor, carry: Carry, draws: Draws, every: int) -> Carry:
+        """What teacher forcing gives before the steps 0, `every`, 2 `every` and so on, joined
+        into one batch with the earliest first."""
+        x, rows = x.to(carry.past_x.dtype), math.ceil(x.shape[1] / every) * len(x)
+        earlier = lagged(x, carry.past_x)[0], lagged(truth[..., : self.past_y[1]], carry.past_y)[0]
+        past_x, past_y = (each[:, ::every].transpose(0, 1) for each in earlier)
+        if self.has_state:
+            u = torch.cat([x, *earlier], -1)[:, : (rows // len(x) - 1) * every]
+            state = self._states(u, carry.state, draws, every)
+        else:
+            state = self._rest(rows)
+        return Carry(state, past_x.reshape(rows, *self.past_x), past_y.reshape(rows, *self.past_y))
+
+    def _states(self, u: Tensor, state: Any, draws: Draws, every: int) -> Any:
+        """`state`, and the state after each `every` steps of u [B, T, R], as one batch."""
+        states = [state]
+        for start in range(0, u.shape[1], every):
+            steps = slice(start, start + every)
+            states.append(self._open_loop(u[:, steps], states[-1], draws.during(steps))[1])
+        return map_carries(lambda *each: torch.cat(each), *states)
 
     def free(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
         """x [B, T, I] gives o [B, T, O], with nothing known of y after the carry."""
@@ -166,8 +203,12 @@ class Network(nn.Module, ABC):
         may work out the gradient at once, where no probe of autograd can see it.
         """
 
-        def window_loss(steps: slice, carry: Carry) -> tuple[Tensor, Carry]:
+        def window_loss(steps: slice, carry: Any) -> tuple[Tensor, Any]:
             (x, y, scored), draws = steps_of(steps)
+            if carry is None:
+                carry = (
+                    Unrolled(self.start(len(x))) if draws.starts else self._start_of_loss(len(x))
+                )
             if draws.true_past is not None and steps.start:
                 before, drawn = steps_of(slice(max(steps.start - self.past_y[0], 0), steps.start))
                 lags = self._as_read(before.x, before.y, drawn)[1][:, -1]
@@ -175,8 +216,7 @@ class Network(nn.Module, ABC):
             o, carry = self.forced(x, y, carry, draws)
             return self.head.summed(o, y, scored), carry
 
-        rows, length = mask.shape
-        return through_time(how, window_loss, length, self._start_of_loss(rows), self) / count
+        return through_time(how, window_loss, mask.shape[1], None, self) / count
 
     def _as_read(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor | None]:
         """x and y after noise, dropout and any blanks; and the weight of that y in what is fed

@@ -20,8 +20,6 @@ from tfbptt.network.base import Draws, Network
 from tfbptt.network.forcing import Forcing
 
 _LEVELS = 2**16  # a dropout coin takes 16 bits, so one random word tosses four
-# After `forced_first`, more and more steps run free during this share of the remaining training.
-_GROWING = 0.3
 
 
 def _kept(random: np.random.Generator, rate: float, rows: range, size: int) -> np.ndarray:
@@ -32,13 +30,6 @@ def _kept(random: np.random.Generator, rate: float, rows: range, size: int) -> n
     bits.advance(rows.start * words)
     coins = bits.random_raw((len(rows), words)).view(np.uint16)[:, :size]
     return coins >= round(rate * _LEVELS)
-
-
-def free_steps(options: ModuleOptions, length: Tensor) -> Tensor:
-    """How many of the last steps of windows of that length may run free."""
-    if options.inputs:
-        return (length - options.warmup).clamp(min=0)
-    return (length // 2).clamp(max=options.horizon)
 
 
 class Shard(NamedTuple):
@@ -86,16 +77,16 @@ class Sampler:
 
     def draws(self, forcing: Forcing, progress: float) -> Draws:
         """The whole sequence's draws, but for the steps' dropout masks, which `during` adds."""
-        network, progress = self.network, self.options.rule_progress(progress)
-        own_outputs = forcing.name != "always" and progress >= 0
-        shape = (self.shard.total, self.mask.shape[1])
+        network, shape = self.network, (self.shard.total, self.mask.shape[1])
+        own_outputs = forcing.unroll_at(self.options, shape[1], progress) > 1
         weight = noise = jitter = keep_W = true_past = None
-        if own_outputs or network.reads_context:
-            grown = min(progress / _GROWING, 1) if self.options.forced_first else 1
-            weight = self._in_context(grown).to(network.like)
-        if weight is not None and own_outputs:
-            coins = forcing.weights(*shape, progress, self._at(Stream.FORCING))
-            weight = weight.maximum(self._floats(coins))
+        if network.reads_context:
+            weight = self._in_context().to(network.like)
+        elif own_outputs:
+            random = self._at(Stream.FORCING)
+            coins = forcing.weights(*shape, self.options.rule_progress(progress), random)
+            coins[:, : self.options.warmup] = 1
+            weight = self._floats(coins)
         # Whitening magnifies the differences between lags. One true value among the network's own
         # would be a jump, from which it would run away.
         if own_outputs and self.options.condition and forcing.name in ("scheduled", "sparse"):
@@ -117,7 +108,14 @@ class Sampler:
             kept = _kept(self._at(Stream.RECURRENT_DROPOUT), rate, range(depth), math.prod(W))
             keep_W = torch.from_numpy(kept).to(network.like).div_(1 - rate).unflatten(1, W)
         detached = forcing.name == "detached" or network.constant_feedback or not own_outputs
-        return Draws(weight, noise, jitter, keep_W, true_past=true_past, detached=detached)
+        starts = self.starts(forcing, progress)
+        return Draws(weight, noise, jitter, keep_W, None, None, true_past, detached, None, starts)
+
+    def starts(self, forcing: Forcing, progress: float) -> range | None:
+        """The steps at which the closed loop's pieces begin. None if it is not cut."""
+        warmup, steps = self.options.warmup, self.mask.shape[1]
+        unroll = forcing.unroll_at(self.options, steps, progress)
+        return range(warmup, steps, unroll) if 1 < unroll < steps - warmup else None
 
     def during(self, steps: slice, draws: Draws) -> Draws:
         """A window's part. Its masks are as large as its activations, so none is held for longer.
@@ -154,14 +152,9 @@ class Sampler:
         by_row = kept.reshape(-1, self.shard.total, *shape).swapaxes(0, 1)
         return self._floats(by_row).div_(1 - rate)
 
-    def _in_context(self, grown: float) -> Tensor:
-        """[B, T]: the steps whose true y is read whatever the forcing, as the known past.
-
-        After them one step runs free where `grown` is 0, and all that may do so at 1.
-        """
-        alive = self.alive
-        length = alive.sum(1, keepdim=True)
-        free = free_steps(self.options, length)
-        if grown < 1:
-            free = free.minimum((free**grown).ceil())
-        return torch.arange(alive.shape[1], device=alive.device) < length - free
+    def _in_context(self) -> Tensor:
+        """[B, T]: the steps whose y a network without inputs or feedback is shown. It forecasts
+        the others, which are one horizon at the window's end, and at most half of the window."""
+        length = self.alive.sum(1, keepdim=True)
+        ahead = (length // 2).clamp(max=self.options.horizon)
+        return torch.arange(self.alive.shape[1], device=length.device) < length - ahead

@@ -10,14 +10,17 @@ import numpy as np
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.fields import Options, option
+from tfbptt.core.options import ModuleOptions
 
 AUTO = "auto"
+# After `forced_first`, the unroll length doubles evenly over this share of the remaining training.
+_GROWING = 0.3
 
 # Each rule, with the keys that it reads.
 RULES = {
     "always": (),
-    "never": (),
-    "detached": (),  # as never, but no gradient flows through what is fed back
+    "never": ("unroll",),
+    "detached": ("unroll",),  # as never, but no gradient flows through what is fed back
     "scheduled": ("schedule", "start", "end", "until"),
     "sparse": ("every",),
     "blend": ("alpha",),
@@ -29,6 +32,13 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "exponential": lambda share: math.expm1(-5 * share) / math.expm1(-5),
     "inverse_sigmoid": lambda share: (1 + math.tanh(6 * share - 3) / math.tanh(3)) / 2,
 }
+
+
+NO_UNROLL = (
+    "forcing.unroll counts the steps that a model runs on its own outputs alone, so only "
+    "forcing=never and forcing=detached have it. Choose one of those, with model=hybrid or "
+    "model=output_recurrent. There, forcing.unroll=1 is teacher forcing."
+)
 
 
 @dataclass
@@ -46,9 +56,18 @@ class Forcing(Options):
     every: Any = option(4, 1, 10**9, among=[AUTO])
     # blend: the truth's share in what is fed; auto follows the network, see auto_alpha.py
     alpha: Any = option(0.5, 0, 1, among=[AUTO])
+    # never, detached: the steps that run on own outputs before the truth comes back; see `longest`
+    unroll: int | None = option(None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.unroll is not None and "unroll" not in RULES[self.name]:
+            raise UserError(NO_UNROLL)
+        if self.unroll is not None and (type(self.unroll) is not int or self.unroll < 1):
+            raise UserError(
+                f"forcing.unroll={self.unroll} counts the steps that run on the model's own "
+                "outputs. Give a whole number from 1, which is teacher forcing."
+            )
         if self.every != AUTO and not isinstance(self.every, int):
             raise UserError(f"forcing.every={self.every} counts steps. Give a whole number.")
         if self.alpha != AUTO:
@@ -57,6 +76,18 @@ class Forcing(Options):
             if each.name not in self.used and getattr(self, each.name) != each.default:
                 message = f"forcing={self.name} does not read {each.name}. Leave it out."
                 warnings.warn(message, stacklevel=3)
+
+    def longest(self, options: ModuleOptions) -> float:
+        """The unroll length where no window limits it. A forecast's is its horizon by default."""
+        if self.name == "always":
+            return 1
+        return self.unroll or (math.inf if options.inputs else options.horizon)
+
+    def unroll_at(self, options: ModuleOptions, window: int, progress: float = 1.0) -> int:
+        """The unroll length in a window of that many steps, at that share of the training."""
+        final = int(min(self.longest(options), max(window - options.warmup, 1)))
+        grown = options.rule_progress(progress) / _GROWING if options.forced_first else 1
+        return min(1 << math.ceil(min(max(grown, 0), 1) * math.log2(final)), final)
 
     def level(self, progress: float) -> float:
         """The mean weight at a share of the training."""

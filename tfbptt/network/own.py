@@ -58,8 +58,8 @@ class OwnNetwork(Network):
     _checked = False
 
     def __init__(self, options: ModuleOptions, feeds_back: bool, has_state: bool) -> None:
-        super().__init__(options, feeds_back)
-        self.has_state, self.grid = has_state, tuple(options.grid)
+        super().__init__(options, feeds_back, has_state)
+        self.grid = tuple(options.grid)
         points = math.prod(self.grid)
         if options.inputs % points or options.outputs % points:
             raise UserError(

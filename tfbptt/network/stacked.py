@@ -13,11 +13,12 @@ from torch import Tensor
 from torch.func import functional_call
 
 from tfbptt import engines
-from tfbptt.cells import CELLS, Cell, Layer, Recurrent, Stack, Stateless
-from tfbptt.core.batch import Batch, Carry
+from tfbptt.cells import CELLS, LSTM, Cell, Layer, MinGRU, Recurrent, Stack, Stateless
+from tfbptt.core.batch import Batch
 from tfbptt.core.errors import UserError, check_choice
 from tfbptt.core.options import Backprop, ModuleOptions
-from tfbptt.engines import Engine, Feedback, Request, WholeBatch
+from tfbptt.engines import Engine, Feedback, Fused, Native, Request, WholeBatch
+from tfbptt.engines.scan import Scanned
 from tfbptt.network.base import NO_DRAWS, Draws, Network, StepsOf
 from tfbptt.network.cuda_graphs import Graphs
 
@@ -30,7 +31,7 @@ class StackNetwork(Network):
     """Its state is [B, depth, S, H]."""
 
     def __init__(self, kind: type[Layer], options: ModuleOptions, feeds_back: bool) -> None:
-        super().__init__(options, feeds_back)
+        super().__init__(options, feeds_back, has_state=kind.states > 0)
         width, depth = options.width, options.depth
         self.stack = Stack(kind, self.reads, width, self.head.outputs, depth, options.skip)
         self.hidden_shape, self.recurrent_shape = (depth, width), (depth, kind.gates * width, width)
@@ -94,21 +95,23 @@ class StackNetwork(Network):
         if not (fused and fits and torch.is_grad_enabled()):
             return super().loss(steps_of, mask, how, count, False)
         batch, draws = steps_of(slice(None))
+        if draws.starts and how.name != "full":  # a kernel cuts either the loop or the gradient
+            return super().loss(steps_of, mask, how, count, False)
         engine = self.engine(closed := self.feeds_back and draws.weight is not None, not closed)
         if self.head.loss_name in engine.fused_losses:
             return engine.loss(self.stack, self._whole_batch(batch, draws, how, count))
 
         def summed(network: StackNetwork, given: Sequence[Any]) -> Tensor:
-            whole, drawn = Batch(*given[:3]), Draws._make([*given[3:], *draws[-2:]])
+            whole, drawn = Batch(*given[:3]), Draws._make([*given[3:], *draws[-3:]])
 
             def part(steps: slice) -> tuple[Batch, Draws]:
                 return Batch(*(each[:, steps] for each in whole)), drawn.during(steps)
 
             return network.loss(part, whole.mask, how, 1, False)
 
-        given = [*batch, *draws[:-2]]
+        given = [*batch, *draws[:-3]]
         if mask.is_cuda and engine.opaque and self.head.loss_name and values <= _MOST_IN_A_GRAPH:
-            settings = engine.name, how.window_size(mask.shape[1]), draws.detached
+            settings = engine.name, how.window_size(mask.shape[1]), draws.detached, draws.starts
             return self._graphs.replay(summed, self, given, settings, count)
         return summed(self, given) / count
 
@@ -118,7 +121,7 @@ class StackNetwork(Network):
         x, y, mask = batch
         x, truth, weight = self._as_read(x, y, draws)
         # Unpacked in full, so that a new kind of draw fails here until the kernel has it too.
-        _weight, noise, _jitter, keep_W, _keep_read, keep, _true_past, detached, _seed = draws
+        _weight, noise, _jitter, keep_W, _keep_read, keep, _past, detached, _seed, starts = draws
         return WholeBatch(
             x=x.to(truth.dtype),
             x_lags=self.past_x[0],
@@ -134,18 +137,19 @@ class StackNetwork(Network):
             keep=keep,
             keep_W=keep_W,
             detached=detached,
+            starts=starts,
         )
 
     def forced(
-        self, x: Tensor, y: Tensor, carry: Carry, draws: Draws = NO_DRAWS
-    ) -> tuple[Tensor, Carry]:
+        self, x: Tensor, y: Tensor, carry: Any, draws: Draws = NO_DRAWS
+    ) -> tuple[Tensor, Any]:
         if draws.keep_W is None:
             return self.forward(x, y, carry, draws)
         weights = [item for item in self.named_parameters() if item[0].endswith(".W")]
         thinned = {name: W * keep for (name, W), keep in zip(weights, draws.keep_W, strict=True)}
         return functional_call(self, thinned, (x, y, carry, draws))
 
-    def forward(self, x: Tensor, y: Tensor, carry: Carry, draws: Draws) -> tuple[Tensor, Carry]:
+    def forward(self, x: Tensor, y: Tensor, carry: Any, draws: Draws) -> tuple[Tensor, Any]:
         """The forced pass, on the weights as they stand."""
         return super().forced(x, y, carry, draws)
 
@@ -163,12 +167,35 @@ class StackNetwork(Network):
         with _without_autocast_on_gpu(u):
             return self.engine(False).forced(self.stack, u, state, draws.keep)
 
+    def _states(self, u: Tensor, state: Tensor, draws: Draws, every: int) -> Tensor:
+        """From one call for each layer, where an operator gives all steps' h."""
+        engine = self.engine(False)
+        if not (
+            isinstance(engine, Fused | Native) or (engine.opaque and self.stack.kind is MinGRU)
+        ):
+            return super()._states(u, state, draws, every)
+        found = []
+        with _without_autocast_on_gpu(u):
+            for level, layer in enumerate(self.stack.layers):
+                h, _ = engine.unroll(layer, u, first := state[:, level])
+                parts = [h, _cells(layer, u, h, first)] if isinstance(layer, LSTM) else [h]
+                found.append(torch.stack([each[:, every - 1 :: every] for each in parts], 2))
+                u = h if draws.keep is None else h * draws.keep[:, : h.shape[1], level]
+        return torch.cat([state, torch.stack(found, 2).transpose(0, 1).flatten(0, 1)])
+
     def _closed_loop(
         self, x: Tensor, state: Tensor, feedback: Feedback, draws: Draws
     ) -> tuple[Tensor, Tensor, Tensor]:
         engine = self.engine(True, training=False)
         with _without_autocast_on_gpu(x):
             return engine.fed_back(self.stack, x, state, feedback, draws.keep)
+
+
+def _cells(layer: LSTM, u: Tensor, h: Tensor, first: Tensor) -> Tensor:
+    """An LSTM's c [B, T, H], which its operators keep to themselves. Given h, it is linear."""
+    gates = layer.drive(u) + torch.cat([first[:, :1], h[:, :-1]], 1) @ layer.W.T
+    i, f, g, _ = gates.to(first.dtype).chunk(4, -1)
+    return Scanned.apply(f.sigmoid(), i.sigmoid() * g.tanh(), first[:, 1:])
 
 
 def _without_autocast_on_gpu(like: Tensor) -> AbstractContextManager[Any]:

@@ -26,7 +26,6 @@ from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows
 from tfbptt.network.base import Network
 from tfbptt.network.build import build_network
-from tfbptt.network.draws import free_steps
 from tfbptt.network.forcing import AUTO, Forcing
 from tfbptt.network.transforms import changes_of
 from tfbptt.training.linear_start import conditioning_of
@@ -57,11 +56,10 @@ def build_module(settings: Settings, data: Windows) -> "SequenceModule":
 def checked_network(settings: Settings, data: Windows) -> Network:
     """The network that the module would have. It refuses what the module would."""
     options = ModuleOptions(**_arguments(settings, data))
-    Forcing(**named(options.forcing))
+    forcing = Forcing(**named(options.forcing))
     network = build_network(settings.model["name"], options)
     _check_size(network, Backprop(**named(options.backprop)), data)
-    free = free_steps(options, torch.tensor(data.length))
-    if settings.forcing["name"] != "always" and free < 2 and (data.horizon or 2) > 1:
+    if forcing.longest(options) > 1 == forcing.unroll_at(options, data.length):
         raise UserError(
             f"A window of {data.length} steps leaves none that reads the model's own output, so "
             f"forcing={settings.forcing['name']} would be teacher forcing. Raise window or "
@@ -84,7 +82,8 @@ def check_on(device: torch.device, settings: Settings, data: Windows) -> Network
     """As `checked_network`, and it refuses what the engine would on that device."""
     network = checked_network(settings, data).to(device)
     with torch.autocast(device.type, torch.bfloat16, settings.device.mixed):
-        network.engine(own_outputs := settings.forcing["name"] != "always")
+        forced = settings.forcing["name"] == "always" or settings.forcing.get("unroll") == 1
+        network.engine(own_outputs := not forced)
     if settings.model.get("network"):  # the built-in one would compile its kernels
         network.prepare(own_outputs)
     return network
@@ -115,7 +114,7 @@ def _arguments(settings: Settings, data: Windows) -> dict[str, Any]:
             f"Its options are: {', '.join(sorted(accepted - {'forcing'}))}."
         )
     options |= {each.name: getattr(settings, each.name) for each in fields(Training)}
-    if "forcing" not in accepted and options.pop("forcing")["name"] != "always":
+    if "forcing" not in accepted and Forcing(**options.pop("forcing")).name != "always":
         raise UserError(
             f"model={name} feeds nothing back, so forcing={settings.forcing['name']} means nothing "
             "for it. Use model=hybrid or model=output_recurrent."

@@ -151,11 +151,16 @@ class Run:
             "memory": self.record["memory"] | {"peak_bytes": state.peak_bytes},
             "attempts": state.attempts,
             "validation": state.best_validation,
-            "forcing": self.module.forcing.used,
+            "forcing": self._forcing_used(),
             "curve": state.curve,
             "engine_facts": self._engine.facts(),
         }
         return self.record
+
+    def _forcing_used(self) -> Record:
+        forcing = self.module.forcing
+        unroll = forcing.unroll_at(self.module.options, self.data.length)
+        return forcing.used | ({} if forcing.name == "always" else {"unroll": unroll})
 
     def _write(self, status: str, error: str | None = None, **more: str) -> None:
         self.record |= {"status": status, "error": error}

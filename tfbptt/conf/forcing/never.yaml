@@ -1,1 +1,2 @@
+defaults: [_self_, _never]
 name: never

@@ -133,10 +133,15 @@ class Fused(Engine):
             past = x.new_empty((rows, lags, outputs))
             feedback = Feedback(batch.rule, past, *drawn)
         inputs = columns * (1 + batch.x_lags) + known * batch.truth_lags
+        pieces = (batch.starts.step, batch.starts.start) if batch.starts else (0, 0)
+        if batch.starts:
+            truth = operands.checked("y", batch.truth[..., :outputs], rows, steps, outputs)
         slots = operands.parameters(stack, layers, inputs + lags * outputs)
-        lagged = batch.x_lags, known, batch.truth_lags - lags
-        head = layout.Head(layout.LOSSES[batch.loss], batch.window, steps, *lagged)
+        lagged = batch.x_lags, outputs if batch.starts else known, batch.truth_lags - lags
+        head = layout.Head(layout.LOSSES[batch.loss], batch.window, steps, *lagged, *pieces)
         spec = _spec(layers, slots, x, feedback, batch.keep, inputs=inputs, lags=lags, head=head)
+        if batch.starts:  # a tile may hold more pieces than the batch has sequences
+            past = x.new_empty((rows * layout.plan_for(spec)[0].tile, lags, outputs))
         parameters = [each for each in slots if each is not None]
         # The kernel fills them. Each call has its own, so an earlier loss stays differentiable.
         grads: list[Any] = [None if each is None else torch.empty_like(each) for each in slots]

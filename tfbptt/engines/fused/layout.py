@@ -36,6 +36,7 @@ HAS_W = (0, 1, 1, 1, 0)
 
 _NARROW = 4  # up to this many columns, dot products beat a padded vector
 _TILE_ROWS = 96
+_TILE_PIECES = 32  # of one sequence; more gain little
 _CHUNK_RECORDS = 128
 _SHARD_COST = 2_000_000  # multiply-adds, about 50 µs: less than this is not worth a thread
 _COPIED_WEIGHTS = 2**27  # each shard has its own copy: the most in all of them together
@@ -53,6 +54,19 @@ class Head(NamedTuple):
     x_lags: int = 0
     known: int = 0  # columns of the true past, where the loop is open
     known_lags: int = 0
+    # A closed loop in pieces: the steps of one, and the steps before the first. Its `known` is the
+    # truth from which they start.
+    unroll: int = 0
+    warmup: int = 0
+
+
+class Tile(NamedTuple):
+    """The rows that a thread walks through time together."""
+
+    first: int  # the first one's place among the states and the past outputs
+    rows: int
+    at: int  # its first step's place in [B, T]
+    gap: int  # the steps from one row to the next there
 
 
 class Spec(NamedTuple):
@@ -109,6 +123,7 @@ class Level(NamedTuple):
     U: Matrix
     W: Matrix
     carry: int  # the gradient at the state, [rows, 2 * padded]
+    set_aside: int  # the forced pass's `carry`, while a piece goes backwards
     # Among the sums.
     dUt: int
     dW: int
@@ -138,6 +153,7 @@ class Plan(NamedTuple):
     o: int
     p: int
     ring: int  # a tape that is used again: of a chunk with no backward pass, or else of a window
+    forced_tape: int  # of the pass that gives the pieces their first states
     # The backward workspace of one shard.
     backward_size: int
     chained: int  # whether a gradient passes through the feedback
@@ -192,7 +208,7 @@ class Call(NamedTuple):
     noise: Pointer
     truth: Pointer
     weight: Pointer
-    known: Pointer  # the true past, where the loop is open
+    known: Pointer  # the true past, where the loop is open or in pieces
     target: Pointer
     share: Pointer  # of each step in the loss
     loss: Pointer
@@ -237,6 +253,8 @@ def _divide(spec: Spec, reads: int) -> tuple[int, int, int]:
     shards = max(1, min(spec.threads, spec.batch, worthwhile, _COPIED_WEIGHTS // per_step))
     rows = max(1, -(-spec.batch // shards))
     tile = -(-rows // -(-rows // _TILE_ROWS))
+    if spec.head.unroll and spec.kind == STATELESS:
+        tile = max(tile, min((spec.steps - spec.head.warmup) // spec.head.unroll, _TILE_PIECES))
     return shards, tile, max(1, min(spec.steps, _CHUNK_RECORDS // tile))
 
 
@@ -282,6 +300,7 @@ def plan_for(spec: Spec) -> tuple[Plan, "array[int]"]:
             U=back.matrix(drive_used, below if level else reads - first_read, not level),
             W=back.matrix(has_W * drive_used, spec.width),
             carry=back.take(lead * tile * 2 * padded),
+            set_aside=back.take(lead * tile * 2 * padded * bool(spec.head.unroll)),
             dUt=sums.take(below * drive),
             dW=sums.take(has_W * drive * padded),
             db=sums.take(drive),
@@ -291,6 +310,9 @@ def plan_for(spec: Spec) -> tuple[Plan, "array[int]"]:
     soft = record.take(0 if spec.rule in (OPEN, IDENTITY) else spec.outputs)
     do, dh, du = grad.take(spec.outputs), grad.take(padded), grad.take(reads - first_read)
     window = min(spec.head.window, spec.steps) or chunk
+    if spec.head.unroll:
+        window = max(spec.head.unroll, spec.head.warmup)
+    forced_steps = lead * (1 + spec.steps) * bool(spec.head.unroll)
     pitch, grad_pitch = record.pitch(), grad.pitch()
 
     # Arguments are evaluated in order: each size comes after its space's use.
@@ -314,6 +336,7 @@ def plan_for(spec: Spec) -> tuple[Plan, "array[int]"]:
         o=forth.take(tile * chunk * padded_outputs),
         p=forth.take(tile * drive if spec.kind == GRU else 0),
         ring=forth.take(0 if spec.taped else tile * (lead + window) * pitch),
+        forced_tape=forth.take(tile * forced_steps * pitch),
         forward_size=forth.size,
         chained=chained,
         first_read=first_read,

@@ -63,6 +63,18 @@ def hybrids(contest: Contest) -> Record:
     return contest.run(entries) | {"device": contest.device.type, "engine": engine}
 
 
+def unrolled(contest: Contest) -> Record:
+    """Each unroll length beside the whole closed loop, on the same batch. The last is ragged."""
+    steps = contest.shape.steps
+    entries: Entries = {}
+    for model in ("output_recurrent", "hybrid"):
+        on = partial(_one_pass, contest, model=model)
+        entries[model] = partial(on, forcing="never")
+        for k in sorted({k for k in (1, 2, 4, 16, 64, steps - 1) if 0 < k < steps}):
+            entries[f"{model}, K = {k}"] = partial(on, forcing={"name": "never", "unroll": k})
+    return contest.run(entries)
+
+
 def probe(contest: Contest) -> Record:
     """What every run does once, to record its work, span and saved bytes."""
     entries: Entries = {}

@@ -131,6 +131,7 @@ def _length(contest: Contest) -> Record:
 TABLES: dict[str, Callable[..., Record]] = {  # by name, what gives a row
     **{name: partial(_engines_and_peers, name) for name in WORKLOADS},
     "hybrid": passes.hybrids,
+    "unroll": passes.unrolled,
     "threads": _threads,
     "step": whole.fit_step,
     "truncated": passes.truncated,

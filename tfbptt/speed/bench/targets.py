@@ -91,8 +91,11 @@ def _bounded(
     rows: Sequence[Record], pairs: Sequence[tuple[str, str]], most: float = 0, least: float = 0
 ) -> Outcome:
     """Each pair's first time over its second, in every row."""
+    return _within([_ratio(row, *pair) for row in rows for pair in pairs], most, least)
+
+
+def _within(every: Sequence[float | None], most: float = 0, least: float = 0) -> Outcome:
     target = f"at most {most}× the time" if most else f"at least {least}× the time"
-    every = [_ratio(row, *pair) for row in rows for pair in pairs]
     if not (ratios := list(filter(None, every))):
         return Outcome(target)
     low, high = min(ratios), max(ratios)
@@ -141,6 +144,16 @@ def _targets(table: str, rows: Sequence[Record]) -> Iterator[tuple[str, str, str
                 "cuDNN, forced",
                 _bounded(rows, pairs, 3),
             )
+        case "unroll":
+            for model, most in (("output_recurrent", 1.2), ("hybrid", 2)):
+                ratios = [
+                    _ratio(row, name, model)
+                    for row in rows
+                    for name in row["times"]
+                    if name.startswith(f"{model}, ")
+                ]
+                outcome = _within(ratios, most)
+                yield f"unroll_{model}", f"any unroll length, {model}", "the whole loop", outcome
         case "threads":
             yield table, "two threads, cells", "one thread", _threads(rows, CELLS)
             what = "two threads, closed and forced"

@@ -6,7 +6,17 @@ from tfbptt.engines.fused.kernels.linking import kernel
 from tfbptt.engines.fused.kernels.moves import drop, move, move_state
 from tfbptt.engines.fused.kernels.products import Strided, add_outer, pack, times
 from tfbptt.engines.fused.kernels.simd import clear, copy, given, lanes, load, out_of_line, store
-from tfbptt.engines.fused.layout import GRU, LSTM, MINGRU, STATELESS, Call, Level, Plan, Pointer
+from tfbptt.engines.fused.layout import (
+    GRU,
+    LSTM,
+    MINGRU,
+    STATELESS,
+    Call,
+    Level,
+    Plan,
+    Pointer,
+    Tile,
+)
 
 
 @kernel
@@ -51,10 +61,10 @@ def _layer(
 
 @kernel
 def _steps(
-    call: Call, work: Pointer, records: Pointer, grads: Pointer, at: int, rows: int, steps: int
+    call: Call, work: Pointer, records: Pointer, grads: Pointer, tile: Tile, t: int, steps: int
 ) -> None:
-    """From the gradient at o to that at u. `at` is the first step's place in [B, T]."""
-    plan, spec = call.plan, call.plan.spec
+    """From the gradient at o to that at u, for `steps` steps from t on."""
+    plan, spec, rows = call.plan, call.plan.spec, tile.rows
     pitch, count, zeros = plan.grad_pitch, steps * rows, (work, 0)
     do, dh, du = (grads + plan.do, pitch), (grads + plan.dh, pitch), (grads + plan.du, pitch)
     if spec.outputs:
@@ -62,7 +72,7 @@ def _steps(
     for d in range(spec.depth - 1, -1, -1):
         level = plan.levels[d]
         if spec.dropout:
-            drop(call, d, dh, dh, at, rows, steps)
+            drop(call, d, dh, dh, tile, t, steps)
         _layer(plan, level, work, records, grads, rows, steps)
         times(dh if d else du, zeros, (grads + level.da, pitch), count, work, level.U)
     if spec.skip:
@@ -97,33 +107,46 @@ def _add_to_sums(
 
 
 @kernel
-def backward_chunk(
-    call: Call, work: Pointer, records: Pointer, first: int, rows: int, t: int, steps: int
+def _chunk(
+    call: Call, work: Pointer, records: Pointer, tile: Tile, t: int, steps: int, read_out: bool
 ) -> None:
-    plan, spec = call.plan, call.plan.spec
-    grads, pitch, at = work + plan.grads, plan.grad_pitch, first * spec.steps + t
+    """Unless the steps were `read_out`, they were forced and gave states alone."""
+    plan, spec, rows = call.plan, call.plan.spec, tile.rows
+    grads, pitch, at = work + plan.grads, plan.grad_pitch, tile.at + t
+    chained = plan.chained != 0 and read_out
     top, count = (plan.do, spec.outputs) if spec.outputs else (plan.dh, spec.width)
-    if given(call.o):
-        move(call.o + at * count, spec.steps, (grads + top, pitch), rows, steps, count, True)
+    if given(call.o) and read_out:
+        move(call.o + at * count, tile.gap, (grads + top, pitch), rows, steps, count, True)
     else:
         clear(grads, steps * rows * pitch)
-    at_once = 1 if plan.chained else steps
+    at_once = 1 if chained else steps
     for s in range(steps - at_once, -1, -at_once):
         now, grad = records + s * rows * plan.pitch, grads + s * rows * pitch
-        if plan.chained:
-            feed_backward(call, now, grad, work + plan.dpast, first, rows, t + s)
-        _steps(call, work, now, grad, at + s, rows, at_once)
-        if plan.chained:
-            shift_backward(call, grad, work + plan.dpast, first, rows, t + s)
+        if chained:
+            feed_backward(call, now, grad, work + plan.dpast, tile, t + s)
+        _steps(call, work, now, grad, tile, t + s, at_once)
+        if chained:
+            shift_backward(call, grad, work + plan.dpast, tile, t + s)
     if spec.x_grad:
         du = (grads + plan.du, pitch)
-        move(call.x + at * spec.inputs, spec.steps, du, rows, steps, spec.inputs, False)
+        move(call.x + at * spec.inputs, tile.gap, du, rows, steps, spec.inputs, False)
     _add_to_sums(plan, work, records, grads, rows, steps)
 
 
 @kernel
-def backward_tile(call: Call, work: Pointer, first: int, rows: int) -> None:
-    plan, spec = call.plan, call.plan.spec
+def backward_steps(
+    call: Call, work: Pointer, records: Pointer, tile: Tile, start: int, steps: int, read_out: bool
+) -> None:
+    """Over `steps` steps from `start` on, the last chunk first. `records` are the first step's."""
+    chunk, stride = call.plan.chunk, tile.rows * call.plan.pitch
+    for t in range((steps - 1) // chunk * chunk, -1, -chunk):
+        size = min(chunk, steps - t)
+        _chunk(call, work, records + t * stride, tile, start + t, size, read_out)
+
+
+@kernel
+def backward_tile(call: Call, work: Pointer, tile: Tile) -> None:
+    plan, spec, first, rows = call.plan, call.plan.spec, tile.first, tile.rows
     fed, dpast = spec.lags * spec.outputs, work + plan.dpast
     for d in range(spec.depth):
         carry = (work + plan.levels[d].carry, 2 * plan.padded)
@@ -136,9 +159,8 @@ def backward_tile(call: Call, work: Pointer, first: int, rows: int) -> None:
         clear(dpast, rows * fed)
 
     tape = call.tape + first * (plan.lead + spec.steps) * plan.pitch
-    for t in range((spec.steps - 1) // plan.chunk * plan.chunk, -1, -plan.chunk):
-        records = tape + (plan.lead + t) * rows * plan.pitch
-        backward_chunk(call, work, records, first, rows, t, min(plan.chunk, spec.steps - t))
+    records = tape + plan.lead * rows * plan.pitch
+    backward_steps(call, work, records, tile, 0, spec.steps, True)
 
     if given(call.state):
         for d in range(spec.depth):

@@ -3,8 +3,9 @@
 from tfbptt.engines.fused.kernels.backward import backward_tile, pack_backward, write_gradients
 from tfbptt.engines.fused.kernels.forward import forward_tile, pack_forward
 from tfbptt.engines.fused.kernels.loss import loss_tile
+from tfbptt.engines.fused.kernels.pieces import pieces_tile
 from tfbptt.engines.fused.kernels.structs import claim, finish
-from tfbptt.engines.fused.layout import Call
+from tfbptt.engines.fused.layout import Call, Tile
 
 
 def run(call: Call) -> None:
@@ -21,13 +22,15 @@ def run(call: Call) -> None:
             pack_backward(call, back)
         start, stop = spec.batch * shard // plan.shards, spec.batch * (shard + 1) // plan.shards
         for first in range(start, stop, plan.tile):
-            rows = min(plan.tile, stop - first)
-            if spec.head.loss:
-                loss_tile(call, forth, back, first, rows)
+            tile = Tile(first, min(plan.tile, stop - first), first * spec.steps, spec.steps)
+            if spec.head.unroll:
+                pieces_tile(call, forth, back, tile)
+            elif spec.head.loss:
+                loss_tile(call, forth, back, tile)
             elif call.forwards:
-                forward_tile(call, forth, first, rows)
+                forward_tile(call, forth, tile)
             else:
-                backward_tile(call, back, first, rows)
+                backward_tile(call, back, tile)
         if call.backwards and finish(call) == plan.shards - 1:
             write_gradients(call)
             if spec.head.loss:

@@ -1,14 +1,11 @@
-"""One step of a closed loop's feedback, and its derivative, for the rows of a tile.
-
-`first` is the tile's first row in the batch, and t the step.
-"""
+"""One step of a closed loop's feedback, and its derivative, for the rows of a tile."""
 
 import math
 
 from tfbptt.engines.fused.kernels.functions import exp, flush, sigmoid
 from tfbptt.engines.fused.kernels.linking import inlined, kernel
 from tfbptt.engines.fused.kernels.simd import copy, given, lanes, load, store, total
-from tfbptt.engines.fused.layout import ARGMAX, SIGMOID, SOFTMAX, THRESHOLD, Call, Pointer
+from tfbptt.engines.fused.layout import ARGMAX, SIGMOID, SOFTMAX, THRESHOLD, Call, Pointer, Tile
 
 
 @inlined
@@ -39,13 +36,13 @@ def _softmax(o: Pointer, count: int, padded: int) -> None:
 
 
 @kernel
-def feed(call: Call, records: Pointer, outputs: Pointer, first: int, rows: int, t: int) -> None:
+def feed(call: Call, records: Pointer, outputs: Pointer, tile: Tile, t: int) -> None:
     """Turns each row of `outputs` into what is fed back, and pushes that onto `next_past`."""
     plan, spec = call.plan, call.plan.spec
     count, padded = spec.outputs, plan.padded_outputs
-    for row in range(rows):
+    for row in range(tile.rows):
         o, record = outputs + row * padded, records + row * plan.pitch
-        at = (first + row) * spec.steps + t
+        at = tile.at + row * tile.gap + t
         if given(call.noise):
             for j in range(count):
                 o[j] += call.noise[at * count + j]
@@ -66,7 +63,7 @@ def feed(call: Call, records: Pointer, outputs: Pointer, first: int, rows: int, 
         elif spec.rule == THRESHOLD:
             for j in range(count):
                 o[j] = o[j] > 0
-        past = call.next_past + (first + row) * spec.lags * count
+        past = call.next_past + (tile.first + row) * spec.lags * count
         copy(past, o, count)
         copy(past + count, record + spec.inputs, (spec.lags - 1) * count)
         if given(call.weight):
@@ -77,17 +74,17 @@ def feed(call: Call, records: Pointer, outputs: Pointer, first: int, rows: int, 
 
 @kernel
 def feed_backward(
-    call: Call, records: Pointer, grads: Pointer, dpast: Pointer, first: int, rows: int, t: int
+    call: Call, records: Pointer, grads: Pointer, dpast: Pointer, tile: Tile, t: int
 ) -> None:
     """Adds to ∇o(t) what reaches it through the newest entry of `past`."""
     plan, spec = call.plan, call.plan.spec
     count = spec.outputs
     if spec.detached:
         return
-    for row in range(rows):
+    for row in range(tile.rows):
         do, soft = grads + (row * plan.grad_pitch + plan.do), records + row * plan.pitch + plan.soft
         dfed = dpast + row * spec.lags * count
-        own = 1 - call.weight[(first + row) * spec.steps + t] if given(call.weight) else 1.0
+        own = 1 - call.weight[tile.at + row * tile.gap + t] if given(call.weight) else 1.0
         if spec.rule == SOFTMAX or spec.rule == ARGMAX:
             mean = 0.0
             for j in range(count):
@@ -101,23 +98,21 @@ def feed_backward(
             for j in range(count):
                 do[j] += own * dfed[j]
     if spec.skip:  # through S, a gradient decays without passing any gate's flush
-        for row in range(rows):
+        for row in range(tile.rows):
             do = grads + (row * plan.grad_pitch + plan.do)
             for j in range(0, count, lanes(do)):
                 store(do + j, flush(load(do + j)))
 
 
 @kernel
-def shift_backward(
-    call: Call, grads: Pointer, dpast: Pointer, first: int, rows: int, t: int
-) -> None:
+def shift_backward(call: Call, grads: Pointer, dpast: Pointer, tile: Tile, t: int) -> None:
     """Takes the gradient at `past` back one step: each entry was read, and was one lag newer."""
     plan, spec = call.plan, call.plan.spec
     size = spec.lags * spec.outputs
-    for row in range(rows):
+    for row in range(tile.rows):
         du = grads + (row * plan.grad_pitch + plan.du + spec.inputs - plan.first_read)
         each = dpast + row * size
-        if not (spec.restores and call.weight[(first + row) * spec.steps + t]):
+        if not (spec.restores and call.weight[tile.at + row * tile.gap + t]):
             for j in range(size - spec.outputs):
                 du[j] += each[j + spec.outputs]
         copy(each, du, size)

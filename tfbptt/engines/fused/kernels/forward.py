@@ -16,6 +16,7 @@ from tfbptt.engines.fused.layout import (
     Level,
     Plan,
     Pointer,
+    Tile,
 )
 
 
@@ -66,42 +67,51 @@ def _layer(
 
 
 @kernel
+def through_layers(
+    call: Call, work: Pointer, records: Pointer, tile: Tile, t: int, steps: int
+) -> None:
+    """From u to the last layer's h, for `steps` steps from t on."""
+    plan = call.plan
+    for d in range(plan.spec.depth):
+        level = plan.levels[d]
+        _layer(plan, level, work, records, tile.rows, steps)
+        if plan.spec.dropout:
+            passed = (records + level.passed, plan.pitch)
+            drop(call, d, passed, (records + level.h, plan.pitch), tile, t, steps)
+
+
+@kernel
 def forward_steps(
-    call: Call, work: Pointer, records: Pointer, first: int, rows: int, t: int, steps: int
+    call: Call, work: Pointer, records: Pointer, tile: Tile, t: int, steps: int
 ) -> None:
     """From x to o, for `steps` steps from t on."""
     plan, spec = call.plan, call.plan.spec
-    pitch, at = plan.pitch, first * spec.steps + t
+    pitch, rows, at = plan.pitch, tile.rows, tile.at + t
     if spec.head.loss:
-        lay_out_lags(call, records, at, rows, steps)
+        lay_out_lags(call, records, tile, t, steps, spec.head.known_lags)
     else:
-        x = call.x + at * spec.inputs
-        move(x, spec.steps, (records, pitch), rows, steps, spec.inputs, True)
+        move(call.x + at * spec.inputs, tile.gap, (records, pitch), rows, steps, spec.inputs, True)
     if spec.rule != OPEN:
         fed = spec.lags * spec.outputs
-        move(call.next_past + first * fed, 1, (records + spec.inputs, pitch), rows, 1, fed, True)
-    for d in range(spec.depth):
-        level = plan.levels[d]
-        _layer(plan, level, work, records, rows, steps)
-        if spec.dropout:
-            passed = (records + level.passed, pitch)
-            drop(call, d, passed, (records + level.h, pitch), at, rows, steps)
+        past = call.next_past + tile.first * fed
+        move(past, 1, (records + spec.inputs, pitch), rows, 1, fed, True)
+    through_layers(call, work, records, tile, t, steps)
     h = (records + plan.levels[spec.depth - 1].passed, pitch)
     if not spec.outputs:
-        move(call.o + at * spec.width, spec.steps, h, rows, steps, spec.width, False)
+        move(call.o + at * spec.width, tile.gap, h, rows, steps, spec.width, False)
         return
     o = (work + plan.o, plan.padded_outputs)
     times(o, (work + plan.c, 0), h, steps * rows, work, plan.Vt)
     if spec.skip:
         times(o, o, (records, pitch), steps * rows, work, plan.St)
-    move(call.o + at * spec.outputs, spec.steps, o, rows, steps, spec.outputs, False)
+    move(call.o + at * spec.outputs, tile.gap, o, rows, steps, spec.outputs, False)
     if spec.rule != OPEN:
-        feed(call, records, o[0], first, rows, t)
+        feed(call, records, o[0], tile, t)
 
 
 @kernel
-def forward_tile(call: Call, work: Pointer, first: int, rows: int) -> None:
-    plan, spec = call.plan, call.plan.spec
+def forward_tile(call: Call, work: Pointer, tile: Tile) -> None:
+    plan, spec, first, rows = call.plan, call.plan.spec, tile.first, tile.rows
     stride, row_size = rows * plan.pitch, (plan.lead + spec.steps) * plan.pitch
     tape = call.tape + first * row_size if spec.taped else work + plan.ring
     clear(tape, plan.lead * stride)
@@ -117,7 +127,7 @@ def forward_tile(call: Call, work: Pointer, first: int, rows: int) -> None:
             copy(tape, tape + slot * stride, plan.lead * stride)
             slot = 0
         steps = min(at_once, spec.steps - t)
-        forward_steps(call, work, tape + (plan.lead + slot) * stride, first, rows, t, steps)
+        forward_steps(call, work, tape + (plan.lead + slot) * stride, tile, t, steps)
         slot += steps
 
     for d in range(spec.depth):

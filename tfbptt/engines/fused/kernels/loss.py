@@ -2,11 +2,11 @@
 
 import math
 
-from tfbptt.engines.fused.kernels.backward import backward_chunk
+from tfbptt.engines.fused.kernels.backward import backward_steps
 from tfbptt.engines.fused.kernels.forward import forward_steps
 from tfbptt.engines.fused.kernels.linking import inlined, kernel
 from tfbptt.engines.fused.kernels.simd import clear, copy
-from tfbptt.engines.fused.layout import CATEGORICAL, GAUSSIAN, OPEN, Call, Pointer
+from tfbptt.engines.fused.layout import CATEGORICAL, GAUSSIAN, OPEN, Call, Pointer, Tile
 
 # Each head turns one step's o into its share of ∇o = ŷ - y, and gives the step's loss.
 
@@ -50,11 +50,12 @@ def _bernoulli(o: Pointer, y: Pointer, count: int, share: float) -> float:
 
 
 @kernel
-def _head(call: Call, total: Pointer, at: int, rows: int, steps: int) -> None:
-    """For a tile's steps from `at` in [B, T]. It adds their share of the loss to `total`."""
+def _head(call: Call, total: Pointer, tile: Tile, start: int, steps: int) -> None:
+    """For a tile's steps. It adds their share of the loss to `total`."""
     spec, count, loss = call.plan.spec, call.plan.spec.outputs, 0.0
-    for row in range(rows):
-        for step in range(at + row * spec.steps, at + row * spec.steps + steps):
+    for row in range(tile.rows):
+        at = tile.at + row * tile.gap + start
+        for step in range(at, at + steps):
             o, y, share = call.o + step * count, call.target + step * count, call.share[step]
             if share == 0:
                 clear(o, count)
@@ -68,24 +69,32 @@ def _head(call: Call, total: Pointer, at: int, rows: int, steps: int) -> None:
 
 
 @kernel
-def loss_tile(call: Call, forth: Pointer, back: Pointer, first: int, rows: int) -> None:
+def there_and_back(
+    call: Call, forth: Pointer, back: Pointer, tile: Tile, start: int, size: int
+) -> None:
+    """Over `size` steps, from the state at the ring's start and from `next_past`. It leaves the
+    gradient at that state in each level's `carry`."""
+    plan, spec = call.plan, call.plan.spec
+    stride = tile.rows * plan.pitch
+    tape = forth + (plan.ring + plan.lead * stride)
+    at_once = plan.chunk if spec.rule == OPEN else 1
+    for t in range(0, size, at_once):
+        forward_steps(call, forth, tape + t * stride, tile, start + t, min(at_once, size - t))
+    _head(call, back + (plan.sums + plan.loss), tile, start, size)
+    clear(back + plan.dpast, tile.rows * spec.lags * spec.outputs)
+    for d in range(spec.depth):
+        clear(back + plan.levels[d].carry, plan.lead * tile.rows * 2 * plan.padded)
+    backward_steps(call, back, tape, tile, start, size, True)
+
+
+@kernel
+def loss_tile(call: Call, forth: Pointer, back: Pointer, tile: Tile) -> None:
     """The state crosses from one window to the next, and no gradient does."""
     plan, spec = call.plan, call.plan.spec
-    stride, fed = rows * plan.pitch, spec.lags * spec.outputs
-    lead, tape = forth + plan.ring, forth + (plan.ring + plan.lead * stride)
+    lead, stride, fed = forth + plan.ring, tile.rows * plan.pitch, spec.lags * spec.outputs
     clear(lead, plan.lead * stride)
-    clear(call.next_past + first * fed, rows * fed)
-    at_once = plan.chunk if spec.rule == OPEN else 1
+    clear(call.next_past + tile.first * fed, tile.rows * fed)
     for start in range(0, spec.steps, spec.head.window):
         size = min(spec.head.window, spec.steps - start)
-        for t in range(0, size, at_once):
-            steps = min(at_once, size - t)
-            forward_steps(call, forth, tape + t * stride, first, rows, start + t, steps)
-        _head(call, back + (plan.sums + plan.loss), first * spec.steps + start, rows, size)
-        clear(back + plan.dpast, rows * fed)
-        for d in range(spec.depth):
-            clear(back + plan.levels[d].carry, plan.lead * rows * 2 * plan.padded)
-        for t in range((size - 1) // plan.chunk * plan.chunk, -1, -plan.chunk):
-            steps = min(plan.chunk, size - t)
-            backward_chunk(call, back, tape + t * stride, first, rows, start + t, steps)
+        there_and_back(call, forth, back, tile, start, size)
         copy(lead, lead + size * stride, plan.lead * stride)

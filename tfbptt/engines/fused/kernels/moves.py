@@ -3,7 +3,7 @@
 from tfbptt.engines.fused.kernels.linking import inlined, kernel
 from tfbptt.engines.fused.kernels.products import View
 from tfbptt.engines.fused.kernels.simd import clear, copy, lanes, load, out_of_line, store
-from tfbptt.engines.fused.layout import Call, Plan, Pointer
+from tfbptt.engines.fused.layout import Call, Plan, Pointer, Tile
 
 
 @kernel
@@ -38,20 +38,32 @@ def _lags(target: Pointer, newest: Pointer, columns: int, lags: int, exist: int)
 
 
 @kernel
-def lay_out_lags(call: Call, records: Pointer, at: int, rows: int, steps: int) -> None:
-    """[x(t), ..., x(t - x_lags), known(t-1), ...], for a tile's steps from `at` in [B, T]."""
+def lay_out_lags(
+    call: Call, records: Pointer, tile: Tile, start: int, steps: int, lags: int
+) -> None:
+    """[x(t), ..., x(t - x_lags), known(t-1), ..., known(t - lags)], for a tile's steps."""
     out_of_line()
     spec, head = call.plan.spec, call.plan.spec.head
     from_x = spec.inputs - head.known * head.known_lags
     columns = from_x // (1 + head.x_lags)
-    for row in range(rows):
-        first = at + row * spec.steps
+    for row in range(tile.rows):
+        first = tile.at + row * tile.gap + start
         t = first % head.length
         for s in range(steps):
-            u, now = records + (s * rows + row) * call.plan.pitch, first + s
+            u, now = records + (s * tile.rows + row) * call.plan.pitch, first + s
             _lags(u, call.x + now * columns, columns, 1 + head.x_lags, t + s + 1)
             newest = call.known + (now - 1) * head.known
-            _lags(u + from_x, newest, head.known, head.known_lags, t + s)
+            _lags(u + from_x, newest, head.known, lags, t + s)
+
+
+@kernel
+def restore_past(call: Call, tile: Tile) -> None:
+    """Makes the past outputs of the tile's first step the true ones."""
+    spec = call.plan.spec
+    for row in range(tile.rows):
+        at, past = tile.at + row * tile.gap, (tile.first + row) * spec.lags * spec.outputs
+        newest = call.known + (at - 1) * spec.outputs
+        _lags(call.next_past + past, newest, spec.outputs, spec.lags, at % spec.steps)
 
 
 @kernel
@@ -68,15 +80,15 @@ def move_state(
 
 @kernel
 def drop(
-    call: Call, level: int, target: View, source: View, at: int, rows: int, steps: int
+    call: Call, level: int, target: View, source: View, tile: Tile, start: int, steps: int
 ) -> None:
-    """target = source * keep, for a tile's steps from `at` in [B, T]. The padding is copied."""
+    """target = source * keep, for a tile's steps. The padding is copied."""
     out_of_line()
-    spec = call.plan.spec
+    spec, rows, at = call.plan.spec, tile.rows, tile.at + start
     whole = spec.width - spec.width % lanes(call.keep)
     for row in range(rows):
         for t in range(steps):
-            keep = call.keep + ((at + row * spec.steps + t) * spec.depth + level) * spec.width
+            keep = call.keep + ((at + row * tile.gap + t) * spec.depth + level) * spec.width
             to = target[0] + (t * rows + row) * target[1]
             h = source[0] + (t * rows + row) * source[1]
             for j in range(0, whole, lanes(h)):
