@@ -38,12 +38,13 @@ class SOAP(torch.optim.Optimizer):
         with torch.no_grad():
             for group in self.param_groups:
                 for each in group["params"]:
-                    if each.grad is not None and each.numel():
-                        real, shape = _as_real(each), (len(each) if each.ndim else 1, -1)
-                        weight, gradient = real.reshape(shape), _as_real(each.grad).reshape(shape)
-                        _update(weight, gradient, self.state[each], group)
-                        if not real.is_contiguous():  # then `weight` may be a copy
-                            real.copy_(weight.view(real.shape))
+                    if each.grad is None or not each.numel():
+                        continue
+                    weight = _as_matrix(each)
+                    _update(weight, _as_matrix(each.grad), self.state[each], group)
+                    if not each.is_contiguous():  # then `weight` may be a copy
+                        real = _as_real(each)
+                        real.copy_(weight.view(real.shape))
         return loss
 
 
@@ -51,7 +52,14 @@ def _as_real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
+def _as_matrix(tensor: Tensor) -> Tensor:
+    real = _as_real(tensor)
+    return real if real.ndim == tensor.ndim == 2 else real.reshape(*tensor.shape[:1] or [1], -1)
+
+
 def _update(weight: Tensor, gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> None:
+    """A small matrix pays for each call and not for its arithmetic. `mm` and `t` are the cheapest
+    calls for their jobs, and two products cost less than one of a stack."""
     beta1, beta2 = group["betas"]
     if not state:
         state |= {"count": 0, "mean": torch.zeros_like(weight), "square": torch.zeros_like(weight)}
@@ -60,19 +68,23 @@ def _update(weight: Tensor, gradient: Tensor, state: dict[str, Any], group: dict
                 state[f"factor{side}"] = weight.new_zeros(size, size)
     if count := state["count"]:  # the first gradient only sets the bases
         left, right = state.get("basis0"), state.get("basis1")
-        both = torch.stack([gradient, state["mean"].lerp_(gradient, 1 - beta1)])
-        both = both if right is None else both @ right
-        turned, mean = (both if left is None else left.T @ both).unbind()
-        spread = state["square"].lerp_(turned.square_(), 1 - beta2).sqrt()
-        change = mean.div_(spread.add_(group["eps"]))
-        change = change if left is None else left @ change
+        turned, mean = gradient, state["mean"].lerp_(gradient, 1 - beta1)
+        if right is not None:
+            turned, mean = turned.mm(right), mean.mm(right)
+        if left is not None:
+            inverse = left.t()
+            turned, mean = inverse.mm(turned), inverse.mm(mean)
+        spread = state["square"].lerp_(turned * turned, 1 - beta2).sqrt()
+        change = mean / spread.add_(group["eps"])
+        change = change if left is None else left.mm(change)
         size = group["lr"] * (1 - beta2**count) ** 0.5 / (1 - beta1**count)
-        weight.add_(change if right is None else change @ right.T, alpha=-size)
+        weight.add_(change if right is None else change.mm(right.t()), alpha=-size)
         if group["weight_decay"]:
             weight.mul_(1 - group["lr"] * group["weight_decay"])
-    for side, rows in enumerate((gradient, gradient.T)):
+    transposed = gradient.t()
+    for side, pair in enumerate([(gradient, transposed), (transposed, gradient)]):
         if (factor := state.get(f"factor{side}")) is not None:
-            factor.addmm_(rows, rows.T, beta=beta2, alpha=1 - beta2)
+            factor.addmm_(*pair, beta=beta2, alpha=1 - beta2)
             if count % group["every"] == 0:
                 _renew_basis(state, side, factor)
     state["count"] += 1
@@ -86,7 +98,7 @@ def _renew_basis(state: dict[str, Any], side: int, factor: Tensor) -> None:
         exact = torch.linalg.eigh(factor.cpu().double().nan_to_num(0, 0, 0)).eigenvectors
         state[key] = exact.flip(1).to(factor).contiguous()
         return
-    pushed = factor @ state[key]
+    pushed = factor.mm(state[key])
     order = (state[key] * pushed).sum(0).argsort(descending=True, stable=True)
     state["square"] = state["square"].index_select(side, order)
     state[key] = torch.linalg.qr(pushed.index_select(1, order)).Q.contiguous()
