@@ -13,12 +13,13 @@ from tfbptt.scoring.accuracy import accuracy_record
 from tfbptt.scoring.scores import errors_ahead, score
 
 
-def uneven(inputs, lengths=(40, 23, 9)):
+def uneven(inputs, lengths=(40, 23, 9), blank=True):
     random = np.random.default_rng(0)
     series = [
         Series(random.normal(size=(n, inputs)), 5 * random.normal(size=(n, 2))) for n in lengths
     ]
-    series[0].y[17] = np.nan
+    if blank:
+        series[0].y[17] = np.nan
     split = Split(series, 4)
     return assemble(split, split, split, Protocol(), {"targets": ["a", "b"]})
 
@@ -77,6 +78,19 @@ def test_the_score_is_that_of_one_plain_run_per_origin(
     assert score(model, dataset, part, horizon).free == pytest.approx(
         np.mean(np.square(errors)) ** 0.5
     )
+
+
+@pytest.mark.parametrize("origins", [70, 400])
+def test_close_origins_share_calls_and_keep_their_errors(origins, monkeypatch):
+    part = uneven(2, (400, 230, 9), blank=False).test
+    model = small(Hybrid, {"cell": "lstm"}).forecaster
+    watched, calls = Watched(model), []
+    watched.forced = lambda *given: calls.append(1) or model.forced(*given)
+    shared, count = errors_ahead(watched, part, 7, origins), len(calls)
+    monkeypatch.setattr("tfbptt.scoring.scores._Passes._stride", lambda *_: 1)
+    for one, other in zip(shared, errors_ahead(watched, part, 7, origins), strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-6)
+    assert 2 * count < len(calls) - count
 
 
 @pytest.mark.parametrize("horizon", [None, 5])

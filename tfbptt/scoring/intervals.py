@@ -149,11 +149,11 @@ def _lasting(
 def _correlation_time(errors: np.ndarray) -> np.ndarray:
     """[O], of errors in time order: Bartlett's sum of the squared autocorrelations, up to the
     first that is not positive. It is 1 for white noise."""
-    size = 2 * len(errors) + 2
+    size = 2 ** (2 * len(errors) + 1).bit_length()  # a power of two is by far the fastest
     times = []
     for column in errors.T:
         products = np.fft.irfft(np.abs(np.fft.rfft(column.astype(float), size)) ** 2)
-        positive = products[1 : (products[: size // 2] <= 0).argmax() or len(errors)]
+        positive = products[1 : (products[: len(errors) + 1] <= 0).argmax() or len(errors)]
         times.append(1 + 2 * np.square(positive / (products[0] or 1)).sum())
     return np.array(times)
 
@@ -176,7 +176,8 @@ def _padded(part: Part, steps: int) -> Part:
     last = np.repeat(part.lengths - 1, lengths)
     rows = np.repeat(part.starts, lengths) + np.minimum(place, last)
     known = part.known[rows] & (place <= last)
-    return replace(part, x=part.x[rows], y=part.y[rows], known=known, lengths=lengths)
+    padded = replace(part, x=part.x[rows], y=part.y[rows], known=known, lengths=lengths)
+    return replace(padded, bridges=part.has_blanks)  # nothing that is scored follows the padding
 
 
 def _stretches(counts: np.ndarray, near: int, enough: int) -> list[int]:

@@ -4,9 +4,10 @@ Shapes: B series, T steps, O outputs, R rows of the part.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ _CHUNK_ROWS = 2**14  # steps times series in one call, which bounds memory
 _CHUNK_VALUES = 2**21  # the same times the outputs, for a large alphabet
 _CHUNK_POINTS = 2**18  # or times a field's points, at each of which a network holds some 100 values
 _UNFOLDED_ROWS = 2**10  # for a model that is not foldable, as attention grows with their square
+_CLOSE_IN_A_CALL = 256  # origins are close if one call could take the steps between this many
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 # Scored outputs: whether they ran free, o [N, O], their rows of the part [N] and steps ahead [N].
@@ -66,7 +68,7 @@ class Tally:
     def add(self, values: np.ndarray, rows: np.ndarray, ahead: np.ndarray) -> None:
         for table, index in ((self.by_row, rows), (self.by_ahead, ahead)):
             np.add.at(table[0], index, values)
-            np.add.at(table[1], index, 1)
+            np.add.at(table[1], index, 1.0)  # with a whole number, numpy takes a far slower path
 
     def score(self, metric: str) -> float | None:
         total, count = self.by_row.sum(1)
@@ -250,57 +252,120 @@ def _passes(
     if not _foldable(model):
         at_once = min(at_once, _UNFOLDED_ROWS)
     for series in like_lengths(part, at_once):
-        yield from _passes_over_batch(model, part, series, origins, reach, at_once)
+        yield from _Passes(model, part, series, origins, reach, at_once).chunks()
 
 
-def _passes_over_batch(
-    model: Forecaster, part: Part, series: np.ndarray, origins: np.ndarray, reach: int, at_once: int
-) -> Iterator[_Chunk]:
-    """The forced pass keeps its carry at each origin. Free runs from many origins then go as one
-    batch, or one origin after another if the model is not foldable."""
-    starts, lengths = part.starts[series], part.lengths[series]
-    size, steps, foldable = len(series), int(lengths.max()), _foldable(model)
-    last_origin = np.maximum(lengths - reach, part.warmup)
-    begins = {int(each) for each in origins if each <= last_origin.max()}
-    carry = model.start(size)
-    device = tensor_of(carry).device
+class _Passes:
+    """The passes over one batch of series. The forced pass keeps its carry at the origins. Free
+    runs from many origins then go as one batch, or one by one if the model is not foldable."""
 
-    def rows_at(member: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows [N, T] of series [N] at those steps, and which of them are scored."""
-        length = lengths[member, None]
-        rows = starts[member, None] + np.minimum(step, length - 1)
-        return rows, part.known[rows] & (step < length) & (step >= part.warmup)
+    def __init__(
+        self,
+        model: Forecaster,
+        part: Part,
+        series: np.ndarray,
+        origins: np.ndarray,
+        reach: int,
+        at_once: int,
+    ) -> None:
+        self.model, self.part, self.reach, self.at_once = model, part, reach, at_once
+        self.starts, self.lengths = part.starts[series], part.lengths[series]
+        self.members = np.arange(len(series))
+        self.last_origin = np.maximum(self.lengths - reach, part.warmup)
+        self.origins = origins[origins <= self.last_origin.max()]
+        self.is_origin = np.bincount(self.origins) > 0  # by step
+        self.rest = model.start(len(series))
+        self.device = tensor_of(self.rest).device
 
-    def read(values: np.ndarray, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(values.take(rows, 0)).to(device)
+    def chunks(self) -> Iterator[_Chunk]:
+        size, steps, carry = len(self.members), int(self.lengths.max()), self.rest
+        most_runs = min(self.at_once, _FOLDED_RUNS) if _foldable(self.model) else 1
+        together = math.ceil(most_runs / size)  # origins in one batch
+        stride = self._stride(together)
+        groups = {
+            int(self.origins[first]): self.origins[first : first + stride]
+            for first in range(0, len(self.origins), stride)
+        }
+        waiting: list[tuple[np.ndarray, Any]] = []
+        for start in range(0, steps, length := max(self.at_once // size, 1)):
+            stop, outputs = min(start + length, steps), []
+            rows, scored = self._rows(self.members, np.arange(start, stop))
+            x, y = self._read(rows)
+            for step, end in pairwise([start, *(e for e in groups if start < e < stop), stop]):
+                if step in groups:
+                    # Copies, since a view would hold its whole chunk, and a model may change its
+                    # state in place.
+                    waiting.append((groups[step], map_carries(Tensor.clone, carry)))
+                piece = slice(step - start, end - start)
+                o, carry = bridged(self.model, x[:, piece], y[:, piece], carry)
+                outputs.append(o)
+                if waiting and (len(waiting) * stride >= together or end == steps):
+                    yield from self._free_runs(*self._batch_of(waiting))
+                    waiting = []
+            member, column = np.nonzero(scored)
+            o = torch.cat(outputs, 1).cpu()
+            yield False, o[member, column], rows[member, column], 0 * column
 
-    def free_runs(waiting: list[tuple[int, Any]]) -> Iterator[_Chunk]:
-        origin = np.repeat([each for each, _ in waiting], size)
-        member = np.tile(np.arange(size), len(waiting))
-        fits, state = origin <= last_origin[member], waiting[0][1]
-        if foldable:
-            state = map_carries(lambda *each: torch.cat(each)[fits], *(each for _, each in waiting))
-            origin, member, fits = origin[fits], member[fits], fits[fits]
-        chunks = range(0, min(reach, steps - int(origin.min())), max(at_once // len(member), 1))
-        for start in chunks:
-            ahead = np.arange(start, min(start + chunks.step, chunks.stop))
-            rows, scored = rows_at(member, origin[:, None] + ahead)
-            o, state = model.free(read(part.x, rows), state)
+    def _stride(self, together: int) -> int:
+        """How many origins share one stop of the forced pass.
+
+        Between close origins, a call costs more than its few steps. So the pass stops at the first
+        origin of each group alone, and all groups then go on to their others as one batch. That
+        takes about origins / stride + 2 * stride calls.
+        """
+        gap = np.diff(self.origins).max(initial=0) * len(self.members)
+        if self.part.has_blanks or gap * _CLOSE_IN_A_CALL > self.at_once:
+            return 1
+        return max(math.isqrt(min(len(self.origins), together) // 2), 1)
+
+    def _batch_of(
+        self, waiting: list[tuple[np.ndarray, Any]]
+    ) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Each free run's series [N] and origin [N], and their carry.
+
+        `waiting` holds groups of origins, each with the carry at its first.
+        """
+        groups, carries = zip(*waiting, strict=True)
+        member = np.tile(self.members, len(groups))
+        first, last = (np.repeat([each[n] for each in groups], len(self.members)) for n in (0, -1))
+        if not _foldable(self.model):
+            return member, first, carries[0]
+        carry, last = _joined(carries), np.minimum(last, self.last_origin[member])
+        offsets = np.unique(np.concatenate([each - each[0] for each in groups]))
+        found = []
+        for before, offset in pairwise([0, *offsets]):
+            if offset:
+                rows, _ = self._rows(member, first[:, None] + np.arange(before, offset))
+                _, carry = self.model.forced(*self._read(rows), carry)
+            origin = first + offset
+            (here,) = np.nonzero(self.is_origin[origin.clip(max=last)] & (origin <= last))
+            found.append((member[here], origin[here], map_carries(itemgetter(here), carry)))
+        members, origins, carries = zip(*found, strict=True)
+        member, origin = np.concatenate(members), np.concatenate(origins)
+        order = origin.argsort(kind="stable")
+        return member[order], origin[order], map_carries(itemgetter(order), _joined(carries))
+
+    def _free_runs(self, member: np.ndarray, origin: np.ndarray, carry: Any) -> Iterator[_Chunk]:
+        steps = min(self.reach, int(self.lengths.max() - origin.min()))
+        fits = origin <= self.last_origin[member]
+        for start in range(0, steps, length := max(self.at_once // len(member), 1)):
+            ahead = np.arange(start, min(start + length, steps))
+            rows, scored = self._rows(member, origin[:, None] + ahead)
+            x = torch.from_numpy(self.part.x.take(rows, 0)).to(self.device)
+            o, carry = self.model.free(x, carry)
             run, column = np.nonzero(scored & fits[:, None])
             yield True, o.cpu()[run, column], rows[run, column], ahead[column]
 
-    waiting: list[tuple[int, Any]] = []
-    together = min(at_once, _FOLDED_RUNS) if foldable else 1
-    breaks = {*range(0, steps, max(at_once // size, 1)), *begins, steps}
-    for start, stop in pairwise(sorted(breaks)):
-        if start in begins:
-            # Copies, since a view would hold its whole chunk, and a model may change its state.
-            waiting.append((start, map_carries(Tensor.clone, carry)))
-        rows, scored = rows_at(np.arange(size), np.arange(start, stop))
-        y = torch.from_numpy(part.y_at(rows)).to(device)
-        o, carry = bridged(model, read(part.x, rows), y, carry)
-        member, column = np.nonzero(scored)
-        yield False, o.cpu()[member, column], rows[member, column], 0 * column
-        if waiting and (len(waiting) * size >= together or stop == steps):
-            yield from free_runs(waiting)
-            waiting = []
+    def _rows(self, member: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows [N, T] of series [N] at those steps, and which of them are scored."""
+        length = self.lengths[member, None]
+        rows = self.starts[member, None] + np.minimum(step, length - 1)
+        return rows, self.part.known[rows] & (step < length) & (step >= self.part.warmup)
+
+    def _read(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        x, y = map(torch.from_numpy, (self.part.x.take(rows, 0), self.part.y_at(rows)))
+        return x.to(self.device), y.to(self.device)
+
+
+def _joined(carries: Sequence[Any]) -> Any:
+    return map_carries(lambda *each: torch.cat(each), *carries)
