@@ -83,7 +83,7 @@ def test_fits_share_a_card_as_its_memory_allows(
     cards(*names)
     monkeypatch.setattr(pool, "cores", lambda: 8)
     monkeypatch.setattr(pool, "least_card_bytes", lambda: gigabytes * 2**30)
-    monkeypatch.setattr(pool.Pool, "_side_by_side", lambda _, __, count, ___: [(count, {})])
+    monkeypatch.setattr(pool.Pool, "_side_by_side", lambda _, __, crew: [(crew.size, {})])
     assert list(pool.Pool(n_jobs).run([Wants(Needs())], print, print)) == [(workers, {})]
 
 

@@ -1,12 +1,14 @@
 """A trial for launchers' processes, in which any GPU passes for one that works."""
 
 import os
+import signal
 import time
 from dataclasses import dataclass
 
 from tfbptt.core.machine import CARDS, SHARED
 from tfbptt.core.records import RESULT, write_record
 from tfbptt.execution.launchers import node
+from tfbptt.execution.signals import received
 from tfbptt.execution.trials import Trial
 
 
@@ -35,3 +37,16 @@ class NeedsWholeCard(Trial):
         if os.environ.get(SHARED):
             raise RuntimeError("CUDA out of memory")
         return write_record(self.folder / RESULT, {"identity": self.identity, "status": "finished"})
+
+
+@dataclass
+class SaysItsProcess(Trial):
+    stops: bool = False
+    identity = "process"
+
+    def work(self, on_step):
+        if self.stops:
+            os.kill(os.getppid(), signal.SIGTERM)
+            while not received:
+                time.sleep(0.01)
+        return {"status": "finished", "process": os.getpid()}

@@ -1,15 +1,19 @@
 """Trials side by side on this machine, in joblib's worker processes."""
 
+import atexit
+import gc
+import importlib
 import itertools
 import multiprocessing
 import os
 import signal
 from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import CARDS, SHARED, cores, least_card_bytes, visible_cards
@@ -17,9 +21,10 @@ from tfbptt.core.records import Record
 from tfbptt.execution.launchers import Launcher, Say, by_needs
 from tfbptt.execution.locks import locked
 from tfbptt.execution.signals import Interrupted, end_with, note_signals, noting_signals, received
-from tfbptt.execution.trials import OnStep, Trial
+from tfbptt.execution.trials import Needs, OnStep, Trial
 
 _KILLED = "Its process was killed, perhaps for lack of memory. Lower data.batch_size or n_jobs."
+_IDLE_S = 300  # after which a worker ends, and frees its memory
 _MOST_SEATS = 1024
 _SEAT_BYTES = 2 * 2**30  # of a GPU, for a process and a small fit
 _held_for_life = ExitStack()
@@ -48,102 +53,137 @@ class Pool(Launcher):
 
         `seats` is how many runs the GPUs' memory holds, which `n_jobs` may overrule.
         """
+        if multiprocessing.current_process().daemon:  # such a process may start no others
+            return 1
         room = max(cores() // threads, 1)
         if self.n_jobs > 0:
             return min(self.n_jobs, room)
         return max(min(room, seats or room) + 1 + self.n_jobs, 1)
 
+    def start(self, needs: Needs) -> None:
+        """Lets the workers load their libraries, while the caller prepares the first trials."""
+        if (crew := self._crew_for(needs)).size > 1:
+            _executor_of(crew, crew.size).submit(int)  # it starts them for its first task
+
+    def _crew_for(self, needs: Needs) -> "_Crew":
+        cards = tuple(visible_cards(needs.device))
+        # One small fit cannot fill a card: it mostly waits for its own Python.
+        seats = len(cards) * max(least_card_bytes() // _SEAT_BYTES, 1) if cards else 0
+        return _Crew(self.workers(needs.threads, seats), needs.threads, cards)
+
     def run(
         self, trials: Sequence[Trial], on_step: OnStep, say: Say
     ) -> Iterator[tuple[Trial, Record]]:
         for needs, alike in by_needs(trials).items():
-            threads, cards = needs.threads, visible_cards(needs.device)
-            # One small fit cannot fill a card: it mostly waits for its own Python.
-            seats = len(cards) * max(least_card_bytes() // _SEAT_BYTES, 1) if cards else 0
-            workers = self.workers(threads, seats)
+            workers, threads, cards = crew = self._crew_for(needs)
             if workers < self.n_jobs:
                 say(f"{workers} at a time, not {self.n_jobs}: {cores()} cores, threads={threads}.")
             if workers == 1:
                 yield from super().run(alike, on_step, say)
                 continue
             crowded_out = []
-            for trial, record in self._side_by_side(alike, workers, cards):
+            for trial, record in self._side_by_side(alike, crew):
                 if 0 < len(cards) < workers and "GPU" in (record.get("error") or ""):
                     crowded_out.append(trial)
                 else:
                     yield trial, record
             # A card may lack the memory for several large fits, or admit one process alone.
             if crowded_out:
-                from joblib.externals.loky import get_reusable_executor
-
-                get_reusable_executor(reuse=True).shutdown()  # which frees the cards
+                _end_workers()  # which frees the cards
                 say(f"{len(crowded_out)} runs found no room on a shared GPU, and now run alone.")
                 yield from super().run(crowded_out, on_step, say)
 
-    def _side_by_side(
-        self, trials: list[Trial], workers: int, cards: list[str]
-    ) -> Iterator[tuple[Trial, Record]]:
+    def _side_by_side(self, trials: list[Trial], crew: "_Crew") -> Iterator[tuple[Trial, Record]]:
         waiting = dict(enumerate(trials))
         with noting_signals(react=_stop_workers):
             while waiting and not received:
-                if (yield from _drain(waiting, list(waiting), workers, cards)):
+                if (yield from _drain(waiting, list(waiting), crew)):
                     continue
-                # joblib ends all workers when one dies. Trials start in order, so the cause is
-                # among the first that have not ended: each of those resumes alone.
-                for suspect in list(waiting)[:workers]:
-                    survived = yield from _drain(waiting, [suspect], workers, cards)
+                # All workers end when one dies. Trials start in order, so the cause is among the
+                # first that have not ended: each of those resumes alone.
+                for suspect in list(waiting)[: crew.size]:
+                    survived = yield from _drain(waiting, [suspect], crew)
                     if not survived and not received:
                         trial = waiting.pop(suspect)
                         yield trial, trial.fail(_KILLED)
 
 
+class _Crew(NamedTuple):
+    size: int  # the most workers that may run
+    threads: int  # of each
+    cards: tuple[str, ...]
+
+
+class _Workers(NamedTuple):
+    crew: _Crew
+    started: int
+    executor: Any
+    seats: TemporaryDirectory[str]
+
+
+_running: list[_Workers] = []  # at most one; it outlives a call, since it takes seconds to start
+
+
+def _executor_of(crew: _Crew, trials: int) -> Any:
+    """The running workers, if they are enough for so many trials, or else new ones."""
+    from joblib import ParallelBackendBase
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    count = min(crew.size, trials)
+    if not any(each.crew == crew and each.started >= count for each in _running):
+        _end_workers()
+        seats = TemporaryDirectory(prefix="tfbptt-", ignore_cleanup_errors=True)
+        executor = ProcessPoolExecutor(
+            count,
+            timeout=_IDLE_S,
+            initializer=_start_worker,
+            initargs=(os.getpid(), crew.cards, seats.name),
+            env=dict.fromkeys(ParallelBackendBase.MAX_NUM_THREADS_VARS, str(crew.threads)),
+        )
+        _running.append(_Workers(crew, count, executor, seats))
+    return _running[0].executor
+
+
+def _end_workers(at_once: bool = False) -> None:
+    while _running:
+        workers = _running.pop()
+        workers.executor.shutdown(kill_workers=at_once)
+        workers.seats.cleanup()
+
+
 def _drain(
-    waiting: dict[int, Trial], chosen: list[int], workers: int, cards: list[str]
+    waiting: dict[int, Trial], chosen: list[int], crew: _Crew
 ) -> Generator[tuple[Trial, Record], None, bool]:
     """Run the chosen trials, taking each from `waiting` as it ends. False if a worker died."""
-    from joblib import Parallel, delayed
-    from joblib.externals.loky import BrokenProcessPool
-
     if received:
         return True
-    parallel = Parallel(
-        # With 1, joblib would run the trial in this process.
-        n_jobs=max(min(workers, len(chosen)), 2),
-        backend="loky",
-        batch_size=1,
-        max_nbytes=None,
-        return_as="generator_unordered",
-        initializer=_start_worker,
-        initargs=(os.getpid(), cards, _seats().name if cards else ""),
-    )
     try:
-        for index, record in parallel(
-            delayed(_work)(index, waiting[index], os.getcwd()) for index in chosen
-        ):
-            if record:
-                yield waiting.pop(index), record
+        submit = _executor_of(crew, len(chosen)).submit
+        futures = {submit(_work, waiting[index], os.getcwd()): index for index in chosen}
+        for future in as_completed(futures):
+            if record := future.result():
+                yield waiting.pop(futures[future]), record
             elif not received:  # a worker alone was told to stop
                 signal.raise_signal(signal.SIGTERM)
-    except BrokenProcessPool:
-        return False
+    except BaseException as error:
+        _end_workers(at_once=True)
+        if isinstance(error, BrokenExecutor):
+            return False
+        raise
+    if received:  # workers that were told to stop would refuse the trials of a later call
+        _end_workers()
     return True
 
 
 def _stop_workers() -> None:
-    """They save and skip what remains. joblib itself would kill them."""
+    """They save, and skip what remains."""
     for child in multiprocessing.active_children():
         if child.name.startswith("LokyProcess") and child.pid:
             with suppress(ProcessLookupError):
                 os.kill(child.pid, signal.SIGTERM)
 
 
-@cache
-def _seats() -> TemporaryDirectory[str]:
-    """One for all calls, since joblib keeps its workers only while their arguments stay equal."""
-    return TemporaryDirectory(prefix="tfbptt-", ignore_cleanup_errors=True)
-
-
-def _start_worker(parent: int, cards: list[str], seats: str) -> None:
+def _start_worker(parent: int, cards: Sequence[str], seats: str) -> None:
     note_signals()
     end_with(parent)
     os.environ[SHARED] = "1"
@@ -152,12 +192,21 @@ def _start_worker(parent: int, cards: list[str], seats: str) -> None:
     for seat, card in zip(range(_MOST_SEATS), itertools.cycle(cards)):
         os.environ[CARDS] = card
         with suppress(UserError):
-            return _held_for_life.enter_context(locked(Path(seats, str(seat))))
+            _held_for_life.enter_context(locked(Path(seats, str(seat))))
+            break
+    # The libraries make very many lasting objects. Searching them for cycles takes a third of the
+    # import, loky would search them again every second, and freeing them would delay the parent's
+    # exit. Exit handlers run in reverse order, so those of the libraries still run.
+    atexit.register(os._exit, 0)
+    gc.set_threshold(100_000)
+    for library in ("pandas", "pytorch_lightning"):
+        importlib.import_module(library)
+    gc.freeze()
 
 
-def _work(index: int, trial: Trial, directory: str) -> tuple[int, Record | None]:
+def _work(trial: Trial, directory: str) -> Record | None:
     os.chdir(directory)  # workers outlive a call, and a data path may be relative
     try:
-        return index, None if received else trial.attempt()
+        return None if received else trial.attempt()
     except Interrupted:
-        return index, None
+        return None
