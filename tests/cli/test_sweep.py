@@ -100,7 +100,7 @@ def test_a_run_whose_file_was_missing_keeps_its_folder(cli, tmp_path):
         ("seeed=0,1", "Did you mean seed?"),
         ("seed=0,1 +lrr=1", "Did you mean lr?"),
         ("model=hybrid,hybird", "Did you mean hybrid?"),
-        ("model=hybrid,output_recurrent model.cell=gru", "model.cell is no key of every model"),
+        ("model=hybrid,output_recurrent model.cell=gru", "model.cell is no key for at least one"),
         ("seed=range(0,1000000000)", "more than 10,000 runs"),
         ("lr=interval(0,1)", "is no list"),
         ("seed=0,1 hydra/launcher=joblib hydra.launcher.n_jobs=0", "n_jobs=0"),

@@ -212,8 +212,8 @@ def test_a_wrong_argument_gets_a_clear_error(data, keys, message, tmp_path):
     ("x", "y", "message"),
     [
         (np.zeros(5), np.zeros(6), "same steps"),
-        (None, ["a", "b"], "y is no array"),
-        (np.zeros(5), None, "y is no array"),
+        (None, ["a", "b"], "y is not an array"),
+        (np.zeros(5), None, "y is not an array"),
         ([[1], [1, 2]], [1, 2], "same steps"),
         ([np.inf], [1], "finite"),
     ],

@@ -115,7 +115,7 @@ def test_pieces_of_unequal_length_are_masked(tmp_path):
         (PianoRoll, b"7", "no pieces for the train part"),
         (PianoRoll, b'{"train": [[[60]]]}', "no pieces for the valid part"),
         (PianoRoll, b'{"train": [[60]]}', "train piece 1 is not a list of frames"),
-        (PianoRoll, b'{"train": [[[60], [200]]]}', "frame 2: 200 is no key of a piano"),
+        (PianoRoll, b'{"train": [[[60], [200]]]}', "frame 2: 200 is not a piano key"),
         (PianoRoll, b'{"train": [[[60]]], "valid": [[]], "test": [[]]}', "no step to score"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

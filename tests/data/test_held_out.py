@@ -147,5 +147,5 @@ def test_a_held_out_series_takes_its_scale_from_its_warmup_alone():
 
 @pytest.mark.parametrize(("count", "group"), [(2, "id"), (1, None)])
 def test_too_few_series_to_hold_out_are_refused(count, group):
-    with pytest.raises(UserError, match="takes a series for each part"):
+    with pytest.raises(UserError, match="at least one series for each part"):
         Table(path=runs(count), targets="y", group=group, split_by="series").build()

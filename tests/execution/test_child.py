@@ -33,7 +33,7 @@ def test_a_child_needs_only_what_windows_has_and_may_print(tmp_path, monkeypatch
     with closing(Child(__import__("noisy_server").serve)) as child:
         child.send(message)
         assert child.receive() == message[::-1]
-        assert (child.last_words(), child.last_words()) == ("farewell", None)
+        assert (child.final_message(), child.final_message()) == ("farewell", None)
         with pytest.raises(Gone):
             child.send("anyone there?")
     assert "noise at import\nnoise" in capfd.readouterr().err

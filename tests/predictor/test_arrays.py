@@ -74,7 +74,7 @@ def test_a_field_keeps_its_axes_and_each_sequence_its_own_gaps():
         ((4,), {}, r"\(4,\), .* \(sequences, steps, 2, 8\)"),
         ((5, 4, 2, 8), {"x": (5, 3, 1, 8)}, r"\(5, 3, 1, 8\), .* \(5, 7, 1, 8\)"),
         ((5, 4, 2, 8), {}, "needs its inputs"),
-        ((5, 4, 2, 8), {"level": 1}, "steps and x alone"),
+        ((5, 4, 2, 8), {"level": 1}, "only steps and x"),
     ],
 )
 def test_a_wrong_shape_is_shown_beside_the_right_one(y, keys, message):

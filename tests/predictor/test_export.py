@@ -103,7 +103,7 @@ def test_a_baseline(cli, tmp_path, monkeypatch, data, recipe):
 @pytest.mark.parametrize(
     ("data", "keys", "message"),
     [
-        (plant, ["out=a.csv"], "no ONNX file"),
+        (plant, ["out=a.csv"], "ends in .onnx"),
         (plant, ["series=a"], "share one scale"),
         (shops, [], "series=NAME: a, b"),
         (Parity, [], "models of numbers"),

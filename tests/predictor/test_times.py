@@ -124,7 +124,9 @@ def test_a_last_row_between_the_steps_is_no_step(tmp_path):
     table = table_of([*HOURS, pd.Timestamp("2024-01-14 23:41")])
     table.loc[200, "y"] = np.nan
     forecast = fitted(tmp_path, table).forecast(table, 1)
-    assert forecast.attrs["notes"] == ["From row 201 on, rows between the steps are left out."]
+    assert forecast.attrs["notes"] == [
+        "From row 201 on, the rows are left out, as they lie between the time steps."
+    ]
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ class Baseline:
 
 
 def baselines_for(dataset: Dataset) -> list[str]:
-    """Repeating the last season suits a plain forecast of numbers that have one."""
+    """Those that suit the data. `seasonal_naive` needs numbers with a season, and no inputs."""
     if not dataset.is_tabular:  # a comparison's notes say so
         return ["mean", "persistence"]
     forecast = not dataset.inputs and dataset.protocol.head == "gaussian"
@@ -52,7 +52,7 @@ def baselines_for(dataset: Dataset) -> list[str]:
 
 
 def recipes(name: str, dataset: Dataset, horizon: int | None, season: int = 1) -> list[Record]:
-    """What the baseline of that name may be on this data, the likeliest first."""
+    """The recipes to try for the baseline of that name, the most promising first."""
     protocol = dataset.protocol
     if name == "seasonal_naive":
         return [{"form": name, "output_lags": season}]
@@ -67,9 +67,9 @@ def recipes(name: str, dataset: Dataset, horizon: int | None, season: int = 1) -
         return [_arx(*protocol.arx_order)]
     if dataset.inputs or protocol.head != "gaussian":
         most = _most_lags(dataset)
-        # Without feedback, a long window of inputs is not biased by sensor noise.
-        window = min(2 * most, dataset.context or 2 * most)
-        fixed = [(most, most), (0, window), *((n, n) for n in (2, 1, 4, 8, 16) if n < most)]
+        # A model of many input lags and no output lags is not biased by sensor noise.
+        many = min(2 * most, dataset.context or 2 * most)
+        fixed = [(most, most), (0, many), *((n, n) for n in (2, 1, 4, 8, 16) if n < most)]
         found = [{"form": "arx"}, *(_arx(*each) for each in fixed)]
         if delay := dead_time(dataset):
             reach = delay + DELAY_MARGIN
@@ -99,7 +99,7 @@ def _forecasting_recipes(dataset: Dataset, horizon: int) -> list[Record]:
 
 
 def _most_lags(dataset: Dataset) -> int:
-    """As many as leave four rows for each weight, and most of the longest series to fit on."""
+    """The most lags that leave four rows for each weight, and two thirds of the longest series."""
     columns = dataset.inputs + dataset.outputs
     regressors = min(_MOST_REGRESSORS, len(dataset.train.y) // 4)
     # A lag beyond the known past would read zeros: right only for data that starts at rest.

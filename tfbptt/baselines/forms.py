@@ -110,7 +110,7 @@ class Direct:
         return Origin(_zeros(batch, len(self.weight), self.outputs), _zeros(batch, 1, 1))
 
     def _trajectory(self, carry: Origin, steps: int) -> Tensor:
-        """[B, L + n H, O], the oldest first: the origin, and forecasts to `steps` past the used."""
+        """The origin, then enough forecasts for `steps` more steps: [B, L + n H, O] by time."""
         past, parts, horizon = carry.y, [carry.y.flip(1)], len(self.bias)
         for _ in range(0, horizon - 1 + steps, horizon):
             parts.append(self.weight.T @ past + self.bias[:, None])

@@ -1,30 +1,24 @@
 """Least-squares baselines, fitted in float64 and in chunks, so memory stays flat."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tfbptt.baselines.forms import Direct, Linear
 from tfbptt.data.dataset import Dataset, Part
+from tfbptt.data.sequences import pieces
 
 _CHUNK_VALUES = 2**21
 _MOST_DIRECT_WINDOWS = 200_000
 DELAY_MARGIN = 4  # lags that a model reads beyond a dead time, which is found to within a few steps
 _USUAL_LAGS = 16
 _MOST_DELAYED_READS, _MOST_DELAY_ROWS = 1500, 10_000
-_SURE = 40  # a squared correlation times the rows, which chance does not reach at any lag
+_SURE = 40  # a correlation r over n rows is no chance if r² n exceeds this
 
 
 def _solve(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
     """The normal equations' shortest solution: columns may be constant or repeat each other."""
     return np.linalg.lstsq(gram, moments, rcond=1e-13)[0]
-
-
-def _chunks(rows: np.ndarray, columns: int) -> Iterator[np.ndarray]:
-    size = max(_CHUNK_VALUES // max(columns, 1), 1)
-    return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
 class Arx:
@@ -41,7 +35,7 @@ class Arx:
         self.rows = len(rows)
         columns = len(self._columns(*self.most)) + dataset.outputs
         self.gram, self.centre = np.zeros((columns, columns)), np.zeros(columns)
-        for chunk in _chunks(rows, columns):
+        for chunk in (rows[each] for each in pieces(len(rows), columns, _CHUNK_VALUES)):
             blocks = [x[chunk - lag] - self.x_mean for lag in range(input_lags + 1)]
             blocks += [y[chunk - lag] - self.y_mean for lag in (*range(1, output_lags + 1), 0)]
             design = np.concatenate(blocks, 1)
@@ -64,7 +58,7 @@ class Arx:
         return weight, np.diag(self.gram)[-outputs:] - (weight * moments).sum(0)
 
     def best_order(self) -> tuple[int, int]:
-        """By the Bayesian information criterion, which asks nothing of the validation part."""
+        """The lags by the Bayesian information criterion, which needs no validation part."""
         rows = max(self.rows, 1)
 
         def criterion(lags: int) -> float:
@@ -76,12 +70,12 @@ class Arx:
         return lags, min(lags, self.most[1])
 
     def residual_variance(self, output_lags: int, input_lags: int) -> np.ndarray:
-        """[O], with allowance for the weights that were fitted."""
+        """[O], corrected for the degrees of freedom that the weights take."""
         weight, residual = self._weight(output_lags, input_lags)
         return residual / (self.rows - len(weight)) if self.rows > len(weight) else residual**0
 
     def means(self, output_lags: int, input_lags: int) -> np.ndarray:
-        """Of what a step reads: [reads]."""
+        """The mean of each value that a step reads: [reads]."""
         means = np.r_[np.tile(self.x_mean, input_lags + 1), np.tile(self.y_mean, output_lags)]
         return np.asarray(means + self.centre[self._columns(output_lags, input_lags)])
 
@@ -117,7 +111,7 @@ def dead_time(dataset: Dataset) -> int:
     basis = np.linalg.qr(np.column_stack([np.ones(len(rows)), *past]))[0]
 
     def unexplained(values: np.ndarray) -> np.ndarray:
-        """What the targets' past leaves of each column, at a length of 1, or 0 if it is nothing."""
+        """Each column's residual after a regression on the targets' past, with norm 1 or 0."""
         rest = values - basis @ (basis.T @ values)
         return np.asarray(rest / np.linalg.norm(rest, axis=0).clip(min=1e-4))
 
@@ -129,7 +123,7 @@ def dead_time(dataset: Dataset) -> int:
 
 
 def fit_direct(part: Part, lags: int, horizon: int) -> Direct:
-    """From every window of every channel whose horizon was observed in full."""
+    """Fits on every window of every channel that has no blank in its last `horizon` steps."""
     outputs, window = part.y.shape[1], lags + horizon
     missing = np.r_[0, np.cumsum(~part.known)]
     ends = np.flatnonzero(part.steps >= window - 1)
@@ -137,8 +131,8 @@ def fit_direct(part: Part, lags: int, horizon: int) -> Direct:
     if len(ends) * outputs > _MOST_DIRECT_WINDOWS:
         ends = np.random.default_rng(0).choice(ends, _MOST_DIRECT_WINDOWS // outputs, replace=False)
     gram, moments = np.zeros((lags + 1, lags + 1)), np.zeros((lags + 1, horizon))
-    for chunk in _chunks(ends, window * outputs):
-        windows = sliding_window_view(part.imputed, window, 0)[chunk - window + 1]
+    for piece in pieces(len(ends), window * outputs, _CHUNK_VALUES):
+        windows = sliding_window_view(part.imputed, window, 0)[ends[piece] - window + 1]
         windows = windows.reshape(-1, window)
         design = np.c_[windows[:, lags - 1 :: -1], np.ones(len(windows))]
         gram += design.T @ design

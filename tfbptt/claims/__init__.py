@@ -1,1 +1,1 @@
-"""How a claim is tested: trials, a pure judge, and an account. The claims lie in `book`."""
+"""How a claim is tested: trials, checks and an account. `book` and `since` hold the claims."""

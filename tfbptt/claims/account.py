@@ -1,4 +1,4 @@
-"""What a claim says of its measurements. The page is drawn from this, in claims.json."""
+"""A claim's text and plots. They are stored in claims.json, from which the page is drawn."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,8 +24,8 @@ class Account:
     """Its sentences state what was measured, and must stay true whatever the verdict."""
 
     figure: str  # the number that decides the verdict, in one line of words
-    ran: str
-    control: str
+    ran: str  # what the experiment did
+    control: str  # what the control did, and what it found
     panels: Sequence[Panel]
     caption: str
     counter_example: str | None = None  # shown only where the judge finds that it holds
@@ -50,7 +50,7 @@ def spread(found: Interval, form: str = ".2f", limits: Limits = UNLIMITED) -> st
 
 
 def error(value: float | None) -> str:
-    """A relative error: rounding needs one digit, and a real error reads best as a share."""
+    """A relative error, as 2e-16 if it is tiny and otherwise as a percentage."""
     if value is not None and value >= 0.001:
         return format(value, ".0%" if value >= 0.1 else ".1%")
     return show(value, ".0e" if value else ".0f")

@@ -26,7 +26,7 @@ def source_of(path: object) -> str | None:
 class Claim(Options, ABC):
     title: ClassVar[str]
     says: ClassVar[str]
-    cites: ClassVar[str] = ""  # where it is said
+    cites: ClassVar[str] = ""  # the section or paper that makes the claim
 
     def __init_subclass__(cls) -> None:
         if source_of(cls.__module__):  # a built-in claim's id is the name of its module
@@ -44,7 +44,7 @@ class Claim(Options, ABC):
     @staticmethod
     @abstractmethod
     def checks(case: Record) -> Sequence[Check]:
-        """The figures of one case against the margins. It cannot tell evidence from control."""
+        """Compares one case with the margins. It is not told if that is evidence or control."""
 
     @abstractmethod
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:

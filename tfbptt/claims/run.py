@@ -71,7 +71,7 @@ def _flattened(plan: Trials) -> list[Trial]:
 
 
 def _run(trials: list[Trial], folder: Path, runner: Runner) -> dict[Path, Record]:
-    """Records by their relative folder. Each timing has a call of its own, so it runs alone."""
+    """Returns the records by relative folder. Each timed trial is a stage, so it runs alone."""
     stages: dict[str, dict[Path, Trial]] = {"measuring": {}, "training": {}}
     for trial in trials:
         placed = replace(trial, folder=folder / trial.folder)

@@ -90,7 +90,7 @@ class Setup(Options):
 
 
 def _split_options(model: str, options: Record) -> tuple[Record, Record]:
-    """Those of the model, and those of the fit."""
+    """The model's options, and the fit's."""
     model_keys = model_options(model) - {"forcing", "width"}
     fit_keys = {each.name for each in fields(Settings)} - {"model", "seed"}
     for key, value in options.items():
@@ -142,7 +142,7 @@ class Measurement(Trial):
         return Needs(self.setup.device.name, threads=2 if self.timed else 1)
 
     def latest(self) -> Record | None:
-        """A claim names its own keys, such as `error`, so they are not checked as a fit's are."""
+        """Skips the check of a fit's keys, since a claim may give a key such as `error` any use."""
         refuse_other_code([self.folder], self.code)
         record = read_record(file) if (file := self.folder / RESULT).exists() else {}
         return record if record.get("identity") == self.identity else super().latest()

@@ -43,7 +43,7 @@ class TwoProcesses:
         self._link.close()
 
     def hand_out(self, module: SequenceModule, batch: Batch) -> None:
-        """The data, once. Of the first half, the other process gets one step."""
+        """Sends the other process its half of the batch, and the one target before that half."""
         steps = batch.mask.shape[1]
         half = steps // 2
         self._module, self._count = module, batch.mask.sum()
@@ -52,7 +52,7 @@ class TwoProcesses:
         self._link.send((module, self._other))
 
     def in_one_process(self) -> Tensor:
-        """Both halves in turn, to time against. One whole pass would miss the caches more."""
+        """Both halves in turn, as the time to beat. One whole pass would have more cache misses."""
         return (_summed(self._module, self._own) + _summed(self._module, self._other)) / self._count
 
     def gradient(self) -> Tensor:

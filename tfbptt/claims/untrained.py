@@ -33,7 +33,7 @@ class Untrained(NamedTuple):
         return self.module.network.engine(self.module.own_outputs).name
 
     def gradient(self) -> Tensor:
-        """Of the training loss, by autograd, to all P parameters: [P]."""
+        """The training loss's gradient to all P parameters, by autograd: [P]."""
         return gradient(self.module.loss(self.batch), self.module.parameters())
 
     def error(self, truth: "Untrained") -> float:
@@ -81,5 +81,5 @@ class Rig:
 
 
 def matched_width(width: int) -> int:
-    """At which the output-recurrent net has as many parameters as a hidden-recurrent one."""
+    """The output-recurrent width that has the parameter count of this hidden-recurrent width."""
     return nearest_width(counter(FORCED, SCALAR), counter(HIDDEN, SCALAR)(width))

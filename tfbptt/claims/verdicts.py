@@ -1,4 +1,4 @@
-"""From figures and margins to a verdict. All of it is pure."""
+"""Turns measured figures and their margins into a verdict, with no side effects."""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Check:
     at_most: float | None = None
     role: Role = "test"
     doubt: str | None = None  # why the figure cannot be used
-    limits: Limits = UNLIMITED  # of the figure; its interval is shown no further, but judged whole
+    limits: Limits = UNLIMITED  # they clip the interval that is shown, not the one that is judged
 
     @property
     def outcome(self) -> str:
@@ -76,7 +76,7 @@ def estimated(name: str, values: Values, doubt: str | None = None, **margin: Any
 
 
 def differences(first: Values, second: Values) -> list[Any]:
-    """Seed by seed, since two arms of one seed share their data and batches."""
+    """first - second, seed by seed, since two arms of one seed share their data and batches."""
     pairs = zip(first, second, strict=True)
     return [None if a is None or b is None else a - b for a, b in pairs]
 
@@ -157,12 +157,12 @@ def _reason(check: Check) -> str:
         missed = f"{figure}, above {check.at_most:g}"
     return {
         "premise": f"nothing was tested: {missed}",
-        "witness": f"{missed}, but a clock alone contradicts nothing",
+        "witness": f"{missed}, but a timing alone cannot contradict a claim",
     }.get(check.role, missed)
 
 
 def with_control(claim: Judgement, control: Judgement) -> Judgement:
-    """A judge that finds the effect where it is absent says nothing about the claim."""
+    """If the checks also find the effect in the control, which lacks it, they prove nothing."""
     if control.verdict in (SUPPORTED, QUALIFIED):
         reason = "the control passed too, so the experiment cannot tell the effect from its absence"
         return Judgement(INCONCLUSIVE, reason, claim.checks)

@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from tfbptt.cli.arguments import as_meant, for_hydra, from_first_folder, split_folders
 from tfbptt.cli.jobs import Jobs, chosen_launcher, config_dirs, own_log, register_grid
-from tfbptt.cli.refusals import explain, with_way_on
+from tfbptt.cli.refusals import explain, with_resume_command
 from tfbptt.commands import command_named
 from tfbptt.commands.config import CONFIGS, choices_of, register_configs, resolved
 from tfbptt.commands.display import show
@@ -57,7 +57,7 @@ class Command:
             if isinstance(self.outcome, UserError):
                 raise self.outcome
         except OtherRun as error:
-            raise UserError(with_way_on(error, self.name, self.arguments)) from None
+            raise UserError(with_resume_command(error, self.name, self.arguments)) from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(explain(error, self.name, self.arguments)) from None
         except OSError as error:
@@ -70,7 +70,7 @@ class Command:
         return self.outcome
 
     def __call__(self, config: DictConfig) -> int | UserError:
-        """A refusal is returned, and raised past Hydra, which would add a message of its own."""
+        """Returns a UserError for `main` to raise, since Hydra would add a message of its own."""
         try:
             self._check_plugins(sweeping=False)
             with _resumable_in(HydraConfig.get().runtime.output_dir):

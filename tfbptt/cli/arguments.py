@@ -71,13 +71,13 @@ def _fixed_in(folder: Path) -> list[str]:
 
 
 def overrides_in(folder: Path) -> list[str]:
-    """Those of the run whose .hydra/ folder this is, if there is one."""
+    """The overrides that a run's .hydra/ folder holds, if it has any."""
     file = folder / "overrides.yaml"
     return list(map(str, OmegaConf.load(file))) if file.is_file() else []
 
 
 def as_meant(keys: Record) -> Record:
-    """A job's resolved keys. Those from a stored .hydra/ folder mean what they meant then."""
+    """A job's resolved keys. Those from a stored .hydra/ folder are migrated to today's form."""
     rerun = HydraConfig.get().job.config_name == "_rerun"
     return from_first_folder(migrated_config(keys) if rerun else keys)
 

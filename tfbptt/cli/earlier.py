@@ -1,4 +1,4 @@
-"""A sweep into a folder that holds an earlier one: which of its points are there already.
+"""Matches a sweep's points with those of an earlier sweep in the same folder.
 
 The same overrides mean another run once a default has changed, in a new release or in the user's
 own config. Such a sweep is refused, since it would start a second set of runs beside the first.
@@ -22,7 +22,7 @@ from tfbptt.execution.plans import run_name
 
 
 def overrides_of(folder: Path) -> list[str]:
-    """Those that a point's folder was last run with. Empty if they are not known."""
+    """The overrides that a point's folder was last run with. Empty if they are not known."""
     return in_standard_form(migrated_overrides(overrides_in(folder / ".hydra")))
 
 
@@ -55,10 +55,10 @@ def refuse_other_defaults(
 
 
 def _one_refusal(clashes: list[tuple[Point, OtherRun]]) -> OtherRun:
-    """The first refusal, with keys that restore every point on its data set.
+    """The first point's refusal, with keys that resume all points on the same data set.
 
-    A default that a data set suggests is restored as a suggestion. Unlike model.cell=lstm, say,
-    that reaches only the models that have a cell.
+    A data set's default is restored as data.suggested.cell=lstm, say. Unlike model.cell=lstm, that
+    also works in a sweep where some models have no cell.
     """
     first, refusal = clashes[0]
     stored = {key: first.varied[key] for key in first.varied.keys() & {"data"}}
@@ -85,7 +85,7 @@ def _holds(command: str, folder: Path, point: Point) -> bool:
     earlier = overrides_of(folder)
     if command != "compare":
         return earlier in ([], point.overrides)
-    # A command that goes on with a folder's settings adds to the overrides that named it.
+    # The command that resumes a folder keeps the overrides that named the folder, and adds more.
     if folder.name.endswith(digest(earlier)[:8]) and not {*earlier} <= {*point.overrides}:
         return False
     with suppress(UserError):

@@ -11,14 +11,14 @@ from tfbptt.core.text import printable
 
 COMMANDS = {
     "claims": "tests the ten claims of Deep Learning, chapter 10, on this machine",
-    "compare": "the three models and the baselines on one data set",
+    "compare": "trains the three models and the baselines on one data set, and recommends one",
     "predict": "runs a trained model on a file, or continues a text",
-    "export": "one step of a trained model as ONNX, to run without Python",
-    "train": "one model; -m sweeps",
-    "report": "a table over seeds from finished runs: HTML, CSV and LaTeX",
-    "inspect": "how a table is read, and what to look out for in it",
-    "scale": "where teacher forcing is faster: by length, batch, width and threads",
-    "bench": "times the engines beside their peers",
+    "export": "writes one step of a trained model as ONNX, to run without Python",
+    "train": "trains one model; with -m, one for each combination of the listed values",
+    "report": "makes figures and tables from finished runs, as HTML, CSV and LaTeX",
+    "inspect": "shows how a table is read, and what may be wrong with it",
+    "scale": "measures where teacher forcing is faster: by length, batch, width and threads",
+    "bench": "times this package's kernels against torch, JAX and tsfast",
 }
 
 _USAGE = """\
@@ -54,7 +54,7 @@ def _run(arguments: list[str]) -> int:
         return _complete(arguments)
     if command not in COMMANDS:
         raise UserError(
-            f"{command} is no command.{suggestion(command, COMMANDS)} "
+            f"There is no command {command}.{suggestion(command, COMMANDS)} "
             f"The commands are: {', '.join(COMMANDS)}."
         )
     from tfbptt.cli.app import Command  # only now, so that --help answers at once
@@ -76,8 +76,7 @@ def _complete(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # Loading torch makes so many lasting objects that searching them for cycles, again and again,
-    # slows a short command.
+    # Loading torch makes many long-lived objects, and collecting garbage often would scan them all.
     gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's letters, or ±
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""When a command is refused: why in the user's words, what to run, and the folder as it was."""
+"""Explains why a command was refused, says what to run instead, and restores its folder."""
 
 import re
 import shlex
@@ -43,7 +43,7 @@ class LeaveFolderAsItWas(Callback):
         lock = self.folder / ".lock"
         present = {each for each in self.folder.rglob("*") if each.is_file()}
         if self.was_unused and present - {lock, *self.files}:
-            return  # it failed at its work, of which the config is a part
+            return  # the work began before it failed, so its config stays with its files
         with suppress(OSError):
             for file in self.files:
                 file.write_bytes(self.before[file]) if file in self.before else file.unlink()
@@ -54,8 +54,8 @@ class LeaveFolderAsItWas(Callback):
                 self.folder.rmdir()
 
 
-def with_way_on(error: OtherRun, command: str, arguments: list[str]) -> str:
-    """The refusal, and the typed command with its keys at the values of the folder's run."""
+def with_resume_command(error: OtherRun, command: str, arguments: list[str]) -> str:
+    """The refusal, followed by the user's command with the values that the folder's run has."""
     changed = {*error.stored, *error.absent}
     if not changed:
         return str(error)
@@ -95,8 +95,8 @@ def explain(error: Exception, command: str, overrides: list[str]) -> str:
         if is_an_options_key(key):
             group = key.partition(".")[0]
             return (
-                f"{key} is no key of every {group} chosen: it means nothing for some. Leave it "
-                f"out, or choose a {group} that has it. Two sweeps can share one hydra.run.dir."
+                f"{key} is no key for at least one {group} that you chose. Leave it out, or choose "
+                f"a {group} that has it. A second sweep can add the others to one hydra.run.dir."
             )
         return (
             f"{key} is no key of this command, model or data."

@@ -21,13 +21,13 @@ def run(request: Request) -> Reply:
         from tfbptt.predictor.export import write_onnx
 
         write_onnx(model, out, keys.series)
-    settling = f"; {model.warmup:,} observed steps settle it" if model.warmup else ""
+    settling = f"; warm up with {model.warmup:,} observed steps" if model.warmup else ""
     targets = ", ".join(model.targets)
     summary: Summary = [
         *(f"note: {note}" for note in model.notes),
         f"One step of {model.name}: {out}",
         *([f"  inputs    {', '.join(model.features)}"] if model.features else []),
-        f"  observed  {targets} as measured, or NaN to go on from the model's own",
-        f"  state     zeros, and then each next_state{settling}",
+        f"  observed  {targets} as measured, or NaN to use the model's own prediction",
+        f"  state     zeros at first, and then the last next_state{settling}",
     ]
     return Reply(summary)

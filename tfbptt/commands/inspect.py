@@ -28,7 +28,7 @@ def run(request: Request) -> Reply:
     as_json = typed(_InspectKeys, {**request.keys, "data": {}}).json
     table = source_from(request.keys["data"])
     if not isinstance(table, Table):
-        raise UserError("inspect reads tables alone. Leave data= out, and give data.path=FILE.")
+        raise UserError("inspect reads only tables. Leave data= out, and give data.path=FILE.")
     report = inspect_table(table)
     said: Summary = [json.dumps(report, indent=2, allow_nan=False)] if as_json else summary(report)
     if report["errors"]:

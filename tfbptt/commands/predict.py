@@ -72,7 +72,7 @@ def run(request: Request) -> Reply:
     _check_out(out, path)
     if keys.steps is not None and (keys.warmup, keys.horizon) != (None, None):
         raise UserError(
-            "warmup and horizon serve the file's own rows, and steps=N goes past its end. "
+            "warmup and horizon predict the file's own rows, and steps=N predicts past its end. "
             "Give one of the two."
         )
     with keys.loaded() as model:
@@ -116,11 +116,11 @@ def _csv(frame: pd.DataFrame) -> bytes:
 def _refuse_table_keys(keys: _PredictKeys) -> None:
     for key in ("warmup", "horizon", "level"):
         if getattr(keys, key) is not None:
-            raise UserError(f"{key} serves tables, and a text is continued by steps=N. Remove it.")
+            raise UserError(f"{key} is only for tables. Remove it: steps=N continues a text.")
 
 
 def _check_not_trained_on(out: Path | None, record: Record) -> None:
-    """By its content, since it may have moved; and by its path, since it may have grown."""
+    """Knows the training file by its content, if it has moved, or by its path, if it has grown."""
     if out is None or not out.exists() or not record:
         return
     data = record["config"]["data"]

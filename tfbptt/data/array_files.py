@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 
 from tfbptt.core.errors import UserError
 from tfbptt.data.sequences import MOST_LOADED
+from tfbptt.data.source import readable_file
 
 MOST_UNPACKED_BYTES = 2**30
 _ZIP_HEADER = struct.Struct("<26xHH")  # before each member; it ends with two fields' lengths
@@ -22,15 +23,7 @@ _ZIP_HEADER = struct.Struct("<26xHH")  # before each member; it ends with two fi
 def array_file(path: Any) -> Path:
     if not path:
         raise UserError("No arrays are given. Give data.path=FILE.npz, or Arrays(x, y).")
-    file = Path(str(path)).expanduser()
-    try:
-        if not file.is_file():
-            what = "is not a file" if file.exists() else "does not exist"
-            raise UserError(f"{file.absolute()} {what}. Check data.path.")
-        file.open("rb").close()
-    except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror}. Check data.path.") from None
-    return file
+    return readable_file(str(path))
 
 
 def holds_targets(path: Any) -> bool:
@@ -127,7 +120,7 @@ def _check_names(file: Path) -> None:
 
 
 def other_arrays(file: Path) -> list[str]:
-    """The names of those that are neither x nor y."""
+    """The names of the file's arrays other than x and y."""
     return [each for each in _names(file) if each not in ("x", "y")] if _is_npz(file) else []
 
 

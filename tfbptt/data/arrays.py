@@ -46,7 +46,7 @@ class Arrays(Source):
     path: str | None = None  # in place of x and y: an npz file with those names, or y as npy
     classes: int | None = option(None, 2, MAX_CLASSES)
     split: list[float] = field(default_factory=lambda: list(SHARES))
-    # For these two, as for `length` and `horizon`, None follows from the data.
+    # If these two, `length` or `horizon` are None, the data's shape sets them.
     batch_size: int | None = None  # type: ignore[assignment]
     warmup: int | None = None  # type: ignore[assignment]
 
@@ -206,8 +206,8 @@ def _array(name: str, given: Any) -> np.ndarray:
     except (TypeError, ValueError, RuntimeError):
         pass
     raise UserError(
-        f"{name} is no array of real numbers. Give Arrays(x, y), each as {_SHAPES}, with x=None "
-        "for a plain forecast."
+        f"{name} is not an array of real numbers. Give Arrays(x, y), each as {_SHAPES}, with "
+        "x=None if there are no inputs."
     )
 
 

@@ -26,7 +26,7 @@ class Issue(NamedTuple):
     column: str | None = None
     detail: str = ""  # stands beside the column's name in that list
     alone: str = ""  # another wording, for when the list has only this column
-    stops: bool = False  # nothing can be learnt or scored
+    stops: bool = False  # training is refused, since nothing could be learnt or scored
 
 
 class Column(NamedTuple):
@@ -54,8 +54,8 @@ def columns_of(
     blocks: Sequence[np.ndarray],
     tracks: Sequence[Track],
 ) -> list[Column]:
-    """Views of the series' blocks [T, features]. For a text input, the view of its first category,
-    which is NaN where the text is missing."""
+    """A `Column` for each name, which views the series' blocks [T, features]. A text input is
+    viewed by its first category, which is NaN where the text is missing."""
     widths = [len(categories.get(name, [name])) for name in names]
     return [
         Column(name, [block[:, end - width] for block in blocks], tracks)
@@ -65,7 +65,7 @@ def columns_of(
 
 
 def merged(issues: Iterable[Issue], *, refusing: bool = True) -> list[str]:
-    """As text, in order of appearance. What holds for several columns is said once."""
+    """The issues' texts in order. An issue that several columns have is stated once for all."""
     texts: dict[str, str] = {}
     names: dict[str, list[str]] = {}
     for each in issues:
@@ -82,7 +82,7 @@ def merged(issues: Iterable[Issue], *, refusing: bool = True) -> list[str]:
 
 
 def advice_if_wide(columns: Columns) -> str | None:
-    """Advice for a table whose steps seem to run along its rows, under numbers or dates."""
+    """Advice if each row seems to be a series, with column names such as 1, 2, 3 or dates."""
     cells, names = columns.cells, columns.of_kind("number")
     stems = Counter("" if is_value(name) else re.sub(r"\d+$", "", name) for name in names)
     count = max(stems.values(), default=0)
@@ -101,7 +101,7 @@ def advice_if_wide(columns: Columns) -> str | None:
 
 
 def outliers(column: Column, cuts: Cuts | None = None) -> Iterator[Issue]:
-    """Values that are no measurements. Those that would ruin the rest become missing.
+    """Finds outliers and codes for missing. Those that would ruin the scaling become missing.
 
     With `cuts`, the rows before the test part are judged without it.
     """
@@ -116,9 +116,9 @@ def outliers(column: Column, cuts: Cuts | None = None) -> Iterator[Issue]:
     coded = [(each == code) & ~gone for each, gone in zip(column.series, ruinous, strict=True)]
     wild = [(far > _WILD) & (e != code) & ~r for (e, far), r in zip(pairs, ruinous, strict=True)]
     for marks, effect in (
-        (ruinous, "It is read as missing, since it would ruin the others. Mend the cell, or"),
+        (ruinous, "It is read as missing, since it would ruin the scaling. Fix the cell, or"),
         (coded, "If that is a code for missing,"),
-        (wild, "It can swamp the fit and every score. If it is a fault, mend the cell or"),
+        (wild, "It can dominate training and every score. If it is wrong, fix the cell or"),
     ):
         if not len(found := values[np.concatenate(marks)]):
             continue
@@ -137,7 +137,7 @@ def outliers(column: Column, cuts: Cuts | None = None) -> Iterator[Issue]:
 
 
 def _distances(values: np.ndarray) -> np.ndarray:
-    """[T]: how many times as far from the median as any ordinary value an outlier lies; else 0.
+    """[T]: an outlier's distance from the median, over the farthest ordinary value's; else 0.
 
     Outliers are the few values beyond a wide gap. A long tail, such as rainfall's, has no gap.
     """
@@ -200,7 +200,7 @@ def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Issue
         yield Issue(text, name, f"{share:.0%} outside {low:.6g} to {high:.6g}")
     if np.nanmax(np.abs(np.concatenate(held_out) - known.mean()), initial=0) > _FAR * known.std():
         text = f"Held-out values of {{}} lie over {_FAR} standard deviations from the training mean"
-        yield Issue(f"{text}, which can swamp the scores.", name)
+        yield Issue(f"{text}, which can dominate the scores.", name)
     if role and len(known) < len(train):
         text = "Some training steps are missing in {}" + (
             ". A blank target is not scored, and later steps read the model's own output in its "
@@ -228,7 +228,7 @@ def missing_when_held_out(column: Column, cuts: Cuts) -> Iterator[Issue]:
             )
             return
         if share > usual + 0.1:
-            text = f"Many {part} rows lack {{}}, so the models that read it score too badly."
+            text = f"Many {part} rows lack {{}}, so the models that read it are at a disadvantage."
             yield Issue(text, column.name, f"{share:.0%}")
 
 
@@ -285,8 +285,8 @@ def leaks(inputs: Sequence[Column], targets: Sequence[Column], cuts: Cuts) -> It
                 yield Issue(
                     f"The input {cited(source.name)} is nearly a copy of the target "
                     f"{cited(target.name)} (correlation {level:.4f}). If it is not known "
-                    "beforehand, it leaks the answer and every score flatters: leave it out of "
-                    "data.inputs."
+                    "beforehand, it leaks the answer and makes every score too good: leave it out "
+                    "of data.inputs."
                 )
 
 

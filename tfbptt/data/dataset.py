@@ -50,7 +50,8 @@ class Part:
     # Of a field: its axes of space. I and O then count each channel at each point, in C order.
     grid: tuple[int, ...] = ()
     clean: np.ndarray | None = None  # [R, O]: y without the sensor's noise, where that is known
-    # Whether a target that is not known is a missing number, and not a step that asks for none.
+    # Whether a model reads its own output in place of an unknown target. It is false for a task,
+    # where such a step has no target by design.
     bridges: bool = True
 
     @cached_property
@@ -98,7 +99,7 @@ class Part:
         return np.arange(len(self.known)) - np.repeat(self.starts, self.lengths)
 
     def known_across(self, lag: int) -> np.ndarray:
-        """[R] bool: known, as is the step `lag` before it in its series."""
+        """[R] bool: both the step and the one `lag` before it in its series are known."""
         return self.known & np.roll(self.known, lag) & (self.steps >= lag)
 
 
@@ -155,7 +156,7 @@ class Dataset:
     true_runs: np.ndarray | None = None
     notes: tuple[str, ...] = ()  # what the user should know of how the data was read
     checksums: list[str] = field(default_factory=list)  # of the files, as `Source.read` found them
-    # Score every model from as few origins as one that is not foldable, to compare it with those.
+    # Start few free runs, as a network with a growing state must, so that all scores compare.
     few_origins: bool = False
     thinned: bool = False  # whether only some of a large validation part is kept
 
@@ -182,9 +183,9 @@ class Dataset:
 
     @property
     def context(self) -> int:
-        """The known steps before the first score, in both held-out parts.
+        """How many warm-up steps both held-out parts have before their first scored step.
 
-        A test file's length and times affect it, so a choice reads that of `without_test_rows`.
+        A test file affects this, so any choice must take it from the result of `without_test_rows`.
         """
         return min(self.validation.warmup, self.test.warmup)
 

@@ -61,7 +61,7 @@ def mackey_glass(starts: np.ndarray, samples: int, dt: float, delay: int) -> np.
 
 
 def mackey_glass_exponent(delay: int) -> float:
-    """For a unit of time: how fast a twin moves away, if it is put back after each delay."""
+    """The Lyapunov exponent per unit of time, from a nearby run that is rescaled at each delay."""
     past = next(_segments(np.linspace(0.8, 1.3, 8), delay))
     apart, growth = np.full_like(past, _NUDGE), 0.0
     for _ in range(_EXPONENT_DELAYS):

@@ -60,7 +60,7 @@ def assemble_fields(
 
 
 def _bounded(validation: Split, width: int, notes: Sequence[str]) -> tuple[Split, Sequence[str]]:
-    """A large validation part keeps some series, evenly spread, and the start of a long one."""
+    """Shrinks a large validation part to every nth series, and a long series to its start."""
     most = max(MOST_VALIDATED // width, _FEWEST_VALIDATED)
     steps = sum(len(each.y) - validation.warmup for each in validation.series)
     if steps <= most:
@@ -69,7 +69,7 @@ def _bounded(validation: Split, width: int, notes: Sequence[str]) -> tuple[Split
     kept = [each.cut(0, validation.warmup + most) for each in chosen]
     note = (
         f"To stay quick, validation scores {sum(len(e.y) - validation.warmup for e in kept):,} of "
-        f"its {steps:,} steps. The test scores all of its own."
+        f"its {steps:,} steps. The test part is scored in full."
     )
     return validation._replace(series=kept), [*notes, note]
 

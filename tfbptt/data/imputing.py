@@ -1,4 +1,4 @@
-"""Blank targets for a regression, which cannot run on its own outputs as a network does.
+"""Fills blank targets for a regression, which cannot run on its own outputs as a network does.
 
 Shapes: R rows, I inputs, O outputs.
 """
@@ -13,8 +13,8 @@ _ROWS_FOR_A_COLUMN = 10
 def imputed(x: np.ndarray, y: np.ndarray, known: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """y [R, O], with each blank predicted from the steps before it.
 
-    The linear model for that has the most lags for which enough rows have no blank. `steps` [R] is
-    each row's place in its series. Where there is no such model, y stays as it is.
+    A linear model predicts them, with as many lags as leave enough rows without blanks to fit it.
+    If even one lag leaves too few, y stays as it is. `steps` [R] is each row's place in its series.
     """
     blanks = np.r_[0, np.cumsum(~known)]
     for lags in _ORDERS:

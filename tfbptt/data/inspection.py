@@ -41,10 +41,10 @@ def inspect_table(table: Table) -> dict[str, Any]:
     warnings: list[Issue] = []
     times, timeline = _timeline(table, columns, {*inputs, *targets}, warnings)
     timing = times.names if times else []
-    span = None
+    extent = None
     if times and times.dated:
         first, last = times.values.argmin(), times.values.argmax()
-        span = {"first": times.text(first), "last": times.text(last)}
+        extent = {"first": times.text(first), "last": times.text(last)}
     wide = None if times else checks.advice_if_wide(columns)
     warnings += map(Issue, [wide] if wide else _too_little(len(cells)))
 
@@ -53,7 +53,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
     cuts = table.cuts(timeline.tracks)
     for name in own_names:
         about, numbers, problem = _describe(columns, name, name in groups)
-        coded_dates = span and timing == [name] and about.get("max", 0) > 9999
+        coded_dates = extent and timing == [name] and about.get("max", 0) > 9999
         described[name] = {"kind": "date", "missing": 0, "mean": None} if coded_dates else about
         named = name in (*inputs, *targets)
         if not named and (targets or name in (*timing, *groups)):
@@ -93,7 +93,7 @@ def inspect_table(table: Table) -> dict[str, Any]:
             "date_format": times.order if times else None,
         },
         "rows": len(cells),
-        "time": span,
+        "time": extent,
         "time_columns": timing,
         "step": timeline.step,
         "period": timeline.period,

@@ -14,7 +14,7 @@ _MOST_ROWS, _QUERIES, _FEWEST_ROWS = 20_000, 400, 200
 _LEAST_EXPONENT = 1e-3
 _MOST_LAG, _DELAYS = 50, 4
 _FOLLOWED = 24  # lags, for which two neighbours are followed
-_UNRELATED = 0.3  # of two random rows' distance: from there on, a distance stops growing freely
+_UNRELATED = 0.3  # a distance stops growing exponentially at this share of two random rows' one
 
 
 def decorrelation_lag(y: np.ndarray) -> int:
@@ -31,8 +31,8 @@ def doubling_steps(dataset: Dataset) -> float:
         return math.log(2) * known
     if dataset.inputs or dataset.protocol.head != "gaussian":
         raise UserError(
-            "forcing.every=auto measures how fast a series of numbers without inputs drifts apart "
-            "from its own repeats. For this data give a number, such as forcing.every=8."
+            "forcing.every=auto measures how fast small differences grow, which needs a series of "
+            "numbers without inputs. For this data give a number, such as forcing.every=8."
         )
     if (exponent := _estimated_exponent(dataset.train)) < _LEAST_EXPONENT:
         raise UserError(
@@ -64,7 +64,7 @@ def _estimated_exponent(part: Part) -> float:
     squares = (every**2).sum(1) - 2 * states(asked) @ every.T  # [N, R], less each row's constant
     squares[np.abs(asked[:, None] - rows) <= ahead] = np.inf  # the same stretch is no neighbour
     nearest = rows[squares.argmin(1)]
-    # They were picked for their nearness, so the curve starts where those rows have left the state.
+    # The pairs were picked for being close in their last `back` rows, so the curve starts after.
     steps = np.arange(back + 1, ahead + 1)
     apart = [np.linalg.norm(states(asked + n) - states(nearest + n), axis=1) for n in steps]
     curve = np.log(np.maximum(apart, 1e-6)).mean(1)

@@ -25,7 +25,7 @@ _AS_IT_IS = "If the rows are one series in the right order, set data.time=none."
 def order_issues(
     columns: Columns, inputs: Sequence[str], targets: Sequence[Column], cuts: Cuts
 ) -> list[Issue]:
-    """They are read from the columns that are not in use, and from no test row."""
+    """Looks for those signs in the columns that are not in use, and never in a test row."""
     if columns.options.timeless:
         return []
     track, used = targets[0].tracks[0], {*inputs, *columns.group_keys(), *(t.name for t in targets)}
@@ -74,8 +74,8 @@ def _stacked(
     rows: np.ndarray,
     ys: np.ndarray,
 ) -> Iterator[Issue]:
-    """A counter that starts anew, or a column of labels in blocks. It stops training if the targets
-    `ys` [T, O] jump there, unless it may be a calendar: a weekday starts anew after a peak too.
+    """Finds a counter that restarts, or labels in blocks. That stops training if the targets `ys`
+    [T, O] jump there, unless the counter may be a calendar's: sales also jump on a Monday.
     """
     changes = np.nan_to_num(np.abs(np.diff(ys, axis=0)))
 

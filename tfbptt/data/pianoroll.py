@@ -28,7 +28,7 @@ def _roll(piece: Any, where: str) -> Series:
         for pitch in frame:
             if not isinstance(pitch, int | float) or pitch not in PITCHES:
                 raise UserError(
-                    f"{where}, frame {step + 1}: {pitch!r:.40} is no key of a piano. Give whole "
+                    f"{where}, frame {step + 1}: {pitch!r:.40} is not a piano key. Give whole "
                     f"MIDI pitches from {PITCHES[0]} to {PITCHES[-1]}."
                 )
             keys[step, int(pitch) - PITCHES[0]] = 1

@@ -112,14 +112,14 @@ def _asinh(values: Array, knee: np.ndarray | None) -> Array:
 
 
 def _mean(values: np.ndarray) -> np.ndarray:
-    """[O] of those that are known, and 0 of none."""
+    """Each column's mean over its known values, or 0 if it has none: [O]."""
     return np.asarray(np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1))
 
 
 def naive_error(y: np.ndarray, season: int) -> np.ndarray:
     """[O]: the mean of |y(t) - y(t - season)|, which MASE divides by.
 
-    Where that is zero or unknown, the last step's change stands in, then the size, and then 1.
+    If that is zero or unknown, it falls back on the mean of |y(t) - y(t-1)|, of |y|, or on 1.
     """
     error = np.zeros(y.shape[1])
     for values in (y[season:] - y[:-season], np.diff(y, axis=0), y, np.ones((1, y.shape[1]))):
@@ -152,7 +152,7 @@ class Scales:
 
     season: int
     logarithm: list[bool]  # [O]
-    spread: list[float]  # [O]: of all training rows, in naive errors
+    spread: list[float]  # [O]: the standard deviation of all training rows, in naive errors
     by_label: dict[str, Scaler] = field(default_factory=dict)
 
     @classmethod

@@ -20,7 +20,7 @@ def season_of(dataset: Dataset) -> int:
 
 
 def season_in(ys: Sequence[np.ndarray]) -> int:
-    """Of several series [T, O], of which each counts alike, as far as `_ROWS` go."""
+    """The season of several series [T, O], or 0. Each counts alike, up to `_ROWS` rows in all."""
     ys = sorted(ys, key=len, reverse=True)
     lags = np.arange(min(_LONGEST, min(len(ys[0]), _ROWS) // 3))
     if len(lags) < 4:

@@ -17,13 +17,13 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.records import digest
 from tfbptt.data.scales import Scaler
 
-MOST_LOADED = 2**26  # values of one array; with more, every batch is read from where they are
+MOST_LOADED = 2**26  # values; a larger array is not copied, and each batch is read from it
 _PIECE = 2**20  # values that a pass over the data holds at once
 
 
-def pieces(rows: int, width: int) -> Iterator[slice]:
-    """That many rows of `width` values, a few at a time."""
-    step = max(_PIECE // max(width, 1), 1)
+def pieces(rows: int, width: int, values: int | None = None) -> Iterator[slice]:
+    """Cuts that many rows of `width` values into slices of about `values` values each."""
+    step = max((values or _PIECE) // max(width, 1), 1)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
@@ -57,10 +57,10 @@ class Sequences:
     def read(self) -> Iterator[np.ndarray]:
         """All steps in order, a few at a time: [steps, C, *grid]."""
         width = self.channels * math.prod(self.grid)
-        return (each[span] for each in self.arrays for span in pieces(len(each), width))
+        return (each[piece] for each in self.arrays for piece in pieces(len(each), width))
 
     def tolist(self) -> str:
-        """What a stored config holds in their place: a checksum."""
+        """A checksum, which a stored config holds in place of the arrays."""
         return self._checksum
 
     @cached_property
@@ -72,7 +72,7 @@ class Sequences:
 
     @np.errstate(invalid="ignore")  # `Rows.checked` refuses an infinite value
     def scaler(self) -> Scaler:
-        """Of each channel [C], over all steps and points. A constant channel keeps its scale."""
+        """For each channel [C], over all steps and points. A constant channel keeps its scale."""
         count, mean, squares = np.zeros((3, self.channels))
         low, high = np.full(self.channels, np.inf), np.full(self.channels, -np.inf)
         for piece in self.read() if self.channels else ():
@@ -110,14 +110,14 @@ class _MappedFile:
 
 
 def mapping_of(array: Any) -> np.memmap | None:
-    """The mapped file of which the array is a view. A copy on write may differ from its file."""
+    """The memmap that the array views, unless it is copy-on-write and may differ from its file."""
     while isinstance(array, np.ndarray) and not isinstance(array.base, mmap.mmap):
         array = array.base
     return array if isinstance(array, np.memmap) and array.filename and array.mode != "c" else None
 
 
 def _view(array: Any, files: dict[int, _MappedFile]) -> Any:
-    """Where in its file a mapped array lies. Any other array stands for itself."""
+    """Where in its file a mapped array lies. Any other array is returned as it is."""
     if (mapping := mapping_of(array)) is None or not array.size:
         return array
     file = files.setdefault(id(mapping), _MappedFile(str(mapping.filename), mapping.offset))
@@ -144,7 +144,7 @@ class Rows:
     scaler: Scaler  # of each channel
     grid: tuple[int, ...]
     complete: np.ndarray  # [R] bool: the step has no missing value
-    largest: float  # of the scaled values' sizes
+    largest: float  # the largest absolute value, after scaling
 
     @classmethod
     def checked(
@@ -198,12 +198,12 @@ class Rows:
         channels = self.sequences.channels
         values = np.empty((len(rows), channels, math.prod(self.grid)), np.float32)
         scaler = self.scaler.map(lambda each: each[:, None])
-        for span in pieces(len(rows) if channels else 0, self.shape[1]):
-            series = self._starts.searchsorted(rows[span], "right") - 1
-            steps, order = rows[span] - self._starts[series], series.argsort(kind="stable")
+        for piece in pieces(len(rows) if channels else 0, self.shape[1]):
+            series = self._starts.searchsorted(rows[piece], "right") - 1
+            steps, order = rows[piece] - self._starts[series], series.argsort(kind="stable")
             for same in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
                 read = self.sequences.arrays[series[same[0]]][steps[same]]
-                values[span][same] = scaler.scale(read.reshape(len(same), channels, -1))
+                values[piece][same] = scaler.scale(read.reshape(len(same), channels, -1))
         return values.reshape(len(rows), self.shape[1])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -20,7 +20,7 @@ SHARES = (0.7, 0.15, 0.15)  # of training, validation and test, by default
 _LARGE_FILE = 2**24
 
 if TYPE_CHECKING:
-    _Length = int  # as it is once a source is made
+    _Length = int  # `__post_init__` replaces None
 else:
     _Length = int | None
 
@@ -60,7 +60,7 @@ class Source(Options):
         return []
 
     def checksums(self) -> list[str]:
-        """A large file is read once for a whole sweep, unless it changes."""
+        """The files' checksums. A large file's is cached, so that a sweep reads it only once."""
         return [
             sha256(file) if version[0] < _LARGE_FILE else _remembered(file.resolve(), version)
             for file, version in _versions(self.files()).items()
@@ -114,8 +114,7 @@ def _remembered(file: Path, _version: tuple[int, int]) -> str:
     return sha256(file)
 
 
-def existing_file(path: str | Path | None, key: str = "data.path") -> Path:
-    """The path of a readable file that is neither empty nor past the size limit."""
+def readable_file(path: str | Path | None, key: str = "data.path") -> Path:
     if not path:
         raise UserError(f"No file is given. Name one with {key}=FILE.")
     file = Path(path).expanduser()
@@ -123,11 +122,16 @@ def existing_file(path: str | Path | None, key: str = "data.path") -> Path:
         if not file.is_file():
             what = "is not a file" if file.exists() else "does not exist"
             raise UserError(f"{file.absolute()} {what}. Check {key}.")
-        size = file.stat().st_size
         file.open("rb").close()
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}. Check {key}.") from None
-    if size == 0:
+    return file
+
+
+def existing_file(path: str | Path | None, key: str = "data.path") -> Path:
+    """The path of a readable file that is neither empty nor past the size limit."""
+    file = readable_file(path, key)
+    if not (size := file.stat().st_size):
         raise UserError(f"{file} is empty. Point {key} at a file with data.")
     if size > MAX_FILE_BYTES:
         raise UserError(

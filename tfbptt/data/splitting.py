@@ -32,7 +32,7 @@ def by_series(tracks: list[Track], shares: list[float]) -> Cuts:
     first = min(max(first, 1), second - 1)
     if first < 1:
         raise UserError(
-            f"data.split_by=series takes a series for each part, and there is "
+            f"data.split_by=series needs at least one series for each part, and there is "
             f"{'no data.group' if tracks[0].label is None else f'only {len(tracks)}'}. Name the "
             "column that tells the series apart with data.group, or leave data.split_by out."
         )
@@ -47,8 +47,8 @@ def by_series(tracks: list[Track], shares: list[float]) -> Cuts:
 
 
 def in_time(track: Track, shares: list[float]) -> tuple[int, int]:
-    """The shares are of the steps. Absent ones count only before the test part, so that a gap in it
-    moves no cut, and only up to `MAX_RESTORED`, so that a long outage leaves each part its rows.
+    """Cuts one series by shares of its steps. Absent steps count only before the test part, so that
+    a gap there moves no cut, and only up to `MAX_RESTORED`, so that a long outage empties no part.
     """
     rows = np.arange(len(track.rows))
     absent = np.minimum(track.places - rows, int(MAX_RESTORED * len(rows)))
@@ -65,7 +65,7 @@ def long_enough(
 ) -> tuple[list[Track], Cuts]:
     """The series that are long enough, and their cuts. `length` is a training window's.
 
-    They are held out `whole` or in time. `tested` says that the test part is among them.
+    `whole` says that whole series are held out, and `tested` that they include the test part.
     """
     cells = tracks[0].cells
     if (rows := sum(len(track.rows) for track in tracks)) < MIN_ROWS:
@@ -135,10 +135,7 @@ def held_out_whole(
     series: list[Series], tracks: list[Track], cuts: Cuts, warmup: int, notes: list[str]
 ) -> Parts:
     """The parts that `by_series` made. A held-out series has its first steps as the warm-up."""
-    if short := [
-        t.label for t, (a, _) in zip(tracks, cuts, strict=True) if not a and t.steps <= warmup
-    ]:
-        notes.append(f"Left out as no longer than the warm-up: {listing(short, 8)}.")
+    notes += _too_short([t for t, (a, _) in zip(tracks, cuts, strict=True) if not a], warmup)
     whole = Split(series, warmup, labels_of(tracks))
     train, validation, test = (_only(whole, [cut.count(0) == n for cut in cuts]) for n in range(3))
     notes.append(
@@ -149,8 +146,13 @@ def held_out_whole(
     return train, validation, test
 
 
+def _too_short(tracks: list[Track], warmup: int) -> list[str]:
+    short = [track.label for track in tracks if track.steps <= warmup]
+    return [f"Left out, as they end within the warm-up: {listing(short, 8)}."] if short else []
+
+
 def with_scales(parts: Parts, notes: list[str]) -> Parts:
-    """Without the series whose own scale cannot be told from the rows that are not scored."""
+    """Drops the series whose training rows, or else whose warm-up, show no scale."""
     train = parts[0]
     trained = {n: shows_scale(each.y) for n, each in zip(train.labels, train.series, strict=True)}
     kept = []
@@ -160,7 +162,7 @@ def with_scales(parts: Parts, notes: list[str]) -> Parts:
         fits = {
             n: trained[n] if n in trained else shows_scale(s.y[: part.warmup]) for n, s in pairs
         }
-        if any(fits.values()):  # or else they are all alike, and none spoils the others
+        if any(fits.values()):  # if no series shows a scale, all are kept
             flat |= {label: None for label, fit in fits.items() if not fit}
             part = _only(part, list(fits.values()))
         kept.append(part)
@@ -182,8 +184,7 @@ def with_own_warmup(
 ) -> Split:
     """A test file's series, whose first steps are read but not scored."""
     warmup = min(warmup, max(track.steps for track in tracks) // 2)
-    if short := [track.label for track in tracks if track.steps <= warmup]:
-        notes.append(f"Test file: Left out as no longer than the warm-up: {listing(short, 8)}.")
+    notes += [f"Test file: {note}" for note in _too_short(tracks, warmup)]
     return Split(series, warmup, labels_of(tracks))
 
 

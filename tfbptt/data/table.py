@@ -86,7 +86,7 @@ class Table(Source, Reading):
     def _scaling(self, train: Split, schema: dict[str, Any], notes: list[str]) -> dict[str, Any]:
         """Whether each series has its own scale, and which targets take a logarithm.
 
-        `auto` gives neither to a table with inputs: its series are taken for records of one plant.
+        `auto` gives neither to a table with inputs, whose series are usually runs of one system.
         """
         ys, forecast = [each.y for each in train.series], not schema["inputs"]
         if self.scale == "series" and not train.labels:
@@ -103,8 +103,8 @@ class Table(Source, Reading):
             )
         elif differ:
             notes.append(
-                "The series differ in size, and share one scale as records of one plant do. If "
-                "they are separate things, such as shops, set data.scale=series."
+                "The series differ in size, but share one scale, which suits runs of one system. "
+                "If they are separate things, such as shops, set data.scale=series."
             )
         logarithm = [self.logarithm == "always"] * len(schema["targets"])
         if self.logarithm == "auto" and forecast:
@@ -118,7 +118,7 @@ class Table(Source, Reading):
 
     @property
     def shares(self) -> list[float]:
-        """Of the parts that `path` holds. With a test file, the first two divide all of it."""
+        """The shares that split `path`. With a test file, it holds only training and validation."""
         if self.test_path is None:
             return self.split
         return [each / (self.split[0] + self.split[1]) for each in self.split[:2]]
@@ -129,7 +129,7 @@ class Table(Source, Reading):
         return [splitting.in_time(track, self.shares) for track in tracks]
 
     def training_rows(self, tracks: list[Track]) -> list[int]:
-        """How many first rows of each series train, while none of its absent steps is put back."""
+        """Each series' number of training rows, counted before absent steps are put back."""
         return [first for first, _ in self.cuts(tracks)]
 
     def _parts(self) -> tuple[splitting.Parts, dict[str, Any], list[str]]:
@@ -234,7 +234,7 @@ class Table(Source, Reading):
         if shared:
             cells.note(
                 f"{counted(shared, 'row')} have times that the training file has too. If they "
-                "are the same rows, the test score flatters."
+                "are the same rows, the test score is too good."
             )
         main.columns.cells.notes += [f"Test file: {note}" for note in cells.notes]
         return list(map(Series, xs, ys)), test.timeline

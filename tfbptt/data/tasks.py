@@ -45,7 +45,7 @@ class Task(Source):
             self.protocol(),
             plain_schema(x.shape[2], y.shape[2]),
         )
-        # A task's step without a target, as at the start of `Delay`, has lost none.
+        # A task's step without a target, as at the start of `Delay`, is not a missing measurement.
         parts = {key: getattr(dataset, key) for key in ("train", "validation", "test")}
         return replace(dataset, **{k: replace(part, bridges=False) for k, part in parts.items()})
 

@@ -70,7 +70,7 @@ class Child(Link):
     def pid(self) -> int:
         return self._process.pid
 
-    def last_words(self) -> Any:
+    def final_message(self) -> Any:
         """Ends the process, and gives the message that it sent as it ended, or else None."""
         self._end(5)
         with suppress(Gone):
@@ -78,7 +78,7 @@ class Child(Link):
         return None
 
     def close(self, patience_s: float = 0) -> None:
-        """Kill the process, unless it ends by itself in that time."""
+        """Kills the process, unless it ends by itself in that time."""
         self._end(patience_s)
         self._incoming.close()
         with suppress(OSError):  # it would flush a message that could not be sent

@@ -28,7 +28,7 @@ _LOST = re.compile("(closed|reset) by peer|unexpectedly closed|Broken pipe|ncclR
 
 
 def broadcast(message: Any) -> Any:
-    """As bytes that load under weights_only: torch's own broadcast of objects would unpickle."""
+    """Sends rank 0's message as bytes that load under weights_only. torch's own would unpickle."""
     content = torch.frombuffer(bytearray(to_bytes(message)), dtype=torch.uint8)
     length = torch.tensor(len(content))
     distributed.broadcast(length, 0)
@@ -40,7 +40,7 @@ def broadcast(message: Any) -> Any:
 
 @contextmanager
 def assembled(rank: Rank, work: Callable[[], object]) -> Iterator[None]:
-    """Start this node's other processes on the picklable `work`, and meet all the rest."""
+    """Starts this node's other processes on the picklable `work`, and connects to all the rest."""
     wanted, before = rank.wanted, dict(os.environ)
     gpu = rank.take_device(torch.get_num_threads()).type == "cuda"
     address, port = rank.meeting or (_LOOPBACK, 0)
@@ -76,7 +76,7 @@ def assembled(rank: Rank, work: Callable[[], object]) -> Iterator[None]:
     except RuntimeError as error:
         if not _LOST.search(str(error)):
             raise
-        raise UserError(_why_parted(wanted.processes, children)) from error
+        raise UserError(_why_disconnected(wanted.processes, children)) from error
     finally:
         for child in children:
             child.close(patience_s)
@@ -111,9 +111,9 @@ def _store(address: str, port: int, leads: bool) -> distributed.TCPStore:
         ) from None
 
 
-def _why_parted(size: int, children: list[Child]) -> str:
+def _why_disconnected(size: int, children: list[Child]) -> str:
     for child in children:
-        if cause := child.last_words():
+        if cause := child.final_message():
             return str(cause)
     return (
         f"One of the run's {size} processes has ended or cannot be reached. Unless it gave "
@@ -123,7 +123,7 @@ def _why_parted(size: int, children: list[Child]) -> str:
 
 
 def _serve(parent: Link) -> None:
-    """The parent alone reports errors, so that one which all processes meet is printed once."""
+    """Sends any error to the parent, so that an error in all processes is printed only once."""
     note_signals()
     work = parent.receive()
     parent.send("started")

@@ -1,4 +1,4 @@
-"""Where this process stands among those of one fit, by the variables of torchrun or srun."""
+"""Finds this process's rank among those of one fit, from the variables of torchrun or srun."""
 
 import os
 import re
@@ -32,7 +32,7 @@ class Rank(NamedTuple):
 
     @property
     def awaited(self) -> bool:
-        """Whether others have started already, and would wait for good if this one left."""
+        """Whether others have started already, and would wait forever if this one left."""
         return self.meeting is not None
 
     def broadcast(self, message: Any) -> Any:
@@ -56,7 +56,7 @@ class Rank(NamedTuple):
 
 
 def process_group(rank: Rank, work: Callable[[], object]) -> AbstractContextManager[None]:
-    """Within it, a fit's processes have met. Those that it starts call the picklable `work`."""
+    """Connects a fit's processes for the block. Those it starts call the picklable `work`."""
     if rank.wanted.processes == 1:
         return nullcontext()
     from tfbptt.execution.ddp import assembled
@@ -113,7 +113,7 @@ def _number(environment: Mapping[str, str], variable: str, default: int) -> int:
     try:
         return int(text)
     except ValueError:
-        raise UserError(f"{variable}={text} is no whole number. Mend or unset it.") from None
+        raise UserError(f"{variable}={text} is not a whole number. Fix or unset it.") from None
 
 
 def port_of(job: int, step: int = 0) -> int:
@@ -142,7 +142,7 @@ def _typed_in_a_shell() -> bool:
 
 
 def _from_srun(device: Device) -> dict[str, str]:
-    """As torchrun's variables. Empty unless the tasks are the fit's processes, or one a node."""
+    """torchrun's variables, if srun started one task for each process or for each node."""
     slurm = os.environ
     on_each_node = slurm.get("SLURM_STEP_TASKS_PER_NODE", "").removesuffix(f"(x{device.nodes})")
     if _srun_tasks() == 1 or (_srun_tasks(), on_each_node) not in (

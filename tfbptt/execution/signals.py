@@ -57,7 +57,7 @@ def note_signals(*others: int, react: Callable[[], None] | None = None) -> None:
 
 
 def take_signals_back() -> None:
-    """Where signals are noted and a library has since set its own SIGTERM handler, undo that."""
+    """Restores the SIGTERM handler of `note_signals`, if a library has since replaced it."""
     noting = signal.getsignal(signal.SIGINT)
     if isinstance(noting, _Note) and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, noting)
@@ -83,7 +83,7 @@ def noting_signals(react: Callable[[], None] | None = None) -> Iterator[None]:
 
 
 def end_with(parent: int) -> None:
-    """End this process when its parent is killed, or it would hold a folder or a GPU for good."""
+    """End this process when its parent is killed, or it would hold a folder or a GPU forever."""
     if sys.platform == "win32":  # there a venv's launcher is the parent, and its id never changes
         return
 

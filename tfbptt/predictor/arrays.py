@@ -1,15 +1,42 @@
-"""Sequences as NumPy arrays [sequences, steps, channels, *grid]. A model reads each step flat."""
+"""Forecasts of NumPy arrays [sequences, steps, channels, *grid]. A model reads each step flat."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tfbptt.core.errors import UserError
-from tfbptt.predictor.rollout import VALUES_AT_ONCE
+from tfbptt.predictor.rollout import VALUES_AT_ONCE, Rollout
 
 
-def flat_steps(
+def forecast_array(
+    new_run: Callable[..., Rollout], grid: tuple[int, ...], history: Any, steps: int, x: Any
+) -> np.ndarray:
+    """The `steps` after each sequence of the history. `new_run(batch=N)` starts N sequences."""
+    run = new_run()
+    inputs, targets = len(run.x_scaler.mean), len(run.y_scaler.mean)
+    if run.classes and getattr(history, "ndim", None) == 2:  # [sequences, steps], as in training
+        return forecast_array(new_run, grid, history[..., None], steps, x)[..., 0]
+    y = _flat_steps("The history", history, targets, grid)
+    count, known = y.shape[:2]
+    if x is None and inputs:
+        raise UserError("This model needs its inputs. Give x for the history and the forecast.")
+    if x is not None and not inputs:
+        raise UserError("This model has no inputs. Leave x out.")
+    x = np.empty((count, known + steps, 0, *grid)) if x is None else x
+    x = _flat_steps("x", x, inputs, grid, (count, known + steps))
+    if run.classes and len(bad := np.setdiff1d(y[~np.isnan(y)], np.arange(run.classes))):
+        raise UserError(f"The history holds {bad[0]:g}. Give classes from 0 to {run.classes - 1}.")
+    forecast = np.empty((count, steps, targets), int if run.classes else float)
+    for batch in _batches(y):
+        run = new_run(batch=len(batch))
+        run.advance(x[batch, :known], y[batch])
+        forecast[batch] = run.in_units(run.advance(x[batch, known:]))
+    return forecast.reshape(count, steps, -1, *grid)
+
+
+def _flat_steps(
     name: str, given: Any, columns: int, grid: tuple[int, ...], lengths: tuple[int, ...] = ()
 ) -> np.ndarray:
     """[sequences, steps, columns], with NaN where masked. `lengths` fixes the first two sizes."""
@@ -19,7 +46,7 @@ def flat_steps(
     except (TypeError, ValueError, RuntimeError):
         values = None
     if values is None or np.isinf(values).any():
-        raise UserError(f"{name} is no array of finite numbers. Write NaN for a missing value.")
+        raise UserError(f"{name} is not an array of finite numbers. Write NaN for a missing value.")
     step = (columns // math.prod(grid), *grid)
     if lengths and values.shape == (*lengths, step[0]):  # inputs without axes of space
         return np.repeat(values, math.prod(grid), 2)
@@ -32,12 +59,7 @@ def flat_steps(
     return np.asarray(values).reshape(*values.shape[:2], columns)
 
 
-def check_classes(y: np.ndarray, classes: int) -> None:
-    if len(wrong := np.setdiff1d(y[~np.isnan(y)], np.arange(classes))):
-        raise UserError(f"The history holds {wrong[0]:g}. Give classes from 0 to {classes - 1}.")
-
-
-def batches(y: np.ndarray) -> list[np.ndarray]:
+def _batches(y: np.ndarray) -> list[np.ndarray]:
     """The sequences of y [B, T, O] that can run together: those with the same blank steps."""
     kinds = np.unique(np.isnan(y).all(2), axis=0, return_inverse=True)[1].ravel()
     most = int(np.clip(VALUES_AT_ONCE // y.shape[2], 1, 256))

@@ -1,4 +1,4 @@
-"""The times that follow a series' last one. A rule is used only if the series has kept to it."""
+"""Continues a series' times past its end, by a rule that its own times have followed."""
 
 import warnings
 
@@ -14,7 +14,7 @@ _LAST = np.datetime64("9999-12-31")
 
 
 def off_grid(times: np.ndarray, step: float | None) -> int:
-    """How many of the last rows stand between the steps, as a logger's "stopped" does."""
+    """How many last rows lie between the regular times, such as a logger's "stopped" entry."""
     if not step or step > 27 * DAY or len(times) < _RECENT:
         return 0
     recent = _seconds(times[-_RECENT:])
@@ -32,8 +32,8 @@ def following(
 ) -> np.ndarray | None:
     """The next times, in UTC if there is a `zone`; None if they cannot be known.
 
-    `step` is in seconds if the times are dates. `skips` says that absent steps are no steps of the
-    model's, as the nights between opening hours are none.
+    `step` is in seconds if the times are dates. `skips` says that the model does not count absent
+    times as steps, such as the nights between a shop's opening hours.
     """
     if not step and times.dtype.kind == "M" and len(times) > _RECENT:
         # Uneven steps may be a calendar of finer ones, as Mondays, Wednesdays and Fridays are.
@@ -63,7 +63,7 @@ def _seconds(times: np.ndarray) -> np.ndarray:
 
 
 def _hidden_zone(times: np.ndarray) -> str | None:
-    """For a local time of day that is written in UTC, and so moves by an hour twice a year."""
+    """The zone in which all times have one time of day. In UTC, summer time would shift it."""
     for zone in (None, *ZONES):
         wall = wall_clock(times[-400:], zone)
         if len(np.unique(wall - wall.astype("datetime64[D]"))) == 1:
@@ -72,10 +72,12 @@ def _hidden_zone(times: np.ndarray) -> str | None:
 
 
 def _counted_on(times: np.ndarray, steps: int, step: float) -> np.ndarray:
-    """With as many decimals as the times have: 0.1 and 0.2 go on to 0.3."""
+    """Continues plain numbers, with as many decimals as they have: 0.1 and 0.2 lead to 0.3."""
     recent = times[-1000:]
-    span = recent[-1] - recent[0]
-    ahead = times[-1] + span / max(np.round(np.diff(recent) / step).sum(), 1) * np.r_[1 : steps + 1]
+    extent = recent[-1] - recent[0]
+    ahead = (
+        times[-1] + extent / max(np.round(np.diff(recent) / step).sum(), 1) * np.r_[1 : steps + 1]
+    )
     fitting = (n for n in range(16) if np.allclose(recent.round(n), recent, 1e-13, 0))
     return ahead.round(next(fitting, 300))
 

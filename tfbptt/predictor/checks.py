@@ -21,18 +21,22 @@ def warnings_about(
     reach: int,
     starts: Sequence[int] = (),
 ) -> list[str]:
-    """`starts` are the rows before each series' first prediction, by default all with targets.
+    """`starts` counts each series' rows before its first prediction, by default all of its y.
 
     It also changes `series`: as in training, a value that would ruin the rest becomes NaN.
     """
     known = min(starts or [len(rows.y) for rows in series])
-    issues = [*_of_values(series, schema), *_of_steps(series, schema), *short_history(reach, known)]
+    issues = [
+        *_value_issues(series, schema),
+        *_step_size_issues(series, schema),
+        *short_history(reach, known),
+    ]
     for rows in series:
-        issues += _of_known_targets(rows, schema["targets"], scales)
+        issues += _history_issues(rows, schema["targets"], scales)
     return checks.merged(issues)
 
 
-def _of_values(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue]:
+def _value_issues(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue]:
     # The arrays have no absent steps, so each row is at its own place.
     tracks = [each.track._replace(places=np.arange(len(each.x))) for each in series]
     categories, ranges = schema.get("categories", {}), schema.get("ranges", {})
@@ -54,12 +58,12 @@ def _of_values(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue]:
             )
 
 
-def _of_steps(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue]:
+def _step_size_issues(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue]:
     timeline, trained = series[0].timeline, schema.get("step", {})
     if timeline.step_size and abs(timeline.step_size / (trained.get("size") or np.nan) - 1) > 0.05:
         yield Issue(
             f"The table's time step is {timeline.step}, and the model was trained on steps of "
-            f"{trained['words']}, so its predictions do not hold. Resample it, or train on it."
+            f"{trained['words']}, so its predictions are wrong. Resample it, or train on it."
         )
 
 
@@ -71,8 +75,8 @@ def short_history(reach: int, known: int) -> Iterator[Issue]:
         )
 
 
-def _of_known_targets(rows: ModelRows, names: list[str], scales: Scales | None) -> Iterator[Issue]:
-    """The range of all series says nothing of a small one, so each meets its own training size."""
+def _history_issues(rows: ModelRows, names: list[str], scales: Scales | None) -> Iterator[Issue]:
+    """Compares a series with its own training size: the range of all would hide a small one."""
     label = rows.track.label
     own = scales.by_label.get(label) if scales and label else None
     for index, (name, y) in enumerate(zip(names, rows.y.T, strict=True)):
@@ -88,7 +92,7 @@ def _of_known_targets(rows: ModelRows, names: list[str], scales: Scales | None) 
             if not trained / _UNLIKE < size < trained * _UNLIKE:
                 yield Issue(
                     "A series lies far outside its own training range in {}. The model scales it "
-                    "as in training: check the units, or give it a new name if it is another.",
+                    "as in training: check the units, or rename it if it is another series.",
                     name,
                     f"series {cited(str(label))}: about {size:.3g}, and {trained:.3g} in training",
                 )

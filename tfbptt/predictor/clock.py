@@ -37,7 +37,7 @@ _TEXT_PATTERNS = (
 
 
 class Clock:
-    """`zone` is None for times without one. `pattern` spells them as a file of text does."""
+    """`zone` is the times' zone, if any. `pattern` is the strftime format that a text file uses."""
 
     def __init__(self, cells: Cells, times: RowTimes) -> None:
         self.cells, self.times, self._number_code = cells, times, None
@@ -105,7 +105,7 @@ def _pattern_of(times: pd.Index, texts: list[str], patterns: Iterable[str]) -> s
 
 
 def spelt(times: pd.Index, pattern: str) -> pd.Index:
-    """Plain numbers are seconds since midnight."""
+    """The times as text in that pattern. Plain numbers are read as seconds since midnight."""
     times = times if times.dtype.kind == "M" else pd.to_datetime(times, unit="s")
     times = times.tz_localize(None).to_period("Q") if "%q" in pattern else times
     texts = times.strftime(pattern.replace("%:z", "%z"))

@@ -50,7 +50,7 @@ class Step(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """state [S], observed [O] and inputs [I] give the targets [O] and the next state.
 
-        NaN is missing. For a missing target the model goes on from its own output, as a `Rollout`.
+        NaN is missing. For a missing target the model reads its own output, as in a `Rollout`.
         """
         x, flat, spare = state.split(self.sizes)
         if inputs is not None:
@@ -65,7 +65,7 @@ class Step(nn.Module):
 
 def write_onnx(model: Predictor, out: Path, series: str | None = None) -> None:
     if out.suffix != ".onnx" or out.is_dir():
-        raise UserError(f"out={out} is no ONNX file. Name one, such as out=model.onnx.")
+        raise UserError(f"out={out} must name a file that ends in .onnx, such as out=model.onnx.")
     write_atomically(out, to_onnx(model, series))
 
 

@@ -19,7 +19,7 @@ _EPSILON = float(np.finfo(np.float32).eps)
 
 
 class Labels:
-    """Gives columns by name, with a row for each prediction, series after series."""
+    """Makes the time and group columns, with a row for each prediction, series after series."""
 
     def __init__(self, table: Any, series: Sequence[ModelRows], schema: Record) -> None:
         self._table, self._series = as_pandas(table), series
@@ -33,11 +33,11 @@ class Labels:
         self.time_patterns = {self._time: pattern} if pattern else {}
 
     def _unused(self, name: str) -> str:
-        """A label's column gives way to a target's, as `step_` does to a target named `step`."""
+        """A name that no target has: beside a target named `step`, the label is `step_`."""
         return self._unused(f"{name}_") if name in self._taken else name
 
-    def of_rows(self, rows: Sequence[np.ndarray]) -> dict[str, pd.Index]:
-        """For those rows of the table, by series."""
+    def for_rows(self, rows: Sequence[np.ndarray]) -> dict[str, pd.Index]:
+        """The labels of the table's own rows. `rows` has their numbers for each series."""
         groups, clock = self._groups(list(map(len, rows))), self._clock
         if not clock:
             return groups
@@ -58,7 +58,7 @@ class Labels:
         pairs = zip(self._series, found, strict=True)
         if not (unknown := [rows.track.label for rows, times in pairs if times is None]):
             if skips:
-                self._cells.note("The times repeat the table's calendar, and know no holidays.")
+                self._cells.note("The times repeat the table's calendar, and ignore holidays.")
             return {self._time: clock.as_in_table(np.concatenate(found))} | groups  # type: ignore[arg-type]
         which = f" of {listing(unknown, 5)}" if groups else ""
         name = self._unused("step")
@@ -69,7 +69,7 @@ class Labels:
         return {name: pd.Index(np.tile(np.arange(1, steps + 1), len(found)))} | groups
 
     def _groups(self, counts: Sequence[int]) -> dict[str, pd.Index]:
-        """As the DataFrame holds them, or as whole numbers if that is how the file spells all."""
+        """The series' labels, in a DataFrame's own type. A file's are integers if all can be."""
         tracks = [each.track for each in self._series]
         if tracks[0].label is None:
             return {}
@@ -93,7 +93,7 @@ def frame_of(outputs: list[np.ndarray], targets: list[str], labels: dict[str, An
 def rounded_frame(
     predictions: pd.DataFrame, targets: list[str], scaler: Scaler | None
 ) -> pd.DataFrame:
-    """To float32's digits on the scaler's scale, or without one on each value's own."""
+    """Rounds to the digits that float32 holds of a scaled value, or with no scaler of the value."""
     frame = predictions.copy()
     places = interval_columns(targets) | {name: place for place, name in enumerate(targets)}
     for column, (name, dtype) in enumerate(frame.dtypes.items()):
@@ -105,14 +105,14 @@ def rounded_frame(
 
 
 def interval_columns(targets: list[str], joint: str = "_") -> dict[str, int]:
-    """Each with its target's place. Beside a target named price_low, they are as price__low."""
+    """Maps each column's name to its target's index. If price_low is taken, it is price__low."""
     ends = ("low", "high")
     columns = {f"{name}{joint}{end}": place for place, name in enumerate(targets) for end in ends}
     return columns if columns.keys().isdisjoint(targets) else interval_columns(targets, f"{joint}_")
 
 
 def _as_computed(values: np.ndarray, mean: float, std: float) -> np.ndarray:
-    """Values [T] to the digits that float32 held while they were less `mean` and over `std`."""
+    """Rounds values [T] to the digits that float32 held of (value - mean) / std."""
     resolution = _EPSILON * np.maximum(np.abs(values - mean), std)
     places = np.floor(-np.log10(np.fmax(resolution, np.finfo(float).tiny))).astype(int)
     pairs = zip(values.tolist(), places.tolist(), strict=True)

@@ -24,7 +24,7 @@ class Jacobians(NamedTuple):
 
 @torch.enable_grad()
 def jacobians(model: Forecaster, run: Rollout, x: np.ndarray) -> Jacobians:
-    """Of the run's `model` in float64, at the run's present state and the inputs x [I]."""
+    """At the run's present state and the inputs x [I]. `model` is the run's model in float64."""
     x_scaler, y_scaler = run.x_scaler.map(torch.tensor), run.y_scaler.map(torch.tensor)
     state = flattened(run.carry)
 
@@ -42,7 +42,7 @@ def jacobians(model: Forecaster, run: Rollout, x: np.ndarray) -> Jacobians:
 def coefficients(
     model: Forecaster, lags: int, scalers: list[Scaler], inputs: list[str], targets: list[str]
 ) -> pd.DataFrame:
-    """Of a linear model's next step: a row for each term, and a column for each target."""
+    """A linear model's weights: a row for each term, and a column for each target."""
     x_scaler, y_scaler = (each.map(torch.tensor) for each in scalers)
 
     def last(past: Tensor) -> Tensor:

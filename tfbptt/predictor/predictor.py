@@ -4,7 +4,7 @@ Shapes: T steps, I inputs, O outputs. A table is a file's path or a DataFrame.
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -23,8 +23,9 @@ from tfbptt.data.tables.features import feature_names
 from tfbptt.data.tables.grid import counted, listing
 from tfbptt.data.tables.options import check_size
 from tfbptt.data.tables.timeline import at_steps
-from tfbptt.network.heads import HEADS, RULES
-from tfbptt.predictor import arrays, linearising
+from tfbptt.network.heads import HEADS
+from tfbptt.predictor import linearising
+from tfbptt.predictor.arrays import forecast_array
 from tfbptt.predictor.checks import short_history, warnings_about
 from tfbptt.predictor.frames import Labels, frame_of, interval_columns, rounded_frame
 from tfbptt.predictor.reading import (
@@ -37,20 +38,19 @@ from tfbptt.predictor.reading import (
 from tfbptt.predictor.rollout import Rollout, is_foldable, reads_targets, steps_unmeasured
 from tfbptt.predictor.text import sample_text
 from tfbptt.scoring.intervals import LEVELS, Intervals
-from tfbptt.scoring.scores import RUNAWAY
 
 MAX_STEPS = 1_000_000
 MAX_FREE_STEPS = 100_000_000  # a table's rows times the horizon
 
 
 class PredictionWarning(UserWarning):
-    """A prediction was made, but may not be what the user takes it for."""
+    """A prediction was made, but something about the data or the model may make it wrong."""
 
 
 class Predictor:
     """What `tfbptt.load` returns. `inputs` and `targets` are the columns that it was trained on.
 
-    `warmup` is the number of rows that settle its state and fill its lags.
+    `warmup` is the number of known rows that it needs before its predictions are reliable.
     """
 
     def __init__(self, saved: Record, build: Callable[..., Forecaster]) -> None:
@@ -69,13 +69,13 @@ class Predictor:
         # Data with no warm-up starts at rest, where zeros are the true past.
         self._reach = self._lags if facts["warmup"] else 0
         self.warmup = max(int(facts["warmup"]), self._reach)
-        self._head_name = facts["head"]
+        self._numeric = facts["head"] == "gaussian"  # or else it predicts symbols or notes
         self._head = HEADS[facts["head"]](facts["outputs"])
         scalers, self._grid = facts["scalers"], tuple(facts.get("grid") or ())
         self._x_scaler, self._y_scaler = (Scaler.restore(scalers[side]) for side in "xy")
         self._scales = Scales.restore(scalers["series"]) if "series" in scalers else None
         self.record: Record = {}  # of its run, if it was loaded from a run's folder
-        self.notes: list[str] = []  # what holds for all its predictions
+        self.notes: list[str] = []  # about the model itself; every prediction repeats them
         self.reset()
 
     def __repr__(self) -> str:
@@ -94,10 +94,10 @@ class Predictor:
     ) -> pd.DataFrame:
         """A free run over the rows after the warm-up, of each series if there are several.
 
-        Targets are read from the first `warmup` rows alone, or with "known" up to each series' last
-        one. With a `horizon`, each row is instead predicted from the targets up to that many steps
+        The model reads the targets of the first `warmup` rows; "known" reads all that are given.
+        With a `horizon`, each row is instead predicted from the targets up to that many steps
         before it. The result has a column for each target, then the time and the group where the
-        table has them. Its rows have the table's labels, or with `keep_index=False` 0, 1, 2...
+        table has them. It keeps the table's index; `keep_index=False` numbers its rows from 0.
         A `level` in percent adds each target's interval, as NAME_low and NAME_high.
         """
         self._check_level(level)
@@ -112,7 +112,7 @@ class Predictor:
             warned.append(f"No rows follow the warm-up in: {listing(short, 8)}.")
         labels = Labels(table, series, self._schema)
         predicted = [each.track.rows[start:] for each, start in zip(series, starts, strict=True)]
-        frame = frame_of(outputs, self.targets, labels.of_rows(predicted))
+        frame = frame_of(outputs, self.targets, labels.for_rows(predicted))
         if keep_index:
             frame.index = labels.index(predicted)
         return self._noted(frame, series, labels, warned)
@@ -125,7 +125,8 @@ class Predictor:
         if warmup == "known":
             if horizon is not None:
                 raise UserError(
-                    "warmup=known leaves no targets for a horizon. Give one of the two."
+                    "warmup=known predicts only rows after the last target, and horizon predicts "
+                    "rows from the targets before them. Give one of the two."
                 )
             series = list(map(up_to_last_known, self._read(table, None, reading)))
             if all(len(each.y) == len(each.x) for each in series):
@@ -168,16 +169,20 @@ class Predictor:
 
         With `keep_index` the times, and the groups if there are any, are the result's index.
 
-        In place of a table, an array [sequences, steps, channels, *grid] gives such an array. A
-        model with inputs then needs `x` in that form, over the history and the `steps` after it.
+        For an array [sequences, steps, channels, *grid] in place of a table, it returns an array.
+        A model with inputs then needs `x` in that form, for the history and the `steps` after it.
         """
         _check_count("steps", steps)
         if isinstance(table, np.ndarray | Tensor | list):
             if level is not None or keep_index or reading:
-                raise UserError("The forecast of an array takes steps and x alone. Give a table.")
-            return self._forecast_array(table, steps, x)
+                raise UserError("With an array, forecast takes only steps and x. Give a table.")
+            if self._scales:
+                raise UserError("Each series has a scale of its own. Give a table that names them.")
+            forecast = forecast_array(self._new_run, self._grid, table, steps, x)
+            _warn(merged(short_history(self._reach, len(table[0]))), stacklevel=3)
+            return forecast
         if x is not None:
-            raise UserError("x serves an array. A table holds its inputs as columns.")
+            raise UserError("x is only for an array. Give a table's inputs as its columns.")
         self._check_level(level)
         if self.inputs:
             raise UserError(
@@ -195,38 +200,12 @@ class Predictor:
             frame = frame.set_index(list(beside))
         return self._noted(frame, series, labels, warned)
 
-    def _forecast_array(self, history: Any, steps: int, x: Any) -> np.ndarray:
-        if self._scales:
-            raise UserError("Each series has a scale of its own. Give a table that names them.")
-        inputs, targets = len(self._x_scaler.mean), len(self._y_scaler.mean)
-        classes = self._head_name == "categorical"
-        if classes and getattr(history, "ndim", None) == 2:  # [sequences, steps], as in training
-            return self._forecast_array(history[..., None], steps, x)[..., 0]
-        y = arrays.flat_steps("The history", history, targets, self._grid)
-        count, known = y.shape[:2]
-        if x is None and inputs:
-            raise UserError("This model needs its inputs. Give x, over the history and the steps.")
-        if x is not None and not inputs:
-            raise UserError("This model has no inputs. Leave x out.")
-        x = np.empty((count, known + steps, 0, *self._grid)) if x is None else x
-        x = arrays.flat_steps("x", x, inputs, self._grid, (count, known + steps))
-        if classes:
-            arrays.check_classes(y, self._head.outputs)
-        for text in merged(short_history(self._reach, known)):
-            warnings.warn(text, PredictionWarning, stacklevel=4)
-        forecast = np.empty((count, steps, targets), int if classes else float)
-        for batch in arrays.batches(y):
-            run = self._new_run(batch=len(batch))
-            run.advance(x[batch, :known], y[batch])
-            forecast[batch] = self._values(run.advance(x[batch, known:]), run)
-        return forecast.reshape(count, steps, -1, *self._grid)
-
     def _check_level(self, level: float | None) -> None:
         if level is None:
             return
         check_range("level", level, LEVELS[0], LEVELS[-1])
-        if self._head_name != "gaussian":
-            raise UserError("level serves targets that are numbers. Leave it out.")
+        if not self._numeric:
+            raise UserError("level is only for targets that are numbers. Leave it out.")
         if not self._intervals:
             raise UserError(
                 "This model has no record of its validation errors, so it has no intervals: it is "
@@ -237,13 +216,13 @@ class Predictor:
     def _predicted(
         self, rows: ModelRows, start: int, level: float | None, horizon: int | None = None
     ) -> np.ndarray:
-        """The targets [T, O] from row `start` on; with a level, then each one's ends: [T, 3 O]."""
+        """The targets [T, O] from row `start` on. A `level` appends their intervals: [T, 3 O]."""
         places = rows.track.places
         x, y = at_steps(rows.x, places), at_steps(rows.y, places[: len(rows.y)])
         run, first = self._warmed(rows, start), places[start - 1] + 1 if start else 0
         o = run.ahead(x[first:], y[first:], horizon) if horizon else run.advance(x[first:])
         o = o[(steps := places[start:]) - first]
-        values = self._values(o, run)
+        values = run.in_units(o)
         if level is None or not self._intervals:
             return values
         ahead = steps_unmeasured(y, steps, np.maximum(steps - (horizon or len(x)), first - 1))
@@ -252,7 +231,7 @@ class Predictor:
         width = self._intervals.at(level, ahead, [rows.track.label])
         width[np.isinf(ahead) & (steps < self.warmup)[:, None]] = np.nan  # its state is not settled
         if (low := next(iter(interval_columns(self.targets)))) != f"{self.targets[0]}_low":
-            rows.track.cells.note(f"A target has an interval's name, so those are named as {low}.")
+            rows.track.cells.note(f"To differ from the targets, intervals have names like {low}.")
         if np.isnan(width).any():
             reach = int(min(self._intervals.reach.min(), self._intervals.ends[-1]))
             rows.track.cells.note(
@@ -265,11 +244,11 @@ class Predictor:
 
     def rounded(self, predictions: pd.DataFrame) -> pd.DataFrame:
         """What `simulate` or `forecast` gave, with only the digits that carry information."""
-        if self._head_name == "categorical":
+        if self._run.classes:
             return predictions.copy()
-        # A probability has as many digits however small it is, and so has a logarithm or a small
-        # series on its own scale.
-        even = self._head_name == "gaussian" and self._y_scaler.knee is None and not self._scales
+        # Values on one linear scale share their decimal places. Probabilities, logarithms and
+        # series on their own scales keep their significant digits instead.
+        even = self._numeric and self._y_scaler.knee is None and not self._scales
         return rounded_frame(predictions, self.targets, self._y_scaler if even else None)
 
     def reset(self, history: Any = None, **reading: Any) -> None:
@@ -279,8 +258,7 @@ class Predictor:
             series = self._read(history, None, reading)
             if len(series) > 1:
                 raise UserError(f"The history has {len(series)} series. Give one.")
-            for text in warnings_about(series, self._schema, self._scales, self._reach):
-                warnings.warn(text, PredictionWarning, stacklevel=2)
+            _warn(warnings_about(series, self._schema, self._scales, self._reach), stacklevel=2)
             self._run = self._warmed(series[0], len(series[0].y))
 
     def step(
@@ -288,9 +266,9 @@ class Predictor:
         inputs: Mapping[str, object] | None = None,
         observed: Mapping[str, object] | None = None,
     ) -> dict[str, float]:
-        """The next targets. The model goes on from those that are `observed`, else from its own.
+        """Predicts the next targets. Later steps read the `observed` ones, or else the prediction.
 
-        The prediction itself never reads `observed`, in which NaN or None is a missing target.
+        This step's prediction never reads `observed`, in which NaN or None is a missing target.
         """
         self._require_started()
         warned: list[str] = []
@@ -302,18 +280,17 @@ class Predictor:
                     f"{self.name} feeds no target back, so `observed` changes nothing. To follow "
                     "a sensor, use a model that does, such as hybrid."
                 )
-        for text in warned:
-            warnings.warn(text, PredictionWarning, stacklevel=2)
-        values = self._values(self._run.advance(x, y), self._run)[0]
+        _warn(warned, stacklevel=2)
+        values = self._run.in_units(self._run.advance(x, y))[0]
         return dict(zip(self.targets, values.tolist(), strict=True))
 
     def jacobians(self, inputs: Mapping[str, object] | None = None) -> linearising.Jacobians:
-        """A, B, C and D of the free step that `step(inputs)` would take now. It is not taken."""
+        """Linearises the step that `step(inputs)` would take now, without taking it."""
         self._require_numbers()
         self._require_started()
         x = read_step(inputs, self.inputs, self._schema, [])[0]
         if np.isnan(x).any():
-            raise UserError("The Jacobians hold at given inputs. Give a value for each.")
+            raise UserError("The Jacobians depend on the inputs. Give a value for each.")
         return linearising.jacobians(self.traceable, self._run, x)
 
     def coefficients(self, series: str | None = None) -> pd.DataFrame:
@@ -337,7 +314,7 @@ class Predictor:
         return self._build(engine="loop", float64=True)
 
     def scalers(self, series: str | None = None) -> tuple[Scaler, Scaler]:
-        """Those of the inputs and of the targets, for that training series."""
+        """The inputs' scaler and the targets' scaler, for the training series of that name."""
         self._require_numbers()
         if not self._scales:
             if series is not None:
@@ -352,8 +329,8 @@ class Predictor:
         return self._x_scaler, self._scales.by_label[str(series)]
 
     def _require_numbers(self) -> None:
-        if self._head_name != "gaussian":
-            raise UserError("This serves models of numbers, and not of symbols or notes.")
+        if not self._numeric:
+            raise UserError("This works only for models of numbers, and not of symbols or notes.")
 
     def _require_started(self) -> None:
         self._require_table()
@@ -397,7 +374,7 @@ class Predictor:
 
     def _new_run(self, y_scaler: Scaler | None = None, batch: int = 1) -> Rollout:
         scalers = self._x_scaler, y_scaler or self._y_scaler
-        return Rollout(self._model, *scalers, RULES[self._head.mode_rule], batch)
+        return Rollout(self._model, *scalers, self._head, batch)
 
     def _warmed(self, rows: ModelRows, count: int) -> Rollout:
         own = self._scales.scaler_for(rows.track.label, rows.y[:count]) if self._scales else None
@@ -405,29 +382,22 @@ class Predictor:
         run.advance(at_steps(rows.x[:count], places), at_steps(rows.y[:count], places))
         return run
 
-    def _values(self, o: Tensor, run: Rollout) -> np.ndarray:
-        """From outputs [..., O] to targets in the user's units."""
-        if not bool((o.abs() < RUNAWAY).all()):
-            raise UserError(
-                "The free run overflowed on this data. Check that it is in the training data's "
-                "units, or use a model that was trained in closed loop (forcing=never)."
-            )
-        if self._head_name == "categorical" and len(o):
-            return o.argmax(-1, keepdim=True).numpy()
-        return run.y_scaler.unscale(RULES[self._head.mean_rule](o).numpy())
-
     def _noted(
         self, frame: pd.DataFrame, series: list[ModelRows], labels: Labels, warned: list[str]
     ) -> pd.DataFrame:
-        """`attrs["notes"]` gets all that the user should know. What may mislead also warns."""
-        for text in warned:
-            warnings.warn(text, PredictionWarning, stacklevel=4)
+        """Puts every note in `attrs["notes"]`. Those in `warned` are also Python warnings."""
+        _warn(warned, stacklevel=4)
         frame.attrs["notes"] = [*self.notes, *series[0].track.cells.notes, *warned]
         frame.attrs["time_patterns"] = labels.time_patterns
         return frame
 
 
+def _warn(texts: Iterable[str], stacklevel: int) -> None:
+    for text in texts:
+        warnings.warn(text, PredictionWarning, stacklevel=stacklevel + 1)
+
+
 def _check_count(key: str, steps: object) -> None:
     check_range(key, steps, 1, MAX_STEPS)
     if not isinstance(steps, Integral):
-        raise UserError(f"{key}={steps} is no whole number. Give a number of steps.")
+        raise UserError(f"{key}={steps} is not a whole number. Give a number of steps.")

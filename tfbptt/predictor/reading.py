@@ -48,7 +48,7 @@ def read_for_model(
 ) -> list[ModelRows]:
     """Each series of a file or DataFrame. Targets are read from its first `warmup` rows alone.
 
-    Later target cells decide nothing, not even which lines are rows. None reads them all.
+    Later targets affect nothing, not even which lines count as rows. `warmup=None` reads them all.
     `reading` takes the fields of `Reading`; one that is None or left out follows the schema.
     """
     inputs, targets = schema["inputs"], schema["targets"]
@@ -70,7 +70,7 @@ def read_for_model(
     columns = Columns(cells, options, wanted.withheld_among(cells.names), decimal)
     times = read_times(columns, {*own_inputs, *own_targets}, schema.get("date_format"))
     if time and times is None and not options.timeless:
-        cells.note(f"There is no time column {listing(time)}, so the rows are steps as they stand.")
+        cells.note(f"There is no time column {listing(time)}, so the rows keep the file's order.")
     ungrouped = bool(group) and options.group is None
     if ungrouped and times and len(np.unique(times.values)) < len(times.values):
         _refuse_ungrouped(cells, group)
@@ -127,12 +127,12 @@ def up_to_last_known(rows: ModelRows) -> ModelRows:
 
 
 def without_last_events(rows: ModelRows) -> ModelRows:
-    """Rows after the last whole step, such as a logger's "stopped", are no steps."""
+    """Drops last rows that lie between the regular times, such as a logger's "stopped" entry."""
     if rows.time is None or not (count := off_grid(rows.time, rows.timeline.step_size)):
         return rows
     track = rows.track._replace(rows=rows.track.rows[:-count], places=rows.track.places[:-count])
     first = track.cells.line(rows.track.rows[-count])
-    track.cells.note(f"From {first} on, rows between the steps are left out.")
+    track.cells.note(f"From {first} on, the rows are left out, as they lie between the time steps.")
     return rows._replace(x=rows.x[:-count], y=rows.y[:-count], track=track)
 
 

@@ -1,6 +1,5 @@
-"""A forecaster at work. Shapes: B series, T steps, I inputs, O outputs."""
+"""Runs a forecaster in the user's units. Shapes: B series, T steps, I inputs, O outputs."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -9,8 +8,11 @@ import torch
 from torch import Tensor
 
 from tfbptt.core.batch import Forecaster, map_carries, rows_at_once
+from tfbptt.core.errors import UserError
 from tfbptt.data.scales import Scaler
+from tfbptt.network.heads import RULES, Categorical, Head
 from tfbptt.scoring.bridging import bridged
+from tfbptt.scoring.scores import RUNAWAY
 
 VALUES_AT_ONCE = 2**20  # outputs of one call, which bounds a large field's memory
 
@@ -21,33 +23,39 @@ def is_foldable(model: Forecaster) -> bool:
 
 
 class Rollout:
-    """The model's carry. It takes the user's units, as [T, ...] or for a `batch` as [B, T, ...].
+    """Keeps a model's carry between calls. Values are [T, ...], or for a `batch` [B, T, ...].
 
-    A missing input repeats the last known one. For a missing target the model goes on from its
-    own output, which `as_target` turns into a target's value.
+    A missing input repeats the last known one. For a missing target the model reads its own output.
     """
 
     def __init__(
-        self,
-        model: Forecaster,
-        x_scaler: Scaler,
-        y_scaler: Scaler,
-        as_target: Callable[[Tensor], Tensor],
-        batch: int = 1,
+        self, model: Forecaster, x_scaler: Scaler, y_scaler: Scaler, head: Head, batch: int = 1
     ) -> None:
         self.model, self.carry = model, model.start(batch)
-        self.x_scaler, self.y_scaler, self._as_target = x_scaler, y_scaler, as_target
+        self.x_scaler, self.y_scaler, self._head = x_scaler, y_scaler, head
+        self.classes = head.outputs if isinstance(head, Categorical) else 0
         self._last_x = np.zeros((batch, len(x_scaler.mean)))
         rows = min(VALUES_AT_ONCE // len(y_scaler.mean), 4096 * batch)
-        # A carry that grows is most often attention's, whose memory goes by the steps squared.
+        # A carry that grows is usually attention's, whose memory grows with the steps squared.
         rows = min(rows, rows_at_once(self.carry) if is_foldable(model) else 1024)
         self._chunk = max(rows // batch, 1)
 
-    def kept(self) -> Any:
-        """The carry, to go on from twice. A user's network may change its state in place."""
+    def copied_carry(self) -> Any:
+        """A copy to return to later, since a user's network may change its state in place."""
         if is_foldable(self.model):
             return map_carries(Tensor.clone, self.carry)
         return deepcopy(self.carry)
+
+    def in_units(self, o: Tensor) -> np.ndarray:
+        """From outputs [..., O] to targets in the user's units."""
+        if not bool((o.abs() < RUNAWAY).all()):
+            raise UserError(
+                "The free run overflowed on this data. Check that it is in the training data's "
+                "units, or use a model that was trained on its own outputs (forcing=never)."
+            )
+        if self.classes and len(o):
+            return o.argmax(-1, keepdim=True).numpy()
+        return self.y_scaler.unscale(RULES[self._head.mean_rule](o).numpy())
 
     def _inputs(self, x: np.ndarray) -> Tensor:
         x = x.reshape(len(self._last_x), *x.shape[-2:])
@@ -78,14 +86,14 @@ class Rollout:
         return torch.cat(outputs, 1).reshape(*x.shape[:-1], -1)
 
     def _bridged(self, x: Tensor, y: Tensor) -> Tensor:
-        o, self.carry = bridged(self.model, x, y, self.carry, self._as_target)
+        o, self.carry = bridged(self.model, x, y, self.carry, RULES[self._head.mode_rule])
         return o
 
     @torch.no_grad()
     def ahead(self, x: np.ndarray, y: np.ndarray, horizon: int) -> Tensor:
-        """Of one series: o [T, O], where o(t) ends a free run that has seen y up to t - horizon.
+        """Predicts each step t of one series from its targets y up to t - horizon: o [T, O].
 
-        The first `horizon` steps are one free run from here.
+        The first `horizon` steps are one free run from the present carry.
         """
         if horizon == 1 or not len(x):
             return self.advance(x, y)
@@ -98,7 +106,7 @@ class Rollout:
         for first in range(0, len(windows), together):
             origins, carries = range(len(windows))[first : first + together], []
             for origin in origins:
-                carries.append(self.kept())
+                carries.append(self.copied_carry())
                 self._bridged(inputs[:, origin : origin + 1], truth[:, origin : origin + 1])
             carry = map_carries(lambda *t: torch.cat(t), *carries) if together > 1 else carries[0]
             o, _ = self.model.free(windows[first : origins.stop], carry)
@@ -116,7 +124,7 @@ def reads_targets(model: Forecaster, inputs: int, targets: int, lags: int) -> bo
 def steps_unmeasured(y: np.ndarray, steps: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """[T, O]: how many steps lie between each of `steps` [T] and each target's last measurement.
 
-    A step has read the targets y up to its step in `seen` [T]. With no measurement it is infinite.
+    Step `steps[i]` has read the targets y up to step `seen[i]`. No measurement gives infinity.
     """
     measured = np.where(np.isnan(y), -np.inf, np.arange(len(y))[:, None])
     last = np.maximum.accumulate(np.insert(measured, 0, -np.inf, 0))

@@ -20,7 +20,7 @@ def sample_text(
     for _ in range(steps):
         # A trial step gives the logits, and is then redone with the drawn character as its
         # target. Unlike a free run, this also serves a model that has no feedback.
-        before = run.kept()
+        before = run.copied_carry()
         logits = run.advance(blank, np.zeros((1, 1)))[0].double().numpy()
         if UNKNOWN in alphabet:
             logits[alphabet.index(UNKNOWN)] = -np.inf

@@ -172,7 +172,7 @@ def _speed_table(evidence: Record, length: int) -> Tabular:
     note = (
         f"No verdict rests on these times, of training on {length:,} steps, on "
         f"{machine(timed['hardware'])}. A figure above 1 means that teacher forcing is faster. "
-        "Against a Python loop it is mostly the interpreter's doing, and not the method's."
+        "Against a Python loop, that mostly shows how slow Python is, and not BPTT."
     )
     if timed["disturbed"]:
         note += f" Do not trust these times: {timed['disturbed']}."

@@ -27,7 +27,7 @@ def plants(setup: Setup, noise_std: float) -> dict[str, Plant]:
 
 
 def oracle(task: Plant) -> Record:
-    """What needs no network: the mean's error, and the pole that a linear one-step fit finds."""
+    """The error of predicting the mean, and the pole that a linear one-step fit finds."""
     dataset = dataset_of(task)
     x, y = (each.reshape(-1, task.length) for each in (dataset.train.x, dataset.train.y))
     regressors = np.stack([y[:, :-1].ravel(), x[:, 1:].ravel()], 1).astype(float)
@@ -128,8 +128,8 @@ class ExposureBias(Claim):
             ),
             panels=[panel("Sensor noise", evidence), panel("Control", control)],
             caption=(
-                "The free run's error as it goes on, with intervals over seeds. The claim "
-                "expects a gap on the left alone."
+                "The free run's error by steps ahead, with intervals over seeds. The claim "
+                "expects a gap between the lines under sensor noise, and none in the control."
             ),
             notes=[
                 "In theory, noise on y(t−1) makes a one-step fit lean on it too little. A linear "

@@ -27,7 +27,7 @@ _WITH_STATE = (HIDDEN, "hybrid")
 
 
 def ceiling(task: Task) -> float:
-    """The test accuracy of the best table from (x(t), y(t-1)) to y(t). No such net can beat it."""
+    """The best test accuracy of any function of x(t) and y(t-1), and so of output recurrence."""
     counts = np.zeros((2, 2, 2))
     for _, (x, y, mask) in whole_series(dataset_of(task).test):
         before = lagged(y, torch.zeros_like(y[:, :1]))[0]
@@ -37,7 +37,7 @@ def ceiling(task: Task) -> float:
 
 @torch.no_grad()
 def folding_error(setup: Setup, width: int) -> float:
-    """Between a free-running output-recurrent net and the hidden one with W = R V and b + R c."""
+    """How far a free output-recurrent run is from a hidden-recurrent one with W = R V, b + R c."""
     rig = Rig(setup, width, 8, 64)
     looped, folded = (rig.exact(name).module.network for name in (FORCED, HIDDEN))
     source, target = looped.stack, folded.stack
@@ -160,7 +160,7 @@ class Expressiveness(Claim):
             f"{setup.seeds} seeds."
         )
         if taught < setup.seeds and (control["by_hand"] or 0) >= SOLVED:
-            parity += " To represent a task is not to learn it."
+            parity += " So a net can be able to solve a task, and still not learn it."
         tasks = {f"delay {self.delay}": evidence, "parity": control}
         rows = [
             [

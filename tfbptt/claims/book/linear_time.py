@@ -16,7 +16,7 @@ from tfbptt.core.timings import engine_text, machine
 from tfbptt.measure.timing import time_in_turns
 from tfbptt.training.sizing import counter
 
-# Wider than for a count: a fixed cost per call bends the line down, and full caches bend it up.
+# Time has a wider margin than work: a call's fixed cost lowers its slope, and full caches raise it.
 LEAST_TIME_SLOPE, MOST_TIME_SLOPE = 0.7, 1.3
 _ROWS, _ROUNDS = 16, 9
 _MOST_VALUES = 2**22  # of length × width
@@ -136,10 +136,10 @@ class LinearTime(Claim):
                 Panel("length τ", "operations", work, "Work", log_x=True, log_y=True),
             ],
             caption=caption,
-            notes=[self._of_teacher_forcing(evidence)],
+            notes=[self._teacher_forcing_note(evidence)],
         )
 
-    def _of_teacher_forcing(self, evidence: Record) -> str:
+    def _teacher_forcing_note(self, evidence: Record) -> str:
         slope = log_slope(evidence["lengths"], evidence["forced_work"])
         share = evidence["forced_work"][-1] / evidence["work"][-1]
         forced, bptt = (counter(each, SCALAR)(self.width) for each in (FORCED, HIDDEN))

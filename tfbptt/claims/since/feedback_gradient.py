@@ -86,5 +86,5 @@ class FeedbackGradient(Claim):
             ),
             control=f"The same with process noise, where the truth is the state: {free(control)}.",
             panels=[panel("Sensor noise", evidence), panel("Control: process noise", control)],
-            caption="The claim expects two steps down under sensor noise, and none in the control.",
+            caption="The claim expects the error to fall from row to row, but not in the control.",
         )

@@ -66,7 +66,7 @@ class Columns:
         return self._kinds[name]
 
     def holds_categories(self, name: str, rows: np.ndarray) -> bool:
-        """Whether an input does, judged by these rows alone. Its kind is then what they show."""
+        """Judges by these rows alone, and fixes the column's kind to the one that they show."""
         cells = replace(self.cells, names=[name], columns=[self.cells[name].take(rows)])
         kind = Columns(cells, self.options)._find_kind(name)
         if kind != "empty" and name not in self._named:
@@ -168,7 +168,7 @@ class Columns:
                 f"decimal mark, or set data.decimal={DECIMAL_NAMES[other]}."
             )
         return (
-            f"{start}{others}. Mend the cell, or read it as missing with "
+            f"{start}{others}. Fix the cell, or read it as missing with "
             f"{override('data.missing', text, several=True)}. If the column holds categories, "
             f"set {override('data.categories', name, several=True)}."
         )

@@ -68,8 +68,8 @@ _ZONE = r" ?(?P<zone>[a-z]{1,4})? ?(?:(?P<zh>[-+]\d\d?):?(?P<zm>\d\d)?)?"
 _STAMP = rf"^(?P<date>.*?\d日?)(?:[t ,_]+|,? at )(?P<clock>(?:{_CLOCK}|\d{{6}}){_ZONE})$"
 # C's ctime writes the year after the time of day. This pattern and its replacement swap them.
 _CTIME = (r"^(\w{3} \w{3} +)(\d\d?) (\d\d:\d\d:\d\d(?: [a-z]{3,4})?) (\d{4})$", r"\1\2 \4 \3")
-# A span of time stands for its start: "10:00 - 11:00", "1.1.24 to 7.1.24", ISO's "start/end".
-_SPAN = (r"(:\d\d\S*) (?:[-–]|to) \d.*| (?:[-–]|to) \d+[-./]\d+[-./]\d.*|/\d{4}-\d\d-\d.*", r"\1")
+# A range of times stands for its start: "10:00 - 11:00", "1.1.24 to 7.1.24", ISO's "start/end".
+_RANGE = (r"(:\d\d\S*) (?:[-–]|to) \d.*| (?:[-–]|to) \d+[-./]\d+[-./]\d.*|/\d{4}-\d\d-\d.*", r"\1")
 
 UNIX_EPOCH, SPREADSHEET_EPOCH = np.datetime64("1970-01-01"), np.datetime64("1899-12-30")
 _NAT = np.datetime64("NaT", "us")
@@ -78,7 +78,7 @@ _FIRST, _END = np.datetime64("0001-01-01", "us"), np.datetime64("10000-01-01", "
 
 def time_kind(text: str) -> str | None:
     """Whether lower-case text is a "clock" (a time of day alone), surely a "date", or neither."""
-    text = re.sub(*_SPAN, text)
+    text = re.sub(*_RANGE, text)
     if re.fullmatch(rf"(?:{_CLOCK})(?: ?(?:z|utc|[-+]\d\d:?\d\d))?", text):
         return "clock"
     stamp = re.match(_STAMP, re.sub(*_CTIME, text))
@@ -97,9 +97,9 @@ def offset_of(text: str) -> float | None:
 
 
 def starts(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The column as text, with each span of time cut to its start."""
+    """The column as text, with each range of times cut to its start."""
     text = column.cast(pa.string())
-    return pc.replace_substring_regex(text, *_SPAN) if re.search(_SPAN[0], str(text[0])) else text
+    return pc.replace_substring_regex(text, *_RANGE) if re.search(_RANGE[0], str(text[0])) else text
 
 
 def iso_dates(column: pa.ChunkedArray) -> np.ndarray | None:
@@ -204,7 +204,7 @@ def readings(texts: list[str], order: str) -> dict[str, np.ndarray]:
 
 
 def _fields(text: str) -> dict[str, str]:
-    """The groups of the form that a date has; none if it has no form."""
+    """The named groups of the first pattern that the date matches; empty if it matches none."""
     text = unicodedata.normalize("NFC", text)  # older Arrow splits an accent from its letter
     # Whatever stands between the fields may also be a dash, and any word may be the weekday.
     bare = re.sub(r"(?<=\d)(st|nd|rd|th)\b|[年月日]", " ", text)

@@ -219,7 +219,7 @@ def _split(batch: list[str], rest: Iterable, done: int, mark: str, origin: str) 
     except csv.Error:
         raise UserError(
             f'{origin}, line {done + before + 1}: a quote (") opens a cell that runs on over other '
-            f"rows, or a cell has more than {csv.field_size_limit():,} characters. Mend that line."
+            f"rows, or a cell has more than {csv.field_size_limit():,} characters. Fix that line."
         ) from None
 
 
@@ -242,7 +242,7 @@ def _read_workbook(stream: IO[bytes], origin: str, options: Reading, wanted: Wan
     parts = zipfile.ZipFile(stream).infolist()
     if not any(part.filename.endswith("workbook.xml") for part in parts):
         raise UserError(
-            f"{origin} is a zip archive but no xlsx workbook. Unpack it, or save the table as "
+            f"{origin} is a zip archive but not an xlsx workbook. Unpack it, or save the table as "
             "CSV, xlsx or Parquet."
         )
     check_size(origin, unpacked=sum(part.file_size for part in parts))

@@ -57,7 +57,7 @@ def is_value(cell: str) -> bool:
 
 
 def has_number(text: str) -> bool:
-    """Whether a word is likelier a spoilt number, as 'about 1.5' and '<3' are, than a name."""
+    """Whether a word looks like a number with extra text, such as 'about 1.5' or '<3'."""
     return bool(re.search(r"\b\d+[.,]\d|^[<>~≈]? ?[-+]?\d+\D{0,2}$", text))
 
 

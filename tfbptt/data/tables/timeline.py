@@ -59,10 +59,10 @@ def lay_timeline(
     training: Callable[[list[Track]], list[int]] | None = None,
     like: Timeline | None = None,
 ) -> Timeline:
-    """The step's size, and whether absent steps are put back, are judged by all rows.
+    """Sorts each series, finds the size of a step, and decides whether to put absent steps back.
 
-    For a table that is split, `training` gives how many first rows of each track judge instead.
-    A test file is laid `like` its training file, if the two have the same step.
+    For a table that is split, only the training rows decide, and `training` counts them.
+    A test file's gaps are treated `like` its training file's, if the two have the same step.
     """
     series = [(name, _in_order(columns, times, r) if times else r) for name, r in columns.series()]
     tracks = [Track(columns.cells, name, rows, np.arange(len(rows))) for name, rows in series]
@@ -135,8 +135,8 @@ def _in_order(columns: Columns, times: RowTimes, rows: np.ndarray) -> np.ndarray
             f"{cells.origin}, {cells.line(second)}: duplicate time. {times.text(second)} "
             f"({listing(times.names)}) is on {cells.line(first)} too. "
             f"{_group_hint(columns, times)}To keep one row of each time set "
-            "data.duplicates=first or last; to keep all as steps, data.duplicates=keep; if this "
-            "is no time to order by, data.time=none."
+            "data.duplicates=first or last; to keep all as steps, data.duplicates=keep; to keep "
+            "the file's order instead of sorting by this column, data.time=none."
         )
     if back and not forward:
         cells.note("The rows run from newest to oldest and are read in reverse.")
@@ -151,7 +151,7 @@ def _in_order(columns: Columns, times: RowTimes, rows: np.ndarray) -> np.ndarray
 
 
 def _group_hint(columns: Columns, times: RowTimes) -> str:
-    """Suggests one or two columns of few values, with none of which a time occurs twice."""
+    """Suggests one or two columns for data.group that leave no series with a time twice."""
     import pandas as pd
 
     _, moments = np.unique(times.values, return_inverse=True)

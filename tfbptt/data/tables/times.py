@@ -65,10 +65,8 @@ def read_times(columns: Columns, used: Set[str], usual_order: str | None = None)
     if names := [columns.cells.find(name, "data.time") for name in listed(columns.options.time)]:
         return _times_in(columns, names, usual_order)
     errors: dict[str, UserError] = {}
-    unordered, used = (
-        [],
-        {*used, *columns.group_keys(), *listed(columns.group()), *columns.withheld},
-    )
+    unordered = []
+    used = {*used, *columns.group_keys(), *listed(columns.group()), *columns.withheld}
     for names, sure in _candidates(columns, used):
         if errors and (names[0] in errors or not sure):
             continue  # a weaker candidate must not hide the fault in the true time
@@ -152,8 +150,8 @@ def _times_in(columns: Columns, names: list[str], usual_order: str | None) -> Ro
     for name in names:
         if (absent := columns.absent(name)).any():
             raise UserError(
-                f"{cells.where(name, int(absent.argmax()))}: the time is missing, so the row has "
-                f"no place. Mend or remove the row. {_NO_TIME}"
+                f"{cells.where(name, int(absent.argmax()))}: the time is missing, so the row "
+                f"cannot be sorted. Fix or remove the row. {_NO_TIME}"
             )
     kind = "date" if "%" in (columns.options.date_format or "") else columns.kind(first)
     order, utc, text = None, False, dates.starts(cells[first])
@@ -184,7 +182,7 @@ def _times_in(columns: Columns, names: list[str], usual_order: str | None) -> Ro
         cell = " ".join(cells.text(name, row) for name in names)
         raise UserError(
             f"{cells.where(first, row)}: '{cell}' is not a time, or not in the form of the "
-            "others. Mend the cell, or give the form, as in data.date_format=day_first or "
+            "others. Fix the cell, or give the form, as in data.date_format=day_first or "
             f"data.date_format=%d/%m/%Y. {_NO_TIME}"
         )
     return RowTimes(names, values, order, utc)
@@ -253,7 +251,7 @@ def _dates(
             read = pd.to_datetime(column.to_pandas(), format=given, errors="coerce", utc=True)
         except (ValueError, re.error) as error:
             raise UserError(
-                f"data.date_format={cited(given)} is no pattern: {cited(str(error), 100)}. "
+                f"data.date_format={cited(given)} is not a pattern: {cited(str(error), 100)}. "
                 "Give one such as %d/%m/%Y."
             ) from None
         return read.to_numpy("datetime64[us]") + days, given

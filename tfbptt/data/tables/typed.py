@@ -92,7 +92,7 @@ def _side_by_side(arrays: Mapping[str, np.ndarray], origin: str) -> Cells:
         columns += [pa.chunked_array([c.astype(c.dtype.newbyteorder("="))]) for c in each.T]
     cells = _cells(origin, names, columns, rows)
     if others := [name for name in arrays if name not in plain]:
-        cells.note(f"Left out as no columns of {rows:,} rows: {listing(others, 8)}.")
+        cells.note(f"Left out, as they are not columns of {rows:,} rows: {listing(others, 8)}.")
     return cells
 
 

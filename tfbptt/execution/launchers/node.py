@@ -80,7 +80,7 @@ class OnNode:
 
 
 def _await(warning: int) -> None:
-    """Slurm requeues a preempted job that it kills, and takes one that exits first for failed."""
+    """Waits to be killed. Slurm requeues a preempted job only if it does not exit by itself."""
     deadline = time.monotonic() + _LONGEST_GRACE_S
     while warning not in received and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -30,7 +30,7 @@ class Sent(NamedTuple):
     trial: Trial
     job_id: str
     log: Path
-    before: int  # when the folder's record was written, as the job found it
+    before: int  # the modification time of the folder's record when the job was sent
     job: Any = None  # submitit's, if this process sent it
 
 
@@ -114,7 +114,7 @@ class Queue(Launcher):
                 submitted = executor.submit_array(jobs)
         except FailedJobError as error:
             raise UserError(
-                f"Slurm refused the jobs: {' '.join(str(error).split())}. Mend hydra.launcher.*; "
+                f"Slurm refused the jobs: {' '.join(str(error).split())}. Check hydra.launcher.*; "
                 "`sinfo` lists the partitions."
             ) from None
         stream = "stdout" if options.get("stderr_to_stdout") else "stderr"
