@@ -1,9 +1,16 @@
-"""One arm's validation error over another's, with an interval over seeds and blocks of rows."""
+"""One arm's validation error over another's, with an interval over the rows and the seeds.
+
+The rows count as four long groups, as in the few-group t-test of Ibragimov and Müller (2010). Where
+errors are slow, even those are alike, so an AR(1) model of the blocks widens the interval, as in
+Andrews and Monahan (1992). benchmarks/equal_arms.py measures the size and the power.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import toeplitz
 from scipy.special import stdtrit
 
 from tfbptt.comparison.arms import Arm
@@ -12,6 +19,12 @@ from tfbptt.scoring.scores import from_mean
 
 # Keeps the ratio of two error rates finite, and near 1 where both are about zero.
 _ERROR_RATE_FLOOR = 0.005
+# All rows of a fold share the luck of its model, so there can be no more groups than folds.
+_GROUPS = 4
+# A sample of n blocks understates a slow error's correlation by up to this number over n. It was
+# set by simulation.
+_UNDERSTATED = 20
+_MOST_CORRELATION = 0.97
 
 
 class Ratio(NamedTuple):
@@ -20,54 +33,107 @@ class Ratio(NamedTuple):
     high: float
 
 
+class Variance(NamedTuple):
+    """What one source of chance adds to the variance of the ratio's logarithm."""
+
+    value: float
+    freedom: float  # the estimate's degrees of freedom
+
+
 class Contrast(NamedTuple):
     ratio: Ratio
     # What the seeds, and what the rows, add to the variance of the ratio's logarithm.
     by_seeds: float
     by_rows: float
 
+    @property
+    def single_seed(self) -> bool:
+        """Whether a network has one run. Its luck is then unknown, and the ratio has no bounds."""
+        return math.isinf(self.by_seeds)
 
-def _log_errors(arm: Arm, metric: str, blocks: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-    """[N], on N samples that are given as the blocks [N, blocks] and seeds [N, seeds] they keep."""
+
+class _Errors(NamedTuple):
+    mean: float  # over the seeds
+    by_seed: np.ndarray  # [seeds]: each seed's error over that mean
+    by_block: np.ndarray  # [seeds, blocks]: each block's influence on the mean's logarithm
+    totals: np.ndarray  # [blocks]
+
+
+def _errors(arm: Arm, metric: str) -> _Errors:
     totals, counts = arm.blocks
-    scores = from_mean(metric, (blocks @ totals.T) / np.maximum(blocks @ counts.T, 1e-30))
-    mean = (scores * seeds).sum(1) / seeds.sum(1)  # a baseline's one score stands for every seed
-    return np.log(1 - mean + _ERROR_RATE_FLOOR if metric == "accuracy" else np.maximum(mean, 1e-30))
+    if metric == "accuracy":
+        totals = (1 + _ERROR_RATE_FLOOR) * counts - totals
+    totals = np.maximum(totals, 1e-30 * counts)
+    total, count = totals.sum(1, keepdims=True), counts.sum(1, keepdims=True)
+    scores = from_mean(metric, total / count)
+    by_seed = scores / scores.mean()
+    # A root halves every relative change.
+    by_block = (0.5 if metric == "rmse" else 1) * by_seed * (totals / total - counts / count)
+    return _Errors(scores.mean(), by_seed[:, 0], by_block, totals.mean(0))
 
 
-def _effective_blocks(*arms: Arm) -> float:
-    """Kish's effective number: where a few blocks hold most of the error, the rest tell little."""
-    totals = [arm.blocks[0].sum(0) for arm in arms]
-    shares = np.mean(
-        [each / each.sum() if each.any() else each + 1 / len(each) for each in totals], 0
-    )
-    return float(1 / np.square(shares).sum())
+def _seen_correlation(values: np.ndarray, group: np.ndarray) -> float:
+    """Of neighbours within a group, by von Neumann's ratio. Both arrays are [blocks]."""
+    deviations = values - (np.bincount(group, values) / np.bincount(group))[group]
+    steps = np.diff(values)[np.diff(group) == 0]
+    return float(1 - steps @ steps / (2 * deviations @ deviations)) if deviations.any() else 0
+
+
+def _correlation(values: np.ndarray, group: np.ndarray) -> float:
+    """A cautious estimate of how strongly each block is correlated with the next."""
+    allowance = _UNDERSTATED / len(values)
+    overall = _seen_correlation(values, np.zeros_like(group)) * (1 + allowance)
+    # Folds that differ in their luck look like one slow error, but not from inside a fold.
+    inside = _seen_correlation(values, group) + allowance
+    return max(min(overall, inside, _MOST_CORRELATION), 0)
+
+
+def _over_rows(influence: np.ndarray, totals: np.ndarray) -> Variance:
+    """From each block's influence on the log ratio and both arms' error in it, in time order."""
+    blocks, elsewhere = len(totals), 1 - totals / totals.sum()
+    if not elsewhere.all():
+        return Variance(math.inf, 1)  # one block holds the whole error
+    # A block with much of the error pulls the ratio towards its own, which hides its scatter.
+    influence = influence / elsewhere
+    groups = min(_GROUPS, blocks)
+    group = np.arange(blocks) * groups // blocks
+    members = group == np.arange(groups)[:, None]
+    centred = members - members.mean(1, keepdims=True)  # [groups, blocks]
+    # The groups' scatter is scaled to the variance of the sum that this correlation implies.
+    covariance = toeplitz(_correlation(influence, group) ** np.arange(blocks))
+    scale = covariance.sum() / np.trace(centred @ covariance @ centred.T)
+    return Variance(float(scale * np.square(centred @ influence).sum()), groups - 1)
+
+
+def _over_seeds(differences: np.ndarray) -> Variance:
+    """From the differences [seeds] of the two arms' relative errors. Baselines have just one."""
+    if (seeds := len(differences)) == 1:
+        return Variance(0, 1)
+    return Variance(float(differences.var(ddof=1)) / seeds, seeds - 1)
+
+
+def _interval(centre: float, parts: Sequence[Variance], comparisons: int) -> Ratio:
+    """Student's interval around a log ratio, whose variance is the sum of independent parts."""
+    values, freedoms = np.array(parts).T
+    level, half = 1 - (1 - CONFIDENCE) / 2 / comparisons, math.sqrt(values.sum())
+    if 0 < half < math.inf:
+        # Welch and Satterthwaite's degrees of freedom. Each part weighs by the squared width that
+        # it would give alone, since its variance alone gives too short an interval on two seeds.
+        weights = values * stdtrit(freedoms, level) ** 2
+        half *= stdtrit(1 / ((weights / weights.sum()) ** 2 / freedoms).sum(), level)
+    # JSON has no infinity, so an interval without bounds ends near the limits of a float.
+    return Ratio(*np.exp(np.clip(centre + np.array([0, -half, half]), -700, 700)).tolist())
 
 
 def contrast(arm: Arm, other: Arm, metric: str, comparisons: int = 1) -> Contrast:
     """With an interval that holds at the stated confidence for all `comparisons` together.
 
-    A jackknife leaves out one block, or one seed, of both arms at once: that is the pairing.
+    The arms are paired block by block and seed by seed. A baseline's one run stands for every seed.
     """
-    sizes = arm.blocks[1].shape[1], max(len(arm.records), len(other.records))
-
-    def log_ratio(blocks: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        first, second = (_log_errors(each, metric, blocks, seeds) for each in (arm, other))
-        return np.asarray(first - second)
-
-    def variance(side: int) -> float:
-        if (count := sizes[side]) < 2:
-            return 0.0
-        kept = [1 - np.eye(n) if at == side else np.ones((count, n)) for at, n in enumerate(sizes)]
-        return float((count - 1) * log_ratio(*kept).var())
-
-    centre, parts = log_ratio(*(np.ones((1, n)) for n in sizes))[0], [variance(0), variance(1)]
-    half = 0.0
-    if total := sum(parts):
-        # Welch and Satterthwaite's degrees of freedom for a sum of two estimated variances.
-        counts = _effective_blocks(arm, other), sizes[1]
-        pairs = zip(parts, counts, strict=True)
-        freedom = 1 / sum((part / total) ** 2 / max(count - 1, 1) for part, count in pairs)
-        half = stdtrit(freedom, 1 - (1 - CONFIDENCE) / 2 / comparisons) * math.sqrt(total)
-    ratio = Ratio(*np.exp(np.clip(centre + np.array([0, -half, half]), -700, 700)).tolist())
-    return Contrast(ratio, by_seeds=parts[1], by_rows=parts[0])
+    first, second = _errors(arm, metric), _errors(other, metric)
+    rows = _over_rows((first.by_block - second.by_block).mean(0), first.totals + second.totals)
+    seeds = _over_seeds(first.by_seed - second.by_seed)
+    if any(len(each.records) == 1 and each.kind == "network" for each in (arm, other)):
+        seeds = Variance(math.inf, 1)
+    ratio = _interval(math.log(first.mean / second.mean), [rows, seeds], comparisons)
+    return Contrast(ratio, by_seeds=seeds.value, by_rows=rows.value)
