@@ -15,7 +15,8 @@ from running import small_fit
 
 from tfbptt.report.claims import write_claims_page
 from tfbptt.report.compare import write_compare_page
-from tfbptt.report.compare_figures import autocorrelation, so_far
+from tfbptt.report.compare_figures import autocorrelation
+from tfbptt.report.runs.figures import so_far
 
 TARGET, INPUT, FILE = "<script>$a_b$", "_in $ <b>", "<script>" + "long_name" * 12 + "$.csv"
 QUICK = "steps=4", "seeds=2", "trials=1", "validations=2", "model.width=4", "hydra.run.dir=out"
@@ -63,6 +64,28 @@ def test_the_comparison_is_drawn_from_its_records_and_names_stay_text(compared):
     assert "12,345" in figure_texts(moved / "figures/free.svg")
 
 
+def test_a_comparisons_page_opens_with_the_advice_and_the_ladder(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "format1/comparison", tmp_path / "old")
+    record = json.loads((folder / "compare.json").read_text())
+    rung = {"model": "output_recurrent", "runs": record["arms"][0]["runs"], "saved_bytes": 2048}
+    record["ladder"] = [
+        rung
+        | {"unroll": k, "validation": 1 / k, "step_ms": 0.5, "span": 700 * k}
+        | {key: {"mean": 1 / k, "low": None, "high": None} for key in ("free", "ratio")}
+        for k in (1, 4, 12)
+    ]
+    record["recommendation"] |= {"unroll": 4, "text": "The advice."}
+    (folder / "compare.json").write_text(json.dumps(record))
+    page = write_compare_page(folder).read_text()
+    order = ["The advice.", "figures/ladder.svg", "K = 12, full BPTT", "<h2>Findings"]
+    assert sorted(order, key=page.index) == order
+    marked = re.findall('"best">(.*?)<', page[: page.index("Scores are")])
+    assert marked == ["K = 4", "0.25", "0.25", "0.25", "0.5", "2,800", "2"]
+    texts = figure_texts(folder / "figures/ladder.svg")
+    assert texts.count("teacher forcing") == texts.count("full BPTT") == 4
+    assert "advised: K = 4" in texts
+
+
 @pytest.mark.slow
 def test_a_comparisons_times_name_engine_and_device_and_are_not_pooled(compared):
     def page_with(change, race=None):
@@ -73,8 +96,9 @@ def test_a_comparisons_times_name_engine_and_device_and_are_not_pooled(compared)
             change(record)
             file.write_text(json.dumps(record))
         page = write_compare_page(compared).read_text()
-        times = page[page.index(">Times</h3>") :].split("</section>")[0]
-        rows = [re.findall("<td.*?>(.*?)</td>", row) for row in re.findall("<tr><td.*", times)]
+        times = page[page.index(">All arms</h2>") :].split("<figure")[0]
+        cells = re.sub('<strong class="best">(.*?)</strong>', r"\1", times)
+        rows = [re.findall("<td.*?>(.*?)</td>", row) for row in re.findall("<tr><td.*", cells)]
         machines = dict(re.findall("<strong>([A-Z])</strong>: (.*)</p>", times))
         return page, rows, machines
 
@@ -94,7 +118,7 @@ def test_a_comparisons_times_name_engine_and_device_and_are_not_pooled(compared)
 
     page, rows, machines = page_with(disturb)
     assert ("hidden_recurrent" in rows[1][0], rows[2][0]) == (True, "")
-    assert [(row[2], row[-1]) for row in rows[1:3]] == [
+    assert [(row[-2], row[-1]) for row in rows[1:3]] == [
         ("7", "A loop (Python loop) (1)"),
         ("900", "B loop (Python loop) (1)"),
     ]
@@ -226,6 +250,6 @@ def test_the_tables_of_a_sweep_over_many_keys_fit_a_laptop(browser, cli, tmp_pat
     page = browser.new_page(viewport={"width": 1200, "height": 800})
     page.goto((tmp_path / "out/report.html").as_uri())
     hidden = "boxes => boxes.map(each => each.scrollWidth - each.clientWidth)"
-    assert page.locator(".scroll").evaluate_all(hidden) == [0, 0, 0]
+    assert page.locator(".scroll").evaluate_all(hidden) == [0, 0]
     for width in (PHONE, PROJECTOR):
         check_in(browser, tmp_path / "out/report.html", width)

@@ -1,13 +1,15 @@
 from xml.etree import ElementTree
 
 import matplotlib
+import numpy as np
 import pytest
+from matplotlib.colors import rgb_to_hsv, to_rgb
 from matplotlib.figure import Figure as Canvas
 
 from tfbptt.core.figures import Figure, Panel, Series, counted
 from tfbptt.report.numbers import number, with_interval
 from tfbptt.report.render import lay_out, render
-from tfbptt.report.style import look_of
+from tfbptt.report.style import MODELS, look_of
 
 
 def texts(file):
@@ -28,13 +30,15 @@ def test_a_users_text_stays_text_in_a_figure(tmp_path, name):
     assert "<script" not in made.svg
 
 
-def test_variants_differ_in_shade_marker_and_dashes():
-    arms = ["hybrid", "hybrid+never", "hybrid+scheduled", "hybrid+blend", "hybrid+sparse"]
-    every = [Series(each, None, []) for each in (*arms, "output_recurrent", "mean", "linear")]
+def test_colour_goes_to_whatever_differs_between_the_lines():
+    arms = ["hybrid", "hybrid+never", "hybrid+scheduled", "hybrid+blend", "output_recurrent"]
+    every = [Series(each, None, [], [1]) for each in (*arms, "mean", "linear")]
     found = {each.name: look_of(each, every) for each in every}
-    for key in ("color", "marker", "linestyle"):
-        assert len({found[each][key] for each in arms}) == len(arms)
+    hues = sorted(rgb_to_hsv(to_rgb(found[each]["color"]))[0] for each in arms)
+    assert min(np.diff(hues)) > 0.03
+    assert len({found[each]["marker"] for each in arms}) == len(arms)
     assert len({(each["color"], each["marker"]) for each in found.values()}) == len(found)
+    assert [found[each]["color"] for each in MODELS if each in found] == ["#D55E00", "#009E73"]
 
 
 def axes_of(*panels):

@@ -23,7 +23,7 @@ from tfbptt.report.runs.groups import sections
 from tfbptt.report.runs.latex import latex
 from tfbptt.report.runs.measures import MEASURES, SCORED
 from tfbptt.report.runs.tables import table
-from tfbptt.report.sweep import labelled
+from tfbptt.report.sweep import by_slug
 
 HOSTILE = "=1+<script>x</script> \\input{/x} $a_b^c$ 5% & #{~} [*] --\x1b\n|"
 
@@ -207,8 +207,8 @@ def test_names_stay_text_in_every_file(hostile_report):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_two_reports_and_a_figure_compile_in_one_paper(hostile_report):
     [section] = sections(collect([hostile_report.parent / "runs"]).runs)[:1]
-    (hostile_report / "other.tex").write_text(latex(labelled([section]), "other"))
-    label = re.search(r"\\label\{tab:other:(.*?)\}", latex(labelled([section]), "other"))[1]
+    (hostile_report / "other.tex").write_text(latex(by_slug([section]), "other"))
+    label = re.search(r"\\label\{tab:other:(.*?)\}", latex(by_slug([section]), "other"))[1]
     figure = next(hostile_report.glob("figures/*.pdf")).name
     (hostile_report / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
@@ -257,7 +257,7 @@ def test_every_latex_table_has_a_label_of_its_own(add, tmp_path):
     for n in range(41):
         add(0, config__lr=n)
     add(0, data__name="Plant%", data__checksum="other")
-    text = latex(labelled(sections(collect([tmp_path]).runs)), "mine")
+    text = latex(by_slug(sections(collect([tmp_path]).runs)), "mine")
     labels = re.findall(r"\\label\{([a-z0-9:-]+)\}", text)
     assert len(set(labels)) == text.count(r"\begin{table}") == 6
     assert "tab:mine:plant:scores" in labels

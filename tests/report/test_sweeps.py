@@ -3,34 +3,15 @@
 import re
 
 import pytest
-from matplotlib.figure import Figure as Canvas
 
 from tfbptt.report import sweep
-from tfbptt.report.render import lay_out
 from tfbptt.report.runs.collect import collect
-from tfbptt.report.runs.figures import figures_of, front
+from tfbptt.report.runs.figures import front
 from tfbptt.report.runs.groups import sections
 from tfbptt.report.runs.measures import SCORED
 from tfbptt.report.runs.tables import caption, table
 
 MODELS = ("output_recurrent", "hybrid")
-
-
-@pytest.fixture
-def drawn(tmp_path):
-    """Gives each figure's axes by their titles, and the captions. Nothing is saved."""
-
-    def draw():
-        [section] = sections(collect([tmp_path]).runs)
-        found, captions = {}, {}
-        for figure in figures_of(section):
-            drawing = lay_out(figure)
-            drawing.draw(canvas := Canvas(figsize=(drawing.width, drawing.height), dpi=72))
-            found[figure.name] = {axes.get_title(): axes for axes in canvas.axes}
-            captions[figure.name] = figure.caption
-        return found, captions
-
-    return draw
 
 
 def lines(axes):
@@ -42,20 +23,31 @@ def test_each_measure_stands_against_the_swept_key_with_a_line_for_each_model(ad
     for n, model in enumerate(MODELS):
         for length in (16, 64, 256):
             keys = {"config__model__name": model, "config__data__length": length}
-            for seed in (0, 1):
-                add(seed, **keys, parallelism__span=length**n, accuracy__free=5 + n + 2 * seed)
+            for seed in (0, 1, 2):
+                add(seed, **keys, parallelism__span=length**n, accuracy__free=5 + n + seed)
     panels = drawn()[0]["sweep"]
-    assert list(panels) == ["Test, forced", "Test, free", "Step time", "Span", "Work", "Memory"]
-    span, free = panels["Span"], panels["Test, free"]
+    errors = ["Forced error, test", "Free error, test"]
+    assert list(panels) == [*errors, "Step time", "Span", "Work", "Memory"]
+    span, free = panels["Span"], panels["Free error, test"]
     assert lines(span) == {
         "output_recurrent": [[16, 1], [64, 1], [256, 1]],
         "hybrid": [[16, 16], [64, 64], [256, 256]],
     }
     assert (span.get_xscale(), span.get_yscale(), free.get_yscale()) == ("log", "log", "linear")
     assert lines(free)["hybrid"] == [[16, 7], [64, 7], [256, 7]]
-    # Student's t for one degree of freedom is 12.706, and the standard error is 1.
-    assert free.collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(19.706, 1e-4)
+    # Student's t for two degrees of freedom is 4.303, and the standard error is 1 / √3.
+    assert free.collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(9.484, 1e-4)
     assert panels["Memory"].get_ylim()[0] == 0
+
+
+def test_two_seeds_give_no_band(add, drawn):
+    for lr in (0.1, 0.2):
+        for seed in (0, 1):
+            add(seed, config__lr=lr, accuracy__free=1 + seed, time__step_ms=1 + seed)
+    found, captions = drawn()
+    for name in ("sweep", "curves"):
+        assert not any(axes.collections for axes in found[name].values())
+        assert "two seeds" in captions[name]
 
 
 def test_a_second_key_gives_panels_and_validation_chooses_among_a_third(add, drawn):
@@ -160,10 +152,10 @@ def test_own_classes_go_by_their_names_and_other_origins_are_marked(add, tmp_pat
     [section] = sections(collect([tmp_path]).runs)
     assert section.factors == ["model", "loss", "model.network", "origins"]
     assert [each.name for each in section.groups[1::3]] == [
-        "hybrid loss=Mine network=Other origins=all",
-        "hybrid loss=mse network=built-in origins=all",
+        "loss=Mine network=Other origins=all",
+        "loss=mse network=built-in origins=all",
     ]
-    assert section.groups[0].name == "hybrid loss=Mine network=Net origins=few"
+    assert section.groups[0].name == "loss=Mine network=Net origins=few"
     assert "fewer free runs" in caption(section)
 
 

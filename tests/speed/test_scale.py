@@ -18,11 +18,12 @@ from tfbptt.report.scale import write_scale_page
 from tfbptt.speed.scale import run as race
 from tfbptt.speed.scale import sizes
 from tfbptt.speed.scale.findings import conclusions, least_time
-from tfbptt.speed.scale.sizes import ARMS, FORCED, RIVALS, Scale, Size, Sweep
+from tfbptt.speed.scale.sizes import ARMS, FORCED, RIVALS, UNROLLED, Scale, Size, Sweep
 
 DEFAULTS = yaml.safe_load((Path(__file__).parents[2] / "tfbptt/conf/scale.yaml").read_text())
 del DEFAULTS["defaults"]
 TINY = {"length": 8, "batch": 2, "width": 4, "lengths": [8, 32], "batches": [], "widths": []}
+TINY["unrolls"] = []
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 LENGTHS = 16, 64, 256, 1024
 
@@ -149,11 +150,31 @@ def test_all_points_run_in_one_race_and_keep_their_own_times(engine, tmp_path, m
     assert at["hybrid", 32]["saved_bytes"] == cost["memory"]["saved_bytes"]
 
 
+def test_the_unroll_length_is_swept_from_teacher_forcing_to_the_whole_loop(tmp_path, monkeypatch):
+    [sweep, *_] = scale_of(length=20).sweeps(CPU)
+    assert [each.unroll for each in sweep.sizes] == [1, 2, 4, 8, 16, 20]
+
+    def time_in_turns(calls, device, rounds, threads):
+        return Timings({key: [key[1].unroll or 1] * 3 for key in calls}, None)
+
+    monkeypatch.setattr(race, "time_in_turns", time_in_turns)
+    scale = scale_of(**TINY | {"lengths": [], "unrolls": [4]}, threads=[], engine="loop")
+    record = race.run_scale(scale, scale.sweeps(CPU), CPU, tmp_path)
+    span = {(each["arm"], each["unroll"]): each["span"] for each in record["points"]}
+    first, middle, last = (span[UNROLLED[0], k] for k in (1, 4, 8))
+    assert span[FORCED, None] == first < middle < last == span[UNROLLED[0], None]
+    findings = record["sweeps"][0]["findings"]
+    assert tuple(each["against"] for each in findings) == UNROLLED
+    assert findings[0]["text"].endswith("at K = 1; 4.0 to 8.0 times faster from K = 4 on.")
+    assert "none of 1 sizes" in record["summary"][0]  # the rungs are not counted as sizes
+
+
 @pytest.mark.slow
 def test_the_command_writes_its_record_and_a_page_that_follows_from_it(cli):
     keys = (f"{key}={value}".replace(" ", "") for key, value in TINY.items())
     threads = f"threads=[{min(cores(), 2)}]"
-    run = cli("scale", *keys, threads, "rounds=3", "device=cpu", "engine=loop", "hydra.run.dir=out")
+    more = "unrolls=[4]", "rounds=3", "device=cpu", "engine=loop", "hydra.run.dir=out"
+    run = cli("scale", *keys, threads, *more)
     assert run.code == 0, run.err
     record = strict_json(Path("out/scale.json"))
     promised = "arm engine length batch width threads step_ms work span saved_bytes"
@@ -165,9 +186,10 @@ def test_the_command_writes_its_record_and_a_page_that_follows_from_it(cli):
     for text in (*record["summary"], *(f["text"] for s in record["sweeps"] for f in s["findings"])):
         assert text in page
         assert text in " ".join(run.out.split())
-    assert all(f"Against {each} (loop, a Python loop)" in page for each in RIVALS)
+    assert all(f"Against {each} (a Python loop)" in page for each in RIVALS)
     assert "(Python loop)" in Path("out/figures/length_time.svg").read_text()
     assert "A bound, not measured" in Path("out/figures/length_bound.svg").read_text()
+    assert Path("out/figures/ladder.svg").read_text().count("full BPTT") == 3
 
 
 @pytest.mark.parametrize(
@@ -180,6 +202,8 @@ def test_the_command_writes_its_record_and_a_page_that_follows_from_it(cli):
         ("batches=[1,2,3,4,5,6,7,8,9,10,11,12,13]", "at most 12"),
         ("lengths=[100000000]", "the limit is"),
         ("widths=[1024]", "raise inputs and outputs"),
+        ("unrolls=[0]", "unrolls=0 is out of range"),
+        ("unrolls=[257]", "from 1 to 256"),
         ("rounds=1", "from 3 to"),
         ("cell=rnn", "tanh"),
         ("engine=native", "cannot feed outputs back"),

@@ -7,15 +7,16 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from rich.text import Text
 
 from tfbptt.commands.display import show
-from tfbptt.predictor import Predictor, load
-from tfbptt.predictor.export import write_onnx
 from tfbptt.report.summary import Summary, TextTable
+
+if TYPE_CHECKING:  # it loads torch, which a report does without
+    from tfbptt.predictor import Predictor
 
 
 @dataclass(repr=False)
@@ -47,10 +48,16 @@ class Trained(Result):
     _network: Any = None
 
     @cached_property
-    def model(self) -> Predictor:
-        return load(self.folder, cell=self._cell, network=self._network)
+    def model(self) -> "Predictor":
+        return self._load(None)
+
+    def _load(self, arm: str | None) -> "Predictor":
+        from tfbptt.predictor import load
+
+        return load(self.folder, arm, self._cell, network=self._network)
 
     def export(self, out: str | Path, *, arm: str | None = None, series: str | None = None) -> None:
         """Writes one step of `model`, or of another arm, as `tfbptt export` does."""
-        model = load(self.folder, arm, self._cell, network=self._network) if arm else self.model
-        write_onnx(model, Path(out).expanduser(), series)
+        from tfbptt.predictor.export import write_onnx
+
+        write_onnx(self._load(arm) if arm else self.model, Path(out).expanduser(), series)

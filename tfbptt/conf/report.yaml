@@ -3,12 +3,15 @@ defaults:
   - _self_
 
 name: null  # stands in the LaTeX labels; null names the report after its folders
+labels: null  # your names for the lines, such as {always: Teacher forcing, never: BPTT}
 
 hydra:
   help:
     template: |
-      usage: tfbptt report DIR... [name=NAME] [hydra.run.dir=OUT]
+      usage: tfbptt report DIR... [name=NAME] ['labels={VALUE: NAME, ...}'] [hydra.run.dir=OUT]
 
-      Groups the runs under the folders by what differs between them, with intervals over seeds.
+      Says which of the runs under the folders are the most accurate, the fastest and the most
+      parallel. Runs that differ in their seed alone form one row, with intervals over the seeds.
       Writes report.html, report.csv, report.tex and figures/ to OUT, or under runs/report/.
       The LaTeX labels are tab:NAME:DATA:scores and :costs, where NAME is by default that of DIR.
+      labels names the lines: 'labels={always: Teacher forcing, hybrid+never: BPTT}'.

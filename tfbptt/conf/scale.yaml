@@ -12,6 +12,7 @@ lengths: [16, 64, 256, 1024, 4096]
 batches: [1, 4, 16, 64, 256]
 widths: [8, 16, 32, 64, 128]
 threads: null  # on a CPU; null is 1, 2, 4 and so on, up to the cores
+unrolls: null  # the unroll lengths K; null is 1, 2, 4 and so on, up to the length
 
 inputs: 16
 outputs: 16

@@ -24,13 +24,16 @@ class Series:
     """A line through `points` at `x`; or, in a panel of rows, one point alone."""
 
     name: str  # "" keeps a line out of the legend
-    model: str | None  # gives the colour; "" is the grey of a control, and None goes by `name`
+    # Gives the colour, unless an earlier line of the figure has that one. "" is the grey of a
+    # control, and None goes by `name`.
+    model: str | None
     points: Sequence[Interval]
     x: Sequence[float] = ()
-    variant: int = 0  # gives the dashes; with `model=None`, the series' order gives them
+    variant: int = 0  # gives the dashes
     joined: bool = True
     marked: bool = True
     _: KW_ONLY
+    colour: str = ""  # as #RRGGBB, in place of the model's
     stroke: str = ""  # a key of report.style.STROKES, for a line such as the truth or a bound
     x_intervals: Sequence[Interval] = ()  # where `x` is measured too
     crosses: Sequence[float] = ()  # the `x` whose points lack a diverged run
@@ -64,6 +67,8 @@ class Panel:
     shaded: tuple[float, float] | None = None  # a grey band, such as the values of no difference
     discrete: bool = False  # whether the values are classes, which are drawn as stairs
     image: Image | None = None
+    ends: tuple[str, str] | None = None  # names for the two ends of x, written below its ticks
+    marks_x: dict[str, float] = field(default_factory=dict)  # values of x, drawn as broad stripes
 
 
 @dataclass

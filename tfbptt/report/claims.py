@@ -39,7 +39,6 @@ def write_claims_page(folder: Path) -> Path:
     claims = [_section(each) for each in record["claims"]]
     for claim, terms in zip(claims, first_uses(map(_words, claims)), strict=True):
         claim["terms"] = terms
-    summary = " ".join(f"{each['title']} {each['account']['figure']}" for each in claims)
     wirings = {
         each: Drawing(f"wiring_{name}", partial(draw_wiring, wiring=each), SIZE, SIZE)
         for name, each in WIRINGS.items()
@@ -51,7 +50,6 @@ def write_claims_page(folder: Path) -> Path:
         claims=claims,
         tally=tally(record),
         meanings=_VERDICTS,
-        terms=next(first_uses([summary])),
         wirings=wirings,
     )
 

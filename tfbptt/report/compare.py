@@ -11,30 +11,32 @@ from typing import Any
 from tfbptt.core.figures import counted
 from tfbptt.core.records import COMPARISON, RESULT
 from tfbptt.core.schemas import ArmRecord, ComparisonRecord
-from tfbptt.core.stats import over
+from tfbptt.core.stats import NON_NEGATIVE, bounded, over
 from tfbptt.core.stored import read_comparison, read_run
-from tfbptt.core.timings import machine
+from tfbptt.core.timings import machine, machine_of, was_busy
 from tfbptt.report import compare_figures as figures
 from tfbptt.report.coverage import coverage_table
-from tfbptt.report.numbers import number
+from tfbptt.report.numbers import cell, number, with_interval
 from tfbptt.report.page import write_page
 from tfbptt.report.runs.collect import as_run
-from tfbptt.report.runs.groups import Estimate, Group, Section, file_name
-from tfbptt.report.runs.measures import COUNTED, MEASURES, Measure
+from tfbptt.report.runs.groups import Estimate, Group, Section, data_name
+from tfbptt.report.runs.measures import COUNTED, FIT_TIME, FREE, STEP_TIME, Measure
+from tfbptt.report.runs.swept import colour_rows
 from tfbptt.report.runs.tables import page_part
 from tfbptt.report.style import model_of
-from tfbptt.report.summary import TextTable
+from tfbptt.report.summary import Best, TextTable
 
 _MOST_ROWS = 30
-_TIMES = [MEASURES["step_ms"], MEASURES["train_s"]]
+_TIMES = [STEP_TIME, FIT_TIME]
 _PACE = [Measure("score_in_time", "", "in time"), Measure("seconds_to_target", "", "to target, s")]
 
 
 def write_compare_page(folder: Path) -> Path:
     record = read_comparison(folder / COMPARISON)
     arms = {entry["name"]: Arm(folder, entry, record) for entry in record["arms"]}
-    file, groups = file_name(record), list[Group](arms.values())
+    file, groups = data_name(record), list[Group](arms.values())
     section = Section(file, file, record["metric"], record["unit"], ["arm"], groups)
+    colour_rows(section, None)
     free_runs = (run.record["accuracy"].get("free_run") for arm in groups for run in arm.runs)
     if free_run := next(filter(None, free_runs), None):
         section.free_metric = free_run["metric"].replace("_", " ") * (section.metric == "nll")
@@ -53,12 +55,17 @@ def write_compare_page(folder: Path) -> Path:
             leaders.setdefault(model_of(name), arms[name])
     best = {arm.name: arm.best["accuracy"] for arm in leaders.values()}
     part = page_part(section, figures.of_arms(section, record, pace), _TIMES + _PACE * bool(pace))
+    stored: Any = record  # an older record has no ladder
+    rungs, advised = stored.get("ladder", []), stored["recommendation"].get("unroll")
     settings = [[arm["name"], _settings(arm), arm["best_run"]] for arm in record["arms"]]
     return write_page(
         folder,
         "compare.html",
         parts=[part],
         record=record,
+        ladder=rungs
+        and figures.ladder_of(section, rungs, advised, _is_busy(folder, record, rungs)),
+        rungs=_ladder_table(section, rungs, advised),
         pace=pace,
         mixed=mixed,
         findings=figures.findings(record["findings"]),
@@ -68,8 +75,34 @@ def write_compare_page(folder: Path) -> Path:
         residuals=[] if section.metric == "accuracy" else figures.residuals(best),
         coverage=coverage_table(record),
         breakdowns=list(_breakdowns(list(leaders.values()))),
-        settings=TextTable(["Arm", "Settings", "Best run"], settings, text_columns=3),
+        settings=TextTable(["arm", "settings", "best run"], settings, text_columns=3),
     )
+
+
+def _is_busy(folder: Path, record: ComparisonRecord, rungs: Sequence[Any]) -> bool:
+    """Whether the ladder's times were taken on a busy machine: in the race, or else in its fits."""
+    if race := record["race"]:
+        return bool(race["disturbed"])
+    runs = (read_run(folder / run / RESULT) for each in rungs for run in each["runs"])
+    return any(was_busy(machine_of(each)) for each in runs)
+
+
+def _ladder_table(section: Section, rungs: Sequence[Any], advised: int | None) -> TextTable:
+    """A row for each unroll length, with the advised one marked."""
+    rows = []
+    for rung in rungs:
+        names = {rungs[-1]["unroll"]: ", full BPTT", 1: ", teacher forcing"}
+        saved = rung["saved_bytes"]
+        row = [
+            f"K = {rung['unroll']:,}{names.get(rung['unroll'], '')}",
+            number(rung["validation"], 4),
+            with_interval(bounded(rung["ratio"], NON_NEGATIVE)),
+            cell(rung["free"], section.limits(FREE)),
+            *map(number, (rung["step_ms"], rung["span"], saved and saved / 2**10)),
+        ]
+        rows.append([Best(each) for each in row] if rung["unroll"] == advised else row)
+    scores = ["validation", "÷ that of K = 1", "test, free"]
+    return TextTable(["unroll length", *scores, "step ms", "span", "saved KiB"], rows)
 
 
 def _exact(value: float | None, n: int = 1) -> Estimate:
@@ -137,5 +170,5 @@ def _breakdowns(arms: Sequence[Arm]) -> Iterator[tuple[TextTable, int]]:
         if len(names) > _MOST_ROWS:
             names = sorted(names, key=lambda name: -means[name][0])[:_MOST_ROWS]
         rows = [[name, *(number(each, 4) for each in means[name])] for name in names]
-        header = [kind.capitalize(), *(arm.name for arm in arms)]
+        header = [kind, *(arm.name for arm in arms)]
         yield TextTable(header, rows), len(means) - len(rows)

@@ -9,11 +9,11 @@ import numpy as np
 from tfbptt.core.figures import Figure, Panel, Series, counted
 from tfbptt.core.records import Record
 from tfbptt.core.schemas import ComparisonRecord, Finding, Pace
-from tfbptt.core.stats import over
+from tfbptt.report.ladder import COSTS, far_end, ladder
 from tfbptt.report.runs import figures as of_runs
-from tfbptt.report.runs.figures import FIT_TIME, VALIDATION, axis_of, panel_of
+from tfbptt.report.runs.figures import axis_of, banded, panel_of
 from tfbptt.report.runs.groups import Group, Section
-from tfbptt.report.runs.measures import MEASURES
+from tfbptt.report.runs.measures import FIT_TIME, FREE, MEASURES, SPAN, VALIDATION
 from tfbptt.report.style import model_of
 
 _MOST_LAGS, _FEWEST_RESIDUALS = 24, 8
@@ -37,19 +37,19 @@ def of_arms(section: Section, record: ComparisonRecord, pace: Pace | None) -> li
             found[-1].panels[0].marks["best possible"] = ceiling
     finished = [each for each in section.groups if not each.statuses["diverged"]]
     if scored := [each for each in finished if not each.overflowed]:
-        found.append(_horizon(section, scored, restarts=bool(steps)))
+        found.append(_horizon(section, scored))
     found += [*of_runs.fields(section), *of_runs.attractors(section)]
-    pools = {each.name: each.pools.get(section.usual_pool(each), ()) for each in finished}
-    curves = [of_runs.curve(section, name, runs, "train_s") for name, runs in pools.items()]
+    pools = {each: each.pools.get(section.usual_pool(each), ()) for each in finished}
+    curves = [of_runs.curve(section, arm, runs, "train_s") for arm, runs in pools.items()]
     if curves := [each for each in curves if each.points]:
         panel = panel_of(section, VALIDATION, axis_of(section, FIT_TIME), curves)
         panel.marks = {"target": pace["target"]} if pace and pace["target"] is not None else {}
         panel.view_x = 0, 1.05 * max(each.x[-1] for each in curves)
-        text = "The validation score, with intervals over seeds. Time counts training steps alone."
-        text += of_runs.timed_on_text(section)
+        text = "The validation score against the time spent in training steps. "
+        text += of_runs.bands_text(finished) + of_runs.timed_on_text(section)
         found.append(_by_model("wall_time", panel, text, "Against wall time"))
     if networks := [g for g in section.groups if g.estimates["span"].point["mean"] is not None]:
-        found.append(of_runs.rows(section, MEASURES["span"], networks, "Counts are exact."))
+        found.append(of_runs.rows(section, SPAN, networks, "Counts are exact."))
     return found
 
 
@@ -62,54 +62,53 @@ def _by_model(name: str, whole: Panel, caption: str, title: str) -> Figure:
             for each in whole.series
         ]
         panels.append(replace(whole, series=series, title=model or "baselines"))
-    return Figure(name, panels, caption, title, columns=len(panels))
+    return Figure(name, panels, caption, title, columns=min(len(panels), 2))
 
 
-def so_far(curve: Record, metric: str) -> list[float]:
-    """A `by_horizon` as the score of all steps up to each of its own."""
-    power, steps = 2 if metric == "rmse" else 1, np.array(curve["steps"])
-    totals = np.cumsum(np.array(curve["free"], float) ** power * np.diff(steps, prepend=0))
-    return list((totals / steps) ** (1 / power))
-
-
-def _horizon(section: Section, arms: Sequence[Group], restarts: bool) -> Figure:
-    curves = {arm.name: [run["accuracy"]["by_horizon"] for run in arm.finished] for arm in arms}
-    # Where the free run starts only once, and is so long that `by_horizon` pools its steps, a
-    # point's error says more about the rows that fall there than about the distance ahead.
-    steps = [runs[0]["steps"] for runs in curves.values()]
-    pooled = not restarts and any(each[-1] > len(each) + each[0] - 1 for each in steps)
-    series = []
-    for name, runs in curves.items():
-        scores = [so_far(each, section.metric) if pooled else each["free"] for each in runs]
-        points = [over(each) for each in zip(*scores, strict=True)]
-        series.append(Series(name, None, points, runs[0]["steps"]))
-    panel = panel_of(section, MEASURES["free"], "steps so far" if pooled else "steps ahead", series)
-    caption = (
-        "The test part is run from its start alone, so each point scores all the steps up to it. A "
-        "line that keeps getting worse is a run that drifts."
-        if pooled
-        else "The test score at each number of steps ahead."
-    )
-    caption += " Bands are intervals over seeds. Faint lines are the other arms; those that"
-    caption += " diverged or overflowed are not drawn."
+def _horizon(section: Section, arms: Sequence[Group]) -> Figure:
+    accuracies = {arm.name: [run["accuracy"] for run in arm.finished] for arm in arms}
+    panel, caption = of_runs.ahead(section, accuracies)
+    for series, arm in zip(panel.series, arms, strict=True):
+        series.colour = arm.colour
+    caption += f" {of_runs.bands_text(arms)} Faint lines are the other panels' arms."
     return _by_model("horizon", panel, caption, "As the free run goes on")
+
+
+def ladder_of(section: Section, rungs: Sequence[Any], advised: int | None, busy: bool) -> Figure:
+    """From the `ladder` of compare.json. Validation stands in for a free run that has no score."""
+    unrolls, panels = [each["unroll"] for each in rungs], []
+    has_free = any(each["free"]["mean"] is not None for each in rungs)
+    for measure in (FREE if has_free else VALIDATION, *map(MEASURES.__getitem__, COSTS)):
+        values = [each[measure.key] for each in rungs]
+        if measure is FREE:
+            points = [banded(each["free"], len(each["runs"])) for each in rungs]
+        else:
+            points = counted(each and each / measure.divisor for each in values)
+        if any(each["mean"] is not None for each in points):
+            panel = panel_of(
+                section, measure, "", [Series(rungs[0]["model"], None, points, unrolls)]
+            )
+            if measure.key == "step_ms":
+                panel.y = measure.axis + ", busy machine" * busy
+            panels.append(replace(panel, title=panel.title or "Validation"))
+    caption = "All points are one network with the same settings. Validation chose the advised K."
+    return ladder(panels, far_end(is_whole=True), caption, advised)
 
 
 def findings(stored: Sequence[Finding]) -> Figure | None:
     if not (asked := [each for each in stored if each["ratio"]["mean"]]):
         return None
-    rows = [Series(" over ".join(each["arms"]), each["arms"][0], [each["ratio"]]) for each in asked]
+    rows = [Series(" ÷ ".join(each["arms"]), "", [each["ratio"]]) for each in asked]
     level = 1 / asked[0]["margin"], asked[0]["margin"]
     panel = Panel("ratio of validation errors", None, rows, view_x="ratio", shaded=level)
     caption = (
-        "Left of 1, the first arm is the better. An interval inside the grey band means no "
-        "difference. One that leaves the band and crosses 1 cannot tell."
+        "Left of 1, the first arm is the better. An interval inside the grey band means that the "
+        "two are level. If it crosses 1 and leaves the band, the data cannot tell."
     )
     return Figure("findings", [panel], caption)
 
 
 def _free_run(stem: str, arm: str, sample: Record, caption: str, symbols: bool = False) -> Figure:
-    """The line has its model's colour, since a pale shade would be lost on the truth's grey."""
     steps = range(1, len(sample["truth"]) + 1)
     series = [
         Series("truth", "", counted(sample["truth"]), steps, stroke="truth"),

@@ -23,14 +23,15 @@ _BESIDE_AXES = 8  # letters that the vertical axis and the margins take of a pan
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def wrapped(text: str, letters: int, lines: int = 2) -> str:
+def wrapped(text: str, letters: int, lines: int = 5) -> str:
     """A user's text on a few short lines, without the control characters that XML cannot hold."""
-    return "\n".join(textwrap.wrap(blanked(text), letters, max_lines=lines, placeholder="…"))
+    words = (e.replace("+", " +") if len(e) > letters else e for e in blanked(text).split(" "))
+    return "\n".join(textwrap.wrap(" ".join(words), letters, max_lines=lines, placeholder="…"))
 
 
 def legend_names(panels: Sequence[Panel]) -> set[str]:
     lines = {series.name for each in panels if each.y is not None for series in each.series}
-    return lines.union(*(each.marks for each in panels)) - {""}
+    return lines.union(*(each.marks | each.marks_x for each in panels)) - {""}
 
 
 def draw_panels(places: Iterable[Axes], panels: Sequence[Panel]) -> None:
@@ -42,6 +43,9 @@ def draw_panels(places: Iterable[Axes], panels: Sequence[Panel]) -> None:
         line, band = (axes.axvline, axes.axvspan) if is_rows else (axes.axhline, axes.axhspan)
         for name, value in panel.marks.items():
             line(value, color=INK, linestyle=":", linewidth=1.2, label=name, zorder=1.8)
+        for name, value in panel.marks_x.items():
+            stripe: Look = {"alpha": 0.13, "linewidth": 11, "solid_capstyle": "butt", "zorder": 1}
+            axes.axvline(value, color=INK, label=name, **stripe)
         if "ratio" in (panel.view_x, panel.view_y):
             line(1, color=INK, linewidth=0.8)
         if panel.shaded:
@@ -59,7 +63,7 @@ def draw_panels(places: Iterable[Axes], panels: Sequence[Panel]) -> None:
             _fit(axes.xaxis, panel.view_x, panel.log_x, measured)
             _place_ticks(axes, panel)
         elif panel is peers[0]:
-            _fit(axes.xaxis, panel.view_x, panel.log_x, points, panel.limits)
+            _fit(axes.xaxis, panel.view_x, panel.log_x, points, panel.limits, whole_bars=True)
             _place_ticks(axes, panel)
 
 
@@ -79,8 +83,10 @@ def _letters(axes: Axes) -> list[int]:
 def _draw_lines(axes: Axes, panel: Panel, every: Sequence[Series]) -> None:
     across, up = _letters(axes)
     long = len(panel.title) > across - _BESIDE_AXES
-    axes.set_title(wrapped(panel.title, across - 2, lines=4), size=10 if long else 11.5)
+    axes.set_title(wrapped(panel.title, across - (5 if long else 2)), size=10 if long else 11.5)
     axes.set(xlabel=wrapped(panel.x, across - 3), ylabel=wrapped(panel.y or "", up - 3))
+    if panel.ends:
+        _name_ends(axes, *panel.ends)
     if image := panel.image:
         colours = colormaps["RdBu_r"].with_extremes(bad=MUTED)
         place: Look = {
@@ -102,13 +108,22 @@ def _draw_lines(axes: Axes, panel: Panel, every: Sequence[Series]) -> None:
             axes.hlines(mean, *_ends(series.x_intervals)[1:], **bars)
             axes.vlines(x, low, high, **bars)
         elif not series.stroke and np.isfinite(low).any():
-            axes.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
+            alpha = 0.15 if len(panel.series) < 4 else 0.08  # bands add up where they overlap
+            axes.fill_between(x, low, high, color=look["color"], alpha=alpha, linewidth=0)
         if lost := series.crosses:
             top: Look = {"transform": axes.get_xaxis_transform(), "clip_on": False}
             axes.plot(lost, [1] * len(lost), "x", color=look["color"], mew=2, **top)
         axes.update_datalim([(each, 1) for each in x], updatey=False)  # also where it diverged
     if panel.discrete:
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+
+
+def _name_ends(axes: Axes, left: str, right: str) -> None:
+    """On a line of their own, between the ticks and the axis's label."""
+    place: Look = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "top"}
+    for text, x, align, shift in ((left, 0, "left", -14), (right, 1, "right", 4)):
+        axes.annotate(text, (x, 0), (shift, -21), ha=align, size=9.5, style="italic", **place)
+    axes.xaxis.labelpad = 17
 
 
 def _draw_rows(axes: Axes, panel: Panel, every: Sequence[Series]) -> None:
@@ -135,9 +150,17 @@ def _draw_rows(axes: Axes, panel: Panel, every: Sequence[Series]) -> None:
 
 
 def _fit(
-    axis: Axis, view: View, log: bool, points: Iterable[Interval], limits: Limits = UNLIMITED
+    axis: Axis,
+    view: View,
+    log: bool,
+    points: Iterable[Interval],
+    limits: Limits = UNLIMITED,
+    whole_bars: bool = False,
 ) -> None:
-    """Sets the axis's scale and its ends, once its data is drawn."""
+    """Sets the axis's scale and its ends, once its data is drawn.
+
+    With `whole_bars` it holds the intervals too, up to twice the largest mean.
+    """
     name = axis.axis_name  # type: ignore[attr-defined]
     means = [each["mean"] for each in points if each["mean"] is not None]
     if view in ("cost", "ratio"):
@@ -161,8 +184,8 @@ def _fit(
     elif not is_share and 0 < least < most / LOG_RANGE:
         low, high, log = least / 1.6, most * 1.6, True
     else:
-        room = max(most - least, 0.1 * most, 1e-12) / 2
-        low, high = max(low, least - room, -room / 10), min(high, 1.04 if is_share else most + room)
+        room = max((most - least) / 2, 0.05 * most, whole_bars * most, 1e-12)
+        low, high = max(low, least - room, -room / 20), min(high, 1.04 if is_share else most + room)
         if view == "cost":
             low, high = 0, max(high, 1.1 * most)
     axis.axes.set(**{f"{name}lim": (low, high)})
@@ -197,4 +220,12 @@ def _place_ticks(axes: Axes, panel: Panel) -> None:
     ticks = list(panel.ticks) or [each for each in axes.get_xticks() if low <= each <= high]
     names = max((len(e.name[:ROW_LETTERS]) for e in panel.series if panel.y is None), default=0)
     needed = sum(len(each) + 1.3 for each in axes.xaxis.get_major_formatter().format_ticks(ticks))
-    axes.set_xticks(ticks[:: math.ceil(needed / (_letters(axes)[0] - _BESIDE_AXES - names)) or 1])
+    room = max(_letters(axes)[0] - _BESIDE_AXES - names, 1)
+    kept = ticks[:: math.ceil(needed / room) or 1]
+    if panel.ends:  # both ends keep their ticks, and others that come too near give way
+        letter = math.log(high / low) / room  # such an axis is logarithmic
+        between, kept = kept[1:], [ticks[0], ticks[-1]]
+        for tick in between:
+            gaps = (abs(math.log(tick / each)) - letter * len(f"{tick}{each}") / 2 for each in kept)
+            kept += [tick] * (min(gaps) > 0.8 * letter)
+    axes.set_xticks(sorted(set(kept)))

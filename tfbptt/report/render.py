@@ -22,6 +22,7 @@ from tfbptt.report.panels import ROW_LETTERS, draw_panels, legend_names, wrapped
 FIGURES = "figures"
 # In inches. Narrow, so that the type is still legible once a phone has shrunk the figure.
 WIDTH = 5.6
+_LEGEND_LETTERS = 44  # on one line of a name
 _STYLE = Path(__file__).parent / "templates/figures.mplstyle"
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
@@ -61,33 +62,43 @@ def lay_out(figure: Figure, columns: int | None = None) -> Drawing:
     columns = columns or figure.columns or {4: 2, 7: 4, 8: 4}.get(len(lines), min(len(lines), 3))
     wide = columns > 2
     parts = []  # how to draw each, and its height
+    width = WIDTH * (1 + wide)
     if lines:
         count = math.ceil(len(lines) / columns)
         height = count * (2.75 if wide else 3.2 if count == 1 else 2.3)
-        parts.append((partial(_grid, lines, columns), height + _legend_height(lines, wide)))
+        height += count * 0.2 * bool(lines[0].ends)
+        parts.append((partial(_grid, lines, columns), height + _legend_size(lines, width)[1]))
     if rows:
         height = 0.5 * len({each.x for each in rows}) + sum(map(_rows_height, rows))
-        parts.append((partial(_stack, rows), height + _legend_height(rows, wide)))
+        parts.append((partial(_stack, rows), height + _legend_size(rows, width)[1]))
     heights = [height for _, height in parts]
 
     def draw(canvas: Canvas) -> None:
         places = canvas.subfigures(len(parts), squeeze=False, height_ratios=heights)
-        for (fill, _), place in zip(parts, places.flat, strict=True):
+        for (fill, _), place, panels in zip(
+            parts, places.flat, filter(None, (lines, rows)), strict=True
+        ):
             fill(place)
-            _legend(place, 4 if wide else 2)
+            _legend(place, _legend_size(panels, width)[0])
         if figure.title:
             canvas.suptitle(wrapped(figure.title, 48), x=0.01, ha="left", weight="bold", size=13)
 
-    return Drawing(figure.name, draw, sum(heights) + 0.3 * bool(figure.title), WIDTH * (1 + wide))
+    return Drawing(figure.name, draw, sum(heights) + 0.3 * bool(figure.title), width)
 
 
-def _legend_height(panels: Sequence[Panel], wide: bool) -> float:
-    return 0.1 + 0.27 * math.ceil(len(legend_names(panels)) / (4 if wide else 2))
+def _legend_size(panels: Sequence[Panel], width: float) -> tuple[int, float]:
+    """As many columns as the longest name leaves room for, and the height in inches."""
+    names = [wrapped(each, _LEGEND_LETTERS).split("\n") for each in legend_names(panels)]
+    letters = max((len(line) for each in names for line in each), default=0)
+    most = max(int(width / (0.55 + 0.083 * letters)), 1)
+    rows = math.ceil(len(names) / most)
+    columns = math.ceil(len(names) / rows) if rows else 1
+    return columns, 0.1 + 0.23 * rows * max(map(len, names), default=0)
 
 
 def _rows_height(panel: Panel) -> float:
-    wraps = any(len(each.name) > ROW_LETTERS for each in panel.series)
-    return 0.45 + (0.44 if wraps else 0.34) * len(panel.series)
+    lines = max((wrapped(each.name, ROW_LETTERS).count("\n") for each in panel.series), default=0)
+    return 0.45 + (0.3 + 0.19 * lines) * len(panel.series)
 
 
 def _grid(panels: Sequence[Panel], columns: int, place: SubFigure) -> None:
@@ -100,7 +111,7 @@ def _grid(panels: Sequence[Panel], columns: int, place: SubFigure) -> None:
     for axes in grid[:, 1:].flat if alike else ():
         axes.set_ylabel("")
     if image := panels[0].image:
-        name = wrapped(image.name, 26)
+        name = wrapped(image.name, 26, lines=2)
         place.colorbar(grid[0, 0].images[0], ax=place.axes, label=name, extend="both", pad=0.02)
 
 
@@ -124,7 +135,7 @@ def _legend(place: SubFigure, columns: int) -> None:
         handles, blanks = [lines[each] for each in names], [" "] * len(names)
         legend = place.legend(handles, blanks, loc="outside lower center", ncols=columns)
         for text, name in zip(legend.get_texts(), names, strict=True):
-            text.set_text(wrapped(name, 26))
+            text.set_text(wrapped(name, _LEGEND_LETTERS))
 
 
 def _files(drawing: Drawing, pdf: bool = False) -> dict[str, bytes]:

@@ -10,9 +10,12 @@ from typing import Any
 from tfbptt.core.figures import Figure, Panel, Series, counted
 from tfbptt.core.records import Record, read_record
 from tfbptt.core.stats import CONFIDENCE, Interval, geometric
+from tfbptt.report.ladder import COSTS, far_end, ladder
 from tfbptt.report.numbers import number
 from tfbptt.report.page import write_page
-from tfbptt.report.summary import Prose, Summary, TextTable
+from tfbptt.report.runs.measures import MEASURES, STEP_TIME
+from tfbptt.report.style import colour, distinct
+from tfbptt.report.summary import Coloured, Prose, Summary, TextTable
 from tfbptt.speed.scale.findings import (
     MARGIN,
     SCALE,
@@ -22,8 +25,9 @@ from tfbptt.speed.scale.findings import (
     point_at,
     size_of,
 )
-from tfbptt.speed.scale.sizes import ARMS, Size
+from tfbptt.speed.scale.sizes import ARMS, UNROLLED, Size
 
+_COLOURS = distinct({arm: colour(arm) for arm in (*ARMS, *UNROLLED)})
 _BOUND = "max(work ÷ P, span)"
 _COUNTS: dict[str, Callable[[Record], float]] = {
     "Span": lambda point: point["span"],
@@ -47,7 +51,10 @@ def write_scale_page(folder: Path) -> Path:
         ],
         middle=_size_text(record, middle[ARMS[0]]),
         networks=_table(middle),
-        enough=TextTable(["Network", "Work ÷ span"], [[a, number(n)] for a, n in enough.items()]),
+        enough=TextTable(
+            ["network", "work ÷ span"],
+            [[Coloured(arm, _COLOURS[arm]), number(count)] for arm, count in enough.items()],
+        ),
         processors=_processors(middle, enough.values()),
         margin=MARGIN,
         confidence=CONFIDENCE,
@@ -57,10 +64,10 @@ def write_scale_page(folder: Path) -> Path:
 def scale_summary(record: Record) -> Summary:
     """What the terminal shows of scale.json."""
     middle = _middle(record)
-    size, table = _size_text(record, middle[ARMS[0]]), _table(middle)
+    size = _size_text(record, middle[ARMS[0]])
     parts: Summary = [
         f"\nOne training step on {record['hardware']['device_name']}, at {size}\n",
-        table._replace(header=[each.lower() for each in table.header]),
+        _table(middle),
     ]
     for sweep in record["sweeps"]:
         parts += [f"\n{_heading(record, sweep)}", *(Prose(f["text"]) for f in sweep["findings"])]
@@ -75,25 +82,29 @@ def _middle(record: Record) -> dict[str, Record]:
 
 
 def _size_text(record: Record, size: Record, without: str = "") -> str:
-    hidden = {without} if record["hardware"]["device"] == "cpu" else {without, "threads"}
+    hidden = {without, "unroll"} | ({"threads"} if record["hardware"]["device"] != "cpu" else set())
     return ", ".join(named(axis, size[axis]) for axis in Size._fields if axis not in hidden)
 
 
 def _heading(record: Record, sweep: Record) -> str:
-    return f"By {sweep['axis']}, at {_size_text(record, sweep['sizes'][0], sweep['axis'])}"
+    axis = "unroll length K" if sweep["axis"] == "unroll" else sweep["axis"]
+    return f"By {axis}, at {_size_text(record, sweep['sizes'][0], sweep['axis'])}"
 
 
 def _table(points: dict[str, Record]) -> TextTable:
     keys = "units", "parameters", "step_ms", "span"
-    rows = [[arm, engines_of([at]), *(number(at[k]) for k in keys)] for arm, at in points.items()]
-    return TextTable(["Network", "Engine", "Units", "Parameters", "Step, ms", "Span"], rows, 2)
+    rows = [
+        [Coloured(arm, _COLOURS[arm]), engines_of([point]), *(number(point[key]) for key in keys)]
+        for arm, point in points.items()
+    ]
+    return TextTable(["network", "engine", "units", "parameters", "step ms", "span"], rows, 2)
 
 
 def _figures(record: Record, sweep: Record) -> dict[str, Figure]:
     """The figures of one sweep, by the names under which the template shows them."""
     axis, sizes = sweep["axis"], list(map(size_of, sweep["sizes"]))
     x = [each[axis] for each in sweep["sizes"]]
-    curves = {arm: [point_at(record["points"], arm, size) for size in sizes] for arm in ARMS}
+    curves = {arm: [point_at(record["points"], arm, e) for e in sizes] for arm in sizes[0].arms}
 
     def panel(y: str, series: Sequence[Series], title: str = "", **more: Any) -> Panel:
         view = x[0] / 1.2, x[-1] * 1.2
@@ -101,12 +112,25 @@ def _figures(record: Record, sweep: Record) -> dict[str, Figure]:
 
     def measured(arm: str, points: Sequence[Interval]) -> Series:
         looped = any(each["python_loop"] for each in curves[arm])
-        return Series(arm + " (Python loop)" * looped, None, points, x)
+        return Series(arm + " (Python loop)" * looped, None, points, x, colour=_COLOURS[arm])
 
     def counts(count: Callable[[Record], float], marked: bool = True) -> list[Series]:
-        return [Series(a, None, counted(map(count, curves[a])), x, marked=marked) for a in ARMS]
+        return [
+            Series(arm, None, counted(map(count, points)), x, marked=marked, colour=_COLOURS[arm])
+            for arm, points in curves.items()
+        ]
 
-    times = [measured(a, [geometric(each["rounds_ms"]) for each in curves[a]]) for a in ARMS]
+    times = [measured(a, [geometric(each["rounds_ms"]) for each in curves[a]]) for a in curves]
+    if axis == "unroll":
+        busy = ", busy machine" * bool(record["disturbed"])
+        costs = [Panel("", STEP_TIME.axis + busy, times, STEP_TIME.panel, view_y="cost")]
+        for each in map(MEASURES.__getitem__, COSTS[1:]):
+            lines = [
+                measured(a, counted(p[each.key] / each.divisor for p in curves[a])) for a in curves
+            ]
+            costs.append(Panel("", each.axis, lines, each.panel, view_y="cost"))
+        caption = "These are the costs alone: tfbptt compare also measures the error at each K."
+        return {"ladder": ladder(costs, far_end(is_whole=True), caption)}
     ratios = [
         measured(finding["against"], [each["ratio"] for each in finding["speed_ups"]])
         for finding in sweep["findings"]
@@ -141,7 +165,14 @@ def _processors(points: dict[str, Record], enough: Iterable[float]) -> Figure:
     """The bound at one size, from one processor to more than any network can use."""
     x = sorted([1, *enough, 10 * max(enough)])
     series = [
-        Series(arm, None, counted(least_time(point, each) for each in x), x, marked=False)
+        Series(
+            arm,
+            None,
+            counted(least_time(point, n) for n in x),
+            x,
+            marked=False,
+            colour=_COLOURS[arm],
+        )
         for arm, point in points.items()
     ]
     panel = Panel("processors P", _BOUND, series, "A bound, not measured", log_x=True, log_y=True)

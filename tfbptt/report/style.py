@@ -1,36 +1,24 @@
-"""One look for each arm, the same in every figure and table.
+"""The look of each line. Within a figure, lines that differ have different colours.
 
-The colours are Okabe and Ito's, which colour-blind readers can tell apart. Markers and dashes
-repeat what the colours say, for print.
+The colours are from the sets of Okabe and Ito, and of Tol, which colour-blind readers can tell
+apart. Markers and dashes repeat what the colours say, for print.
 """
 
-import re
-from collections.abc import Iterable
-from functools import cache
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import cycle
+from typing import Any, TypeVar
 
 from tfbptt.core.figures import Series
 
 Look = dict[str, Any]  # keywords for `Axes.plot`
+Key = TypeVar("Key", bound=Hashable)
 
 INK, MUTED = "#1c2430", "#5b6572"
 
-MODELS = {
-    "output_recurrent": ("#D55E00", "o"),
-    "hidden_recurrent": ("#0072B2", "s"),
-    "hybrid": ("#009E73", "D"),
-}
-# An arm such as `hybrid+never` has a shade of its model's colour, from -1 for black to 1 for white,
-# and a marker of its own.
-_RULES = {
-    "never": (-0.55, "^"),
-    "scheduled": (0.42, "v"),
-    "detached": (-0.27, "*"),
-    "blend": (-0.75, "P"),
-    "sparse": (0.22, "X"),
-}
-_OTHER_RULE = -0.9, "<"
-_OTHER_MARKERS = "^vP*X<>"
+MODELS = {"output_recurrent": "#D55E00", "hidden_recurrent": "#0072B2", "hybrid": "#009E73"}
+_SPARE = ("#AA3377", "#E69F00", "#56B4E9", "#332288", "#999933", "#EE99AA", INK)
+_MARKERS = dict(zip((*MODELS.values(), *_SPARE), "osD^vPX<>*", strict=True))
+_GREY_MARKERS = "^vP*X<>"
 _DASHES = ("-", "--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (8, 4)))
 
 _PLAIN: Look = {"marker": "", "linestyle": "-", "color": INK}
@@ -53,50 +41,49 @@ def model_of(name: str) -> str | None:
     return next((each for each in MODELS if name.startswith(each)), None)
 
 
-def _rule(name: str) -> tuple[float, str] | None:
-    found = re.match(r"\w+\+(\w+)", name)
-    return _RULES.get(found[1], _OTHER_RULE) if found else None
-
-
-@cache
 def colour(name: str) -> str:
-    if not (model := model_of(name)):
-        return MUTED
-    shade, _ = _rule(name) or (0, "")
-    channels = bytes.fromhex(MODELS[model][0][1:])
-    mixed = (round(each + abs(shade) * (255 * (shade > 0) - each)) for each in channels)
-    return f"#{bytes(mixed).hex().upper()}"
+    """That of the arm's model. Baselines and controls are grey."""
+    return MODELS.get(model_of(name) or "", MUTED)
 
 
-def _look(name: str, variant: int) -> Look:
-    """A model's variants share its hue, and baselines are grey."""
-    model, rule = model_of(name), _rule(name)
-    other = _OTHER_MARKERS[variant % len(_OTHER_MARKERS)]
+def distinct(wishes: Mapping[Key, str]) -> dict[Key, str]:
+    """The first to wish for a colour gets it, and the others get spare ones. Grey may repeat."""
+    first = {wish: key for key, wish in reversed(list(wishes.items()))}
+    spare = cycle([each for each in (*_SPARE, *MODELS.values()) if each not in first] or _SPARE)
     return {
-        "color": colour(name),
-        "marker": (rule or MODELS[model])[1] if model else other,
-        "linestyle": _DASHES[variant % len(_DASHES)],
-        "markerfacecolor": "white" if model and variant and not rule else colour(name),
+        key: wish if wish == MUTED or first[wish] == key else next(spare)
+        for key, wish in wishes.items()
     }
 
 
-def look_of(series: Series, among: Iterable[Series]) -> Look:
-    """The look of a series `among` all those of its figure, where one name has one look."""
+def _wish(series: Series) -> str:
+    return series.colour or colour(series.name if series.model is None else series.model)
+
+
+def _line(series: Series) -> Hashable:
+    """Series of one line look alike in all panels. A row is named beside its axis, so it shares
+    the look of the rows with its colour and variant."""
+    return series.name if len(series.x) else (_wish(series), series.variant)
+
+
+def look_of(series: Series, among: Sequence[Series]) -> Look:
+    """The look of a series `among` all those of its figure."""
     if series.stroke:
-        return {"color": colour(series.model or "")} | STROKES[series.stroke]
-    if series.model is not None:
-        look = _look(series.model, series.variant)
-    else:
-        names = list(dict.fromkeys(each.name for each in among if not each.stroke))
-        before = names[: names.index(series.name)]
-        look = _look(series.name, list(map(model_of, before)).count(model_of(series.name)))
-        # Later lines are thinner, and the last is outlined or broken, so that it hides no other.
-        late = (len(before) / max(len(names) - 1, 1)) ** 2 * series.joined
-        look |= {"markersize": 8 - 2 * late, "linewidth": 2.7 - 1.2 * late}
+        return {"color": _wish(series)} | STROKES[series.stroke]
+    colours = distinct({_line(each): _wish(each) for each in among if not each.stroke})
+    ink, before = colours[_line(series)], list(colours)[: list(colours).index(_line(series))]
+    variant = series.variant or [colours[each] for each in before].count(ink)
+    look: Look = {
+        "color": ink,
+        "marker": _MARKERS.get(ink, _GREY_MARKERS[variant % len(_GREY_MARKERS)]),
+        "linestyle": _DASHES[variant % len(_DASHES)],
+    }
+    if series.model is None and series.joined:
+        # A later line is thinner, and the last one without markers is broken, to hide no other.
+        late = len(before) / max(len(colours) - 1, 1)
+        look |= {"markersize": 7.5 - 1.5 * late, "linewidth": 2.5 - late}
         if late == 1 and not series.marked:
             look |= {"linestyle": (0, (2, 2)), "linewidth": 2}
-        elif late == 1 and look["markerfacecolor"] != "white":
-            look |= {"markeredgecolor": "white", "markeredgewidth": 0.6}
     if not series.joined:
         look |= {"linestyle": "none", "markevery": 1}
     if not series.marked:  # a line needs two points, so a lone one becomes a dash

@@ -1,7 +1,7 @@
 """What a command says of its record, as text and tables for a terminal or a notebook."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
 class TextTable(NamedTuple):
@@ -17,6 +17,23 @@ class TextTable(NamedTuple):
 
 class Prose(str):
     """Text that is wrapped to the terminal."""
+
+
+class Best(str):
+    """A table's cell that is the best of its column, or that ties with the best."""
+
+    is_best = True
+
+
+class Coloured(str):
+    """A table's cell that names a line of the figures. A page puts the line's colour beside it."""
+
+    colour: str
+
+    def __new__(cls, text: str, colour: str) -> Self:
+        cell = super().__new__(cls, text)
+        cell.colour = colour
+        return cell
 
 
 Summary = list[TextTable | str]

@@ -21,9 +21,10 @@ from tfbptt.core.stored import read_comparison, read_run
 from tfbptt.execution.plans import PLAN, read_plan
 
 STATUSES = ("finished", "diverged", "failed", "interrupted", "running", "missing")
+UNROLL = "forcing.unroll"
 ORIGINS = "origins"  # a key that runs get if some were scored from fewer origins than others
 # Those of a thousand runs would fill the memory. A figure that needs one reads it again.
-_BULKY = ("sample", "field_sample", "other_samples", "field_sample", "by_horizon", "free_by_group")
+_BULKY = ("sample", "field_sample", "other_samples", "by_horizon", "free_by_group")
 
 
 class Run(NamedTuple):
@@ -185,6 +186,8 @@ def _flat_config(record: Any) -> dict[str, Any]:
         # Checksums identify the files, so runs on two copies of one file are pooled.
         if not (files and key.startswith("data.") and key.endswith("path"))
     }
+    if config.get(UNROLL, "") is None:  # the default, which a record may also leave out
+        del config[UNROLL]
     if "model.network._target_" in config:
         config = {k: v for k, v in config.items() if k.removeprefix("model.") not in STACK_ONLY}
     if config["model"] == "linear" and "recipe" in record:  # two recipes are no two seeds of one

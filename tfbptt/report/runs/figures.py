@@ -1,52 +1,85 @@
 """The figures of a section of runs. `figures_of` lists those of a sweep."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
 
 from tfbptt.core.figures import Figure, Image, Panel, Series, View, counted
-from tfbptt.core.records import RESULT
-from tfbptt.core.schemas import RunRecord
+from tfbptt.core.records import RESULT, Record
+from tfbptt.core.schemas import Interval, RunRecord
 from tfbptt.core.stats import over
 from tfbptt.core.stored import read_run
 from tfbptt.core.timings import timed_on, was_busy
+from tfbptt.report.ladder import COSTS, far_end, ladder, on_ladder
 from tfbptt.report.panels import LOG_RANGE
-from tfbptt.report.runs.groups import Group, Section, spelt, split
+from tfbptt.report.runs.collect import UNROLL
+from tfbptt.report.runs.groups import Group, Section, is_task, spelt, split
 from tfbptt.report.runs.measures import (
     COUNTED,
+    FIT_TIME,
+    FREE,
     MEASURES,
     OF_FREE_RUN,
     SCORED,
     SCORES,
     TIMED,
+    VALIDATION,
     Measure,
 )
-from tfbptt.report.runs.swept import Swept, is_task, levels, spread_out, swept
+from tfbptt.report.runs.swept import Swept, colour_rows, levels, spread_out, swept
 
 _MOST_PANELS, _MOST_TICKS, _MOST_CURVES, _MOST_NAMED = 4, 5, 6, 4
-_MOST_ROWS, _MOST_ATTRACTORS, _MOST_FIELDS = 24, 8, 7
-_INTERVALS = "Means with 95% intervals over the finished seeds."
-VALIDATION, FIT_TIME = MEASURES["validation"], MEASURES["train_s"]
+_MOST_ROWS, _MOST_ATTRACTORS, _MOST_FIELDS, _MOST_COLOURS = 24, 8, 7, 8
+# Student's interval over two seeds is 13 times as wide as the gap between them, and as a band it
+# would hide the lines.
+FEWEST_FOR_BAND = 3
 
 
 def figures_of(section: Section) -> Iterator[Figure]:
     """The most telling come first: each measure against the swept key, or else row by row."""
     measures = [each for each in MEASURES.values() if each.panel and _known(section, each)]
+    colour_rows(section, sweep := swept(section))
     if not measures:
         return
-    if sweep := swept(section):
-        yield from _against_key(sweep, measures)
-    else:
+    if not sweep:
         yield from _best_rows(section, measures)
+    elif sweep.across == UNROLL:
+        yield from _ladders(sweep, measures)
+    else:
+        yield from _against_key(sweep, measures)
     yield from fields(section)
     yield from attractors(section)
-    yield from _pareto(section)
+    yield from _pareto(section, sweep)
     yield from _curves(section)
+
+
+def banded(point: Interval, seeds: int) -> Interval:
+    """A point of a line, with its interval if there are enough seeds for a band."""
+    return point if seeds >= FEWEST_FOR_BAND else counted([point["mean"]])[0]
+
+
+def bands_text(groups: Iterable[Group]) -> str:
+    """For a caption: what the lines and their bands are."""
+    seeds = max((len(each.finished) for each in groups), default=0)
+    if seeds >= FEWEST_FOR_BAND:
+        return "Means over the seeds, with 95% intervals where there are three or more."
+    return "Means of two seeds; the tables have the intervals." if seeds > 1 else "One seed."
+
+
+def _line(section: Section, name: str, groups: Sequence[Group], measure: Measure) -> Series:
+    """A point for each group. The caller gives it its `x`."""
+    points = []
+    for group in groups:
+        estimate = section.estimates(group, measure).get(measure.key)
+        points.append(banded(section.point(group, measure), estimate.n if estimate else 0))
+    return Series(name, None, points, colour=groups[-1].colour)
 
 
 def _known(section: Section, measure: Measure) -> list[Group]:
@@ -63,10 +96,11 @@ def panel_of(section: Section, measure: Measure, x: str | None, series: Sequence
     """Shows a measure against `x`, or without one in rows."""
     view: View = "score" if measure in SCORES else "cost"
     axis, limits = axis_of(section, measure), section.limits(measure)
+    title = section.title_of(measure)
     if x is None:
-        return Panel(axis, None, series, measure.panel, limits=limits, view_x=view)
+        return Panel(axis, None, series, title, limits=limits, view_x=view)
     axis = f"validation {axis}" if measure is VALIDATION else axis
-    return Panel(x, axis, series, measure.panel, limits=limits, view_y=view)
+    return Panel(x, axis, series, title, limits=limits, view_y=view)
 
 
 def timed_on_text(section: Section) -> str:
@@ -77,7 +111,7 @@ def timed_on_text(section: Section) -> str:
             if not runs[0]["time"]["step_ms"]:  # a baseline takes no steps
                 continue
             if key == section.usual_pool(group):
-                engines.append((group.engine_text(key[1]), group.named(["forcing"])))
+                engines.append((group.engine_text(key[1]), section.name(group, ["forcing"])))
             else:
                 others += len(runs)
     rest = f" Left out, as they were timed under other conditions: {others} of the runs."
@@ -93,7 +127,8 @@ def rows(section: Section, measure: Measure, groups: Iterable[Group], caption: s
     for group in groups:
         lost = f" ({n} diverged)" if (n := group.statuses["diverged"]) else ""
         lost += " (overflowed)" if group.overflowed and measure.key == "free" else ""
-        series.append(Series(group.name + lost, None, [section.point(group, measure)]))
+        point = section.point(group, measure)
+        series.append(Series(group.name + lost, None, [point], colour=group.colour))
     return Figure(measure.key, [panel_of(section, measure, None, series)], caption)
 
 
@@ -105,7 +140,8 @@ def _best_rows(section: Section, measures: list[Measure]) -> Iterator[Figure]:
     some = f" Validation chose these among {len(places)} rows." * (len(places) > _MOST_ROWS)
     for measure in measures:
         if groups := [each for each in _known(section, measure) if each in kept]:
-            text = ("Counts are exact." if measure in COUNTED else _INTERVALS) + some
+            seeds = "Means over the seeds, with 95% intervals where there are two or more."
+            text = ("Counts are exact." if measure in COUNTED else seeds) + some
             yield rows(section, measure, groups, text + timed_on_text(section) * (measure in TIMED))
 
 
@@ -122,12 +158,111 @@ def _against_key(sweep: Swept, measures: list[Measure]) -> Iterator[Figure]:
             together[measure] = panels[fullest]
             continue
         some = f", for {len(drawn)} of {len(values)} values" * (len(drawn) < len(values))
-        subject = f"{measure.panel}, against {sweep.across} and by {beside}{some}."
+        title = section.title_of(measure)
+        subject = f"{title}, against {sweep.across} and by {beside}{some}."
         titled = [replace(each, title=f"{beside} = {spelt(at)}") for at, each in panels.items()]
-        yield Figure(measure.key, titled, _caption(sweep, subject, [measure]), measure.panel)
+        yield Figure(measure.key, titled, _caption(sweep, subject, [measure]), title)
     if together:
         subject = f"Against {sweep.across}" + f", whatever {beside} is" * bool(beside)
         yield Figure("sweep", list(together.values()), _caption(sweep, f"{subject}.", together))
+
+
+def _ladders(sweep: Swept, measures: list[Measure]) -> Iterator[Figure]:
+    """For each task: the ladder, the error by the steps ahead, and the measures that remain."""
+    section, beside = sweep.section, sweep.beside
+    error = FREE if FREE in measures else MEASURES["forced"]  # a likelihood has no free score
+    shown = [each for each in (error, *map(MEASURES.__getitem__, COSTS)) if each in measures]
+    rest = [each for each in measures if each not in shown]
+    values = levels(section.groups, beside) if beside else [None]
+    for level in spread_out(values, _MOST_PANELS):
+        lines = sweep.lines(level)
+        end = _far_end([group for line in lines.values() for group in line.values()])
+        panels = {each: _sweep_panel(sweep, each, lines) for each in measures}
+        found = [ladder(map(panels.__getitem__, shown), end, _caption(sweep, "", shown))]
+        found += _ahead_by_unroll(section, lines)
+        if rest:
+            others = on_ladder([panels[each] for each in rest], end)
+            found.append(Figure("sweep", others, _caption(sweep, "The other measures.", rest)))
+        for figure in found:
+            if beside:
+                figure.name += f"-{spelt(level)}"
+                figure.title = f"{beside} = {spelt(level)}"
+            yield figure
+
+
+def _far_end(groups: Sequence[Group]) -> str:
+    longest = max(each.unroll or 0 for each in groups)
+    last = [each.config for each in groups if each.unroll == longest]
+
+    def is_whole(config: Record) -> bool:
+        """The default is the whole closed loop, and so is a K that reaches the window's end."""
+        window = config.get("window") or config.get("data.length") or np.inf
+        steps = window - (config.get("data.warmup") or 0)
+        return bool(config.get(UNROLL) != longest or longest >= steps)
+
+    rules = [(each.get("forcing"), each.get("backprop") == "truncated") for each in last]
+    return far_end(any(map(is_whole, last)), ("never", False) in rules)
+
+
+def _ahead_by_unroll(section: Section, lines: dict[str, dict[Any, Group]]) -> Iterator[Figure]:
+    """A panel for each line of the ladder. The shorter K is, the darker its curve."""
+    rungs = {
+        name: {k: g for k, g in line.items() if k and g.finished and not g.overflowed}
+        for name, line in lines.items()
+    }
+    every = spread_out(sorted({k for line in rungs.values() for k in line}), _MOST_COLOURS)
+    shades = colormaps["viridis"](np.linspace(0, 0.87, len(every)))
+    colours = dict(zip(every, map(to_hex, shades), strict=True))
+    panels, caption = [], ""
+    for name, line in rungs.items():
+        if curves := {f"K = {k:,}": [*_accuracies(line[k])] for k in every if k in line}:
+            panel, caption = ahead(section, curves)
+            inks = (colours[k] for k in every if k in line)
+            series = [
+                replace(each, model="", colour=ink, marked=len(each.x) < 2, points=means)
+                for each, ink in zip(panel.series, inks, strict=True)
+                if (means := counted(point["mean"] for point in each.points))
+            ]
+            panels.append(replace(panel, series=series, title=name))
+    if panels:
+        yield Figure("ahead", panels, f"{caption} Each line is a mean over the seeds.")
+
+
+def _accuracies(group: Group) -> Iterator[Record]:
+    """Of the finished runs, the lowest seed first, with the bulky keys that `collect` left out."""
+    runs = [each for each in group.runs if each.status == "finished"]
+    runs.sort(key=lambda each: each.record["seed"] or 0)
+    return (read_run(each.folder / RESULT)["accuracy"] for each in runs)
+
+
+def so_far(curve: Record, metric: str) -> list[float]:
+    """A `by_horizon` as the score of all steps up to each of its own."""
+    power, steps = 2 if metric == "rmse" else 1, np.array(curve["steps"])
+    totals = np.cumsum(np.array(curve["free"], float) ** power * np.diff(steps, prepend=0))
+    return list((totals / steps) ** (1 / power))
+
+
+def ahead(section: Section, accuracies: Mapping[str, Sequence[Any]]) -> tuple[Panel, str]:
+    """The free score against the steps ahead, and its caption. Each name has its seeds' records."""
+    first = next(iter(accuracies.values()))[0]
+    # Where the free run starts only once, and is so long that `by_horizon` pools its steps, a
+    # point's error says more about the rows that fall there than about the distance ahead.
+    steps = {name: runs[0]["by_horizon"]["steps"] for name, runs in accuracies.items()}
+    pooled = not first.get("horizon") and any(e[-1] > len(e) + e[0] - 1 for e in steps.values())
+    series = []
+    for name, runs in accuracies.items():
+        curves = [each["by_horizon"] for each in runs]
+        scores = [so_far(each, section.metric) if pooled else each["free"] for each in curves]
+        points = [banded(over(each), len(runs)) for each in zip(*scores, strict=True)]
+        series.append(Series(name, None, points, steps[name]))
+    if free_run := first.get("free_run"):
+        section = replace(section, free_metric=free_run["metric"].replace("_", " "))
+    return panel_of(section, FREE, "steps so far" if pooled else "steps ahead", series), (
+        "The free run starts once, at the start of the test part, so each point scores all the "
+        "steps up to it. A line that keeps getting worse is a run that drifts."
+        if pooled
+        else "The free test score at each number of steps ahead."
+    )
 
 
 def _agree(panels: Iterable[Panel]) -> bool:
@@ -147,10 +282,10 @@ def _sweep_panel(sweep: Swept, measure: Measure, lines: dict[str, dict[Any, Grou
     for name, line in lines.items():
         flat = set(line) == {None}  # a model that lacks the swept key is drawn as a flat line
         groups = {x: line[None if flat else x] for x in values if flat or x in line}
-        points = [section.point(each, measure) for each in groups.values()]
         lost = [x for x, each in groups.items() if each.statuses["diverged"] and measure in SCORED]
         lost += [x for x, each in groups.items() if each.overflowed and measure in OF_FREE_RUN]
-        series.append(Series(name, None, points, list(groups), marked=not flat, crosses=lost))
+        whole = _line(section, name, list(groups.values()), measure)
+        series.append(replace(whole, x=list(groups), marked=not flat, crosses=lost))
     ticks = values if len(values) <= _MOST_TICKS else ()
     panel = panel_of(section, measure, sweep.across, series)
     return replace(panel, log_x=_suits_log(values), ticks=ticks)
@@ -167,14 +302,14 @@ def _suits_log(values: list[float]) -> bool:
 
 
 def _caption(sweep: Swept, subject: str, measures: Iterable[Measure]) -> str:
-    text = f"{subject} {_INTERVALS}"
+    text = f"{subject} {bands_text(sweep.section.groups)}".strip()
     if sweep.held:
         text += f" Drawn at {', '.join(f'{k}={spelt(v)}' for k, v in sweep.held.items())}."
     if sweep.rest:
-        text += f" The runs also differ in {', '.join(sweep.rest)}; where several share a point, "
-        text += "the one that is best on validation is drawn."
+        text += f" The runs also differ in {', '.join(sweep.rest)}. Each point shows the row "
+        text += "that has the best validation score there."
     if any(each.statuses["diverged"] or each.overflowed for each in sweep.section.groups):
-        text += " A cross at the top marks a point that lacks a diverged run, or that overflowed."
+        text += " A cross at the top marks a point where a run diverged or overflowed."
     return text + timed_on_text(sweep.section) * any(each in TIMED for each in measures)
 
 
@@ -206,12 +341,8 @@ def attractors(section: Section) -> Iterator[Figure]:
 
 def fields(section: Section) -> Iterator[Figure]:
     """A field's truth, and beside it the free run of the networks that are best on validation."""
-    scored = [g for g in _known(section, MEASURES["free"]) if "kind" not in g.finished[0]]
-    found = {}
-    for group in section.by_validation(scored)[:_MOST_FIELDS]:
-        finished = (each for each in group.runs if each.status == "finished")
-        run = min(finished, key=lambda each: each.record["seed"] or 0)
-        found[group] = read_run(run.folder / RESULT)["accuracy"]
+    scored = [g for g in _known(section, FREE) if g.is_network]
+    found = {g: next(_accuracies(g)) for g in section.by_validation(scored)[:_MOST_FIELDS]}
     found = {group: each for group, each in found.items() if "field_sample" in each}
     if not (first := next(iter(found.values()), None)):
         return
@@ -247,10 +378,6 @@ def _tasks(section: Section, groups: Iterable[Group]) -> tuple[dict[str, list[Gr
     return tasks, some * (len(tasks) < len(every))
 
 
-def _name_in_task(section: Section, group: Group) -> str:
-    return group.named(key for key in section.factors if not is_task(key))
-
-
 def front(section: Section, groups: list[Group]) -> list[Group]:
     """Those that no other beats in both time and validation, the fastest first."""
     seconds = {g: section.point(g, FIT_TIME)["mean"] or 0 for g in groups}
@@ -262,40 +389,46 @@ def front(section: Section, groups: list[Group]) -> list[Group]:
     return found
 
 
-def _pareto(section: Section) -> Iterator[Figure]:
+def _pareto(section: Section, sweep: Swept | None) -> Iterator[Figure]:
     known = set(_known(section, VALIDATION)) & set(_known(section, FIT_TIME))
     tasks, some = _tasks(section, filter(known.__contains__, section.groups))
     if not any(len(each) > 1 for each in tasks.values()):
         return
-    arms = [key for key in section.factors if key in ("model", "forcing")]
+    keys = [key for key in section.factors if not is_task(key)]
+
+    def kinds(groups: list[Group]) -> dict[str, list[Group]]:
+        """Each row has its own colour if the legend has room, and else that of its line."""
+        few = len(split(known, keys)) <= _MOST_COLOURS
+        if sweep and not few:
+            return sweep.members(groups)
+        apart = keys if few else [key for key in keys if key in ("model", "forcing")]
+        return {section.name(own[0], apart): own for own in split(groups, apart).values()}
 
     def series(name: str, groups: list[Group]) -> Series:
-        scores, times = (
-            [section.point(g, each) for g in groups] for each in (VALIDATION, FIT_TIME)
-        )
-        x = [each["mean"] or 0 for each in times]
-        return Series(name, None, scores, x, joined=False, x_intervals=times)
+        scores, times = (_line(section, name, groups, each) for each in (VALIDATION, FIT_TIME))
+        x = [each["mean"] or 0 for each in times.points]
+        return replace(scores, x=x, joined=False, x_intervals=times.points)
 
     panels = []
     for title, groups in tasks.items():
-        dots = [series(own[0].named(arms), own) for own in split(groups, arms).values()]
+        dots = [series(name, own) for name, own in kinds(groups).items()]
         best = replace(
             series("Pareto front", front(section, groups)), stroke="front", x_intervals=()
         )
         panel = panel_of(section, VALIDATION, axis_of(section, FIT_TIME), [*dots, best])
         panels.append(replace(panel, title=title or "Score against wall time", view_x="cost"))
     text = (
-        "Validation against the time of the whole fit, with 95% intervals. The ringed means form "
-        "the Pareto front: no other is both faster and better."
+        f"The validation score against the time of the whole fit. {bands_text(known)} The ringed "
+        "points form the Pareto front: no other point is both faster and better."
     )
     if len(tasks) == 1:
-        names = [_name_in_task(section, each) for each in front(section, *tasks.values())]
+        names = [section.name_in_task(each) for each in front(section, *tasks.values())]
         more = f", and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
         text += f" From the fastest: {'; '.join(names[:_MOST_NAMED])}{more}." * bool(names)
     yield Figure("pareto", panels, text + some + timed_on_text(section))
 
 
-def curve(section: Section, name: str, runs: Iterable[RunRecord], across: str) -> Series:
+def curve(section: Section, group: Group, runs: Iterable[RunRecord], across: str) -> Series:
     """The validation score during training, against a key of `curve`, such as `train_s`.
 
     Seeds validate at the same steps, so each point is a mean of both coordinates.
@@ -304,8 +437,9 @@ def curve(section: Section, name: str, runs: Iterable[RunRecord], across: str) -
     by_step: dict[int, list[Any]] = defaultdict(list)
     for point in (point for run in runs for point in run.get("curve", ())):
         by_step[point["step"]].append(point)
-    scores = [over([point[kind] for point in each]) for each in by_step.values()]
-    return Series(name, None, scores, [fmean(p[across] for p in each) for each in by_step.values()])
+    scores = [banded(over([point[kind] for point in each]), len(each)) for each in by_step.values()]
+    x = [fmean(point[across] for point in each) for each in by_step.values()]
+    return Series(group.name, None, scores, x, colour=group.colour)
 
 
 def _curves(section: Section) -> Iterator[Figure]:
@@ -317,19 +451,19 @@ def _curves(section: Section) -> Iterator[Figure]:
         ranked = [section.by_validation(each) for each in split(groups, ["model"]).values()]
         room = max(_MOST_CURVES // len(ranked), 1)
         tasks[title] = [group for each in ranked for group in each[:room]][:_MOST_CURVES]
-    names = {group: _name_in_task(section, group) for each in tasks.values() for group in each}
+    names = {group: section.name_in_task(group) for each in tasks.values() for group in each}
     # Where validation picks other rows for each task, the legend can only name the models.
     if len(set(names.values())) > _MOST_CURVES:
         tasks = {t: [own[0] for own in split(g, ["model"]).values()] for t, g in tasks.items()}
-        names = {group: group.config["model"] for each in tasks.values() for group in each}
+        names = {group: section.name(group, []) for each in tasks.values() for group in each}
     panels = []
     for title, groups in tasks.items():
-        series = [curve(section, names[each], each.finished, "step") for each in groups]
+        series = [replace(curve(section, g, g.finished, "step"), name=names[g]) for g in groups]
         panel = panel_of(section, VALIDATION, "step", series)
         panels.append(replace(panel, title=title or "Learning curves"))
     kind = "forced" if section.metric == "nll" else "free"
-    text = f"The {kind} validation score during training, with 95% intervals.{some}"
+    text = f"The {kind} validation score during training. {bands_text(names)}{some}"
     if len(names) < sum(map(len, every.values())):
-        text += " Of each model, the rows that are best on validation are drawn."
+        text += " Only each model's best rows on validation are drawn."
     if panels:
         yield Figure("curves", panels, text)

@@ -4,19 +4,23 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.resources import files
 from typing import Any, NamedTuple, cast
 
+from tfbptt.core.errors import UserError
 from tfbptt.core.records import flatten
 from tfbptt.core.schemas import RunRecord, is_of_fit
 from tfbptt.core.stats import SHARE, Interval, Limits, interval, limits_of
 from tfbptt.core.timings import engine_text, pools, usual_machine
-from tfbptt.report.runs.collect import Run
+from tfbptt.report.runs.collect import UNROLL, Run
 from tfbptt.report.runs.measures import COUNTED, OF_FREE_RUN, SCORED, SCORES, TIMED, Measure
-from tfbptt.report.style import MODELS
+from tfbptt.report.style import MODELS, MUTED
 
 _ABSENT = object()
+# The user's words for lines, each under the values that it replaces: {"hybrid+never": "BPTT"}.
+Labels = Mapping[str, str]
 
 
 class Estimate(NamedTuple):
@@ -48,10 +52,11 @@ class Group:
     """A row of the tables, and a point or a line of the figures."""
 
     def __init__(self, runs: list[Run]) -> None:
-        self.runs, self.name = runs, ""
+        self.runs, self.name, self.colour = runs, "", MUTED
         self.config = {key: value for run in runs for key, value in run.config.items()}
         self.statuses = Counter(each.status for each in runs)
         self.finished = [each.record for each in runs if each.status == "finished"]
+        self.is_network = not any("kind" in each.record for each in runs)
         self.estimates = _estimates(self.finished, [*SCORED, *COUNTED])
         self.overflowed = sum(bool(each["accuracy"].get("overflowed")) for each in self.finished)
         if self.overflowed:  # on the test part. A mean over the other seeds would flatter the row
@@ -61,16 +66,25 @@ class Group:
         self.pools = pools(self.finished)
         self.timings = {key: _estimates(pool, TIMED) for key, pool in self.pools.items()}
 
-    def engine_text(self, engine: str) -> str:
-        return engine_text(engine, self.config["model"], self.config.get("forcing", "always"))
+    @cached_property
+    def unroll(self) -> int | None:
+        """The unroll length that trained it. None if the model reads no outputs."""
+        if self.config.get("forcing", "always") == "always":
+            return 1 if self.config["model"] in ("output_recurrent", "hybrid") else None
+        used = (each.record.get("forcing", {}).get("unroll") for each in self.runs)
+        return next(filter(None, used), self.config.get(UNROLL))
 
-    def named(self, keys: Iterable[str]) -> str:
-        """Such as `hybrid+never cell=gru`: the model, with its values of those keys."""
-        values = {key: self.config[key] for key in keys if key in self.config and key != "model"}
-        forcing = values.pop("forcing", "always")
-        short = {key: key.removeprefix("model.").removeprefix("network.") for key in values}
-        words = [f"{short[key]}={spelt(value)}" for key, value in values.items()]
-        return " ".join([self.config["model"] + f"+{forcing}" * (forcing != "always"), *words])
+    def level(self, key: str) -> Any:
+        """Its value of a key. The unroll length is the one that was used, where none was given."""
+        found = self.config.get(key, _ABSENT)
+        return self.unroll or found if key == UNROLL and found is _ABSENT else found
+
+    def engine_text(self, engine: str) -> str:
+        rule = "always" if self.unroll == 1 else self.config.get("forcing", "always")
+        return engine_text(engine, self.config["model"], rule)
+
+    def in_python_loop(self, engine: str) -> bool:
+        return self.engine_text(engine) != engine
 
 
 @dataclass
@@ -82,17 +96,53 @@ class Section:
     factors: list[str]  # the keys that tell its groups apart; `model` is always the first
     groups: list[Group]
     free_metric: str = ""  # a share that scores the free run, where `metric` cannot
+    labels: Labels = field(default_factory=dict)
 
     def levels(self, group: Group) -> list[str]:
-        return [spelt(group.config.get(key, _ABSENT)) for key in self.factors]
+        return [spelt(group.level(key)) for key in self.factors]
+
+    def name(self, group: Group, keys: Iterable[str]) -> str:
+        """Such as `hybrid+never cell=gru`: the model, with the group's values of those keys."""
+        keys = sorted({"model", *keys}, key=lambda key: (key != "model", key != "forcing", key))
+        values = {key: spelt(each) for key in keys if (each := group.level(key)) is not _ABSENT}
+        words = {key: _word(key, value) for key, value in values.items()}
+        if values.get("forcing") == "always":
+            words.pop(UNROLL, None)
+        for label in sorted(self.labels, key=lambda each: -each.count("+")):  # the longest first
+            wanted = label.split("+")
+            places = [key for key in words if values.get(key) in wanted]
+            if {values[key] for key in places} == set(wanted):
+                words |= dict.fromkeys(places, "") | {places[0]: f" {self.labels[label]}"}
+                values = {key: each for key, each in values.items() if key not in places}
+        # A model that all rows share is left out, unless it is all the name or carries the rule.
+        if self._has_one_model and "model" in values and "forcing" not in values:
+            return "".join(words[key] for key in words if key != "model").strip() or words["model"]
+        return "".join(words.values()).strip()
+
+    @cached_property
+    def _has_one_model(self) -> bool:
+        return len({each.config["model"] for each in self.groups}) == 1
+
+    def name_in_task(self, group: Group) -> str:
+        return self.name(group, (key for key in self.factors if not is_task(key)))
+
+    @property
+    def metric_name(self) -> str:
+        return self.metric if self.metric == "accuracy" else self.metric.upper()
 
     @property
     def scale(self) -> str:
-        metric = self.metric if self.metric == "accuracy" else self.metric.upper()
-        return f"{metric} ({self.unit})" if self.unit else metric
+        return f"{self.metric_name} ({self.unit})" if self.unit else self.metric_name
 
     def axis(self, measure: Measure) -> str:
         return (measure.key == "free" and self.free_metric) or measure.axis or self.scale
+
+    def title_of(self, measure: Measure) -> str:
+        """That of the measure's panel, such as `Free error, test`."""
+        is_share = self.limits(measure) == SHARE
+        return measure.panel + f" {'score' if is_share else 'error'}, test" * (
+            measure in SCORES[1:]
+        )
 
     def limits(self, measure: Measure) -> Limits:
         if measure.key == "free" and self.free_metric:
@@ -110,10 +160,13 @@ class Section:
         own = [key for key in group.pools if key[0] == self.machine]
         return max(own, key=lambda key: len(group.pools[key]), default=("", ""))
 
+    def estimates(self, group: Group, measure: Measure) -> Estimates:
+        return (
+            group.timings.get(self.usual_pool(group), {}) if measure in TIMED else group.estimates
+        )
+
     def point(self, group: Group, measure: Measure) -> Interval:
-        if measure in TIMED:
-            return point_of(group.timings.get(self.usual_pool(group), {}), measure)
-        return point_of(group.estimates, measure)
+        return point_of(self.estimates(group, measure), measure)
 
     def by_validation(self, groups: Iterable[Group]) -> list[Group]:
         """The best first, and one with a diverged run after all others."""
@@ -132,6 +185,21 @@ class Section:
         return {k: v for k, v in keys.items() if k not in (*self.factors, "seed", "data._target_")}
 
 
+def is_task(key: str) -> bool:
+    """Whether the key changes what is scored. Validation must not choose among such values."""
+    return key.startswith("data.") and key != "data.batch_size"
+
+
+def _word(key: str, value: str) -> str:
+    """One key's part of a name."""
+    if key == "model":
+        return value
+    if key == "forcing":
+        return f"+{value}" * (value != "always")
+    short = "K" if key == UNROLL else key.removeprefix("model.").removeprefix("network.")
+    return f" {short}={value}"
+
+
 def spelt(value: Any) -> str:
     """As an override spells it; a key that a run does not have is blank."""
     if value is _ABSENT:
@@ -139,13 +207,18 @@ def spelt(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def file_name(record: Mapping[str, Any]) -> str:
-    """Of the data's file, or else the data's name. The record may come from another system."""
-    path = str(flatten(record["config"]).get("data.path") or record["data"]["name"])
-    return re.split(r"[/\\]", path.rstrip("/\\"))[-1] if record["data"]["files"] else path
+def data_name(record: Mapping[str, Any]) -> str:
+    """The data's file, or else its name as in `data=NAME`. A path may be another system's."""
+    name, path = record["data"]["name"], flatten(record["config"]).get("data.path")
+    if path:
+        return re.split(r"[/\\]", str(path).rstrip("/\\"))[-1] if record["data"]["files"] else path
+    choices = (
+        each.name.removesuffix(".yaml") for each in files("tfbptt.conf").joinpath("data").iterdir()
+    )
+    return str(next((each for each in choices if each.replace("_", "") == name), name))
 
 
-def sections(runs: Iterable[Run]) -> list[Section]:
+def sections(runs: Iterable[Run], labels: Labels | None = None) -> list[Section]:
     """Runs that were refused before they had data belong to none."""
     by_data: dict[Any, dict[Any, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
@@ -155,23 +228,46 @@ def sections(runs: Iterable[Run]) -> list[Section]:
             subject = data["name"], tuple(data["files"]), config.get("data._target_"), targets
             by_data[subject][data["checksum"], keys].append(run)
     found = []
-    for (name, files, _, targets), by_keys in sorted(by_data.items(), key=lambda e: str(e[0])):
+    for (name, checksums, _, targets), by_keys in sorted(by_data.items(), key=lambda e: str(e[0])):
         rest = f" {targets}" if targets else ""
-        rest += f", file {' '.join(each[:8] for each in files)}" if files else ""
+        rest += f", file {' '.join(each[:8] for each in checksums)}" if checksums else ""
         by_metric = defaultdict(list)
         # A group that never started has no metric, so it takes that of the data's other runs.
         usual = _metric(run for each in by_keys.values() for run in each) or ("", "")
         for each in by_keys.values():
             by_metric[_metric(each) or usual].append(Group(each))
         for (metric, unit), groups in sorted(by_metric.items(), key=lambda each: each[0]):
-            heading, factors = file_name(groups[0].runs[0].record) + rest, _factors(groups)
+            heading, factors = data_name(groups[0].runs[0].record) + rest, _factors(groups)
             # By their keys and never by a test score. A group with a diverged run comes last.
             groups = [group for each in split(groups, factors).values() for group in each]
             groups.sort(key=lambda each: each.statuses["diverged"] > 0)
-            for group in groups:
-                group.name = group.named(factors)
             found.append(Section(name + rest, heading, metric, unit, factors, groups))
+            for group in groups:
+                group.name = found[-1].name(group, factors)
+    if labels:
+        _apply_labels(found, labels)
     return found
+
+
+def _apply_labels(parts: list[Section], labels: Labels) -> None:
+    """Refuses a label that names no row, and labels that give two rows one name."""
+    rows = [set(each.levels(group)) for each in parts for group in each.groups]
+    for label in labels:
+        if not any(set(label.split("+")) <= row for row in rows):
+            values = ", ".join(sorted(set().union(*rows) - {""}))
+            raise UserError(
+                f"labels has {label}, which names no row. Write a value that tells rows apart, or "
+                f"several joined by +. The values are: {values}."
+            )
+    for section in parts:
+        before = len({each.name for each in section.groups})
+        section.labels = labels
+        for group in section.groups:
+            group.name = section.name(group, section.factors)
+        names = Counter(each.name for each in section.groups)
+        if len(names) < before:
+            name = names.most_common(1)[0][0]
+            raise UserError(f"labels gives several rows the name {name}. Give each its own.")
 
 
 def _metric(runs: Iterable[Run]) -> tuple[str, str] | None:
@@ -201,9 +297,9 @@ def _factors(groups: list[Group]) -> list[str]:
 
 
 def rank(value: Any) -> tuple[int, float, str]:
-    """For sorting a key's values: models in the book's order, then numbers, then the rest."""
-    if value in MODELS:
-        return 0, list(MODELS).index(value), ""
+    """For sorting a key's values: models and rules in the book's order, then numbers, then text."""
+    if value in (first := (*MODELS, "always", "never")):
+        return 0, first.index(value), ""
     return (1, value, "") if isinstance(value, int | float) else (2, 0, spelt(value or ""))
 
 
@@ -211,5 +307,7 @@ def split(groups: Iterable[Group], keys: Sequence[str]) -> dict[tuple[Any, ...],
     """By their values of those keys, in order."""
     found = defaultdict(list)
     for group in groups:
-        found[tuple(map(group.config.get, keys))].append(group)
+        found[tuple(None if (v := group.level(key)) is _ABSENT else v for key in keys)].append(
+            group
+        )
     return {each: found[each] for each in sorted(found, key=lambda each: list(map(rank, each)))}

@@ -9,7 +9,9 @@ from tfbptt.report.page import templates
 from tfbptt.report.runs.groups import Section
 from tfbptt.report.runs.measures import COUNTED, SCORED, TIMED
 from tfbptt.report.runs.tables import SPREAD, caption, letters, table
+from tfbptt.report.summary import Best
 
+_BOLD = "Bold marks the best cell of a ranked column, and those that tie with it."
 _SPECIAL = str.maketrans(
     {each: f"\\{each}" for each in "&%$#_{}"}
     # After a row's \\, a bare [ or * would be read as its option.
@@ -28,6 +30,10 @@ _SPECIAL = str.maketrans(
 )
 
 
+def _cell(text: str) -> str:
+    return rf"\textbf{{{escape(text)}}}" if isinstance(text, Best) else escape(text)
+
+
 @lru_cache  # most cells of a large sweep repeat
 def escape(text: str) -> str:
     apart = re.sub("-(?=-)", "-\0", blanked(text, keep=""))  # TeX would join -- into a dash
@@ -40,9 +46,9 @@ def latex(sections: Mapping[str, Section], report: str) -> str:
     for name, each in sections.items():
         machines = "".join(f" {letter}: {machine}." for machine, letter in letters(each).items())
         costs = table(each, [*COUNTED, *TIMED])
-        tables[f"{name}:scores"] = f"{each.heading}. {caption(each)}", table(each, SCORED)
-        tables[f"{name}:costs"] = f"{each.heading}: cost. {SPREAD}{machines}", costs
+        tables[f"{name}:scores"] = f"{each.heading}. {caption(each)} {_BOLD}", table(each, SCORED)
+        tables[f"{name}:costs"] = f"{each.heading}: cost. {SPREAD} {_BOLD}{machines}", costs
     # LaTeX is full of braces, so the template's values stand between << and >>.
     environment = templates().overlay("<%", "%>", "<<", ">>", "<#", "#>")
-    environment.filters["tex"] = escape
+    environment.filters["tex"] = _cell
     return environment.get_template("report.tex").render(tables=tables, report=report)

@@ -24,11 +24,11 @@ class Measure(NamedTuple):
         return value
 
 
-# These are in the data's own metric, which gives them their axis and their limits.
+# These are in the data's own metric, which gives them their axis, their limits and their title.
 SCORES = [
     Measure("validation", "validation.score", "validation"),
-    Measure("forced", "accuracy.forced", "test, forced", "Test, forced"),
-    Measure("free", "accuracy.free", "test, free", "Test, free"),
+    Measure("forced", "accuracy.forced", "test, forced", "Forced"),
+    Measure("free", "accuracy.free", "test, free", "Free"),
 ]
 _VALID, _LONG, _WHOLE = "accuracy.valid_time", "accuracy.long_run", "accuracy.sequence_accuracy"
 _ON_CHAOS = [
@@ -67,7 +67,7 @@ OF_FREE_RUN = [each for each in SCORED[2:] if each.key != "sequences_forced"]  #
 COUNTED = [
     Measure("parameters", "parameters", "parameters"),
     Measure("span", "parallelism.span", "span", "Span", "dependent operations"),
-    Measure("work", "parallelism.work", "work MFLOP", "Work", "MFLOP for a pass", divisor=10**6),
+    Measure("work", "parallelism.work", "work MFLOP", "Work", "MFLOP a pass", divisor=10**6),
     Measure(
         "saved_bytes",
         "memory.saved_bytes",
@@ -86,3 +86,5 @@ TIMED = [
     Measure("peak_bytes", "memory.peak_bytes", "peak MiB", "", "", "bytes", 2**20, optional=True),
 ]
 MEASURES = {each.key: each for each in (*SCORED, *TIMED, *COUNTED)}
+VALIDATION, FREE, SPAN = MEASURES["validation"], MEASURES["free"], MEASURES["span"]
+STEP_TIME, FIT_TIME = MEASURES["step_ms"], MEASURES["train_s"]

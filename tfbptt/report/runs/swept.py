@@ -4,18 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfbptt.report.runs.groups import Group, Section, rank, split
+from tfbptt.report.runs.collect import UNROLL
+from tfbptt.report.runs.groups import Group, Section, is_task, split
+from tfbptt.report.style import colour, distinct
 
 _MOST_LINES = 9
 
 
-def is_task(key: str) -> bool:
-    """Whether the key changes what is scored. Validation must not choose among such values."""
-    return key.startswith("data.") and key != "data.batch_size"
-
-
 def levels(groups: Iterable[Group], key: str) -> list[Any]:
-    return sorted({each.config.get(key) for each in groups} - {None}, key=rank)
+    return [value for (value,) in split(groups, [key]) if value is not None]
 
 
 def spread_out(items: Sequence[Any], count: int) -> list[Any]:
@@ -34,6 +31,21 @@ class Swept:
     held: dict[str, Any]  # further keys of the task, at the one value that is drawn
     rest: list[str]  # the keys that vary besides
 
+    def members(self, groups: Sequence[Group]) -> dict[str, list[Group]]:
+        """The groups of each line, by its name."""
+        lines = list(split(groups, self.variants).values())
+        if self.across == UNROLL and "forcing" in self.variants:
+            # Teacher forcing is K = 1 of `never` and of `detached`, so its runs start their lines.
+            same = [key for key in self.variants if not key.startswith(("forcing", "forced_"))]
+            for peers in split(groups, same).values():
+                own = [line for line in lines if line[0] in peers]
+                forced = [g for g in peers if g.config.get("forcing") == "always"]
+                for line in own:
+                    if forced and line[0].config.get("forcing") in ("never", "detached"):
+                        lines = [each for each in lines if each[-1] not in forced]
+                        line[:0] = forced
+        return {self.section.name(line[-1], self.variants): line for line in lines}
+
     def lines(self, level: Any) -> dict[str, dict[Any, Group]]:
         """For one value of `beside`: by its name, each line's group at each value of `across`.
 
@@ -46,17 +58,18 @@ class Swept:
             if all(group.config.get(key, value) == value for key, value in fixed.items())
         ]
         return {
-            line[0].named(self.variants): {
+            name: {
                 x: self.section.by_validation(rivals)[0]
                 for (x,), rivals in split(line, [self.across]).items()
             }
-            for line in split(groups, self.variants).values()
+            for name, line in self.members(groups).items()
         }
 
 
 def swept(section: Section) -> Swept | None:
-    """None where no number was swept."""
+    """None where no number was swept. An unroll length always goes on the axis."""
     groups = section.groups
+    is_ladder = any(UNROLL in each.config for each in groups) and len(levels(groups, UNROLL)) > 1
 
     def varies(key: str, given: list[str]) -> bool:
         return any(len(levels(each, key)) > 1 for each in split(groups, given).values())
@@ -64,18 +77,30 @@ def swept(section: Section) -> Swept | None:
     def is_number(key: str) -> bool:
         return all(type(each) in (int, float) for each in levels(groups, key))
 
-    keys = [key for key in section.factors if varies(key, ["model"])]
+    keys = [key for key in section.factors if key != UNROLL and varies(key, ["model"])]
     keys.sort(key=lambda key: (not is_task(key), key == "data.seed", -len(levels(groups, key))))
     variants = ["model"]
-    for key in keys:
+    # The ladder has no room for panels of a second key, so there a number makes lines too.
+    for key in sorted(keys, key=lambda key: (is_number(key), is_ladder and key != "forcing")):
         fits = len(split(groups, [*variants, key])) <= _MOST_LINES
-        if fits and not is_number(key) and not is_task(key):
+        suits = not is_number(key) or (is_ladder and varies(key, variants))
+        if fits and suits and not is_task(key):
             variants.append(key)
     keys = [key for key in keys if varies(key, variants)]
-    if not (across := next(filter(is_number, keys), None)):
+    if not (across := UNROLL if is_ladder else next(filter(is_number, keys), None)):
         return None
-    beside = next((key for key in keys if varies(key, [*variants, across])), None)
+    apart = filter(is_task, keys) if is_ladder else keys
+    beside = next((key for key in apart if varies(key, [*variants, across])), None)
     given = [*variants, across, *filter(None, [beside])]
     held = {key: levels(groups, key)[-1] for key in keys if is_task(key) and varies(key, given)}
     rest = [key for key in keys if key not in (*given, *held)]
     return Swept(section, across, variants, beside, held, rest)
+
+
+def colour_rows(section: Section, sweep: Swept | None) -> None:
+    """Gives each row the colour of its line, for all figures and tables of the section."""
+    lines = list(sweep.members(section.groups).values()) if sweep else [[g] for g in section.groups]
+    colours = distinct({n: colour(line[0].config["model"]) for n, line in enumerate(lines)})
+    for n, line in reversed(list(enumerate(lines))):  # a row in two lines goes with the first
+        for group in line:
+            group.colour = colours[n]

@@ -5,28 +5,42 @@ from collections.abc import Iterable, Sequence
 from tfbptt.core.figures import Figure
 from tfbptt.core.records import Record
 from tfbptt.report.numbers import cell
+from tfbptt.report.runs.answers import best_cells, time_measure
 from tfbptt.report.runs.collect import ORIGINS, STATUSES
 from tfbptt.report.runs.groups import Estimates, Group, Section, point_of
-from tfbptt.report.runs.measures import COUNTED, SCORED, TIMED, Measure
-from tfbptt.report.summary import TextTable
+from tfbptt.report.runs.measures import (
+    COUNTED,
+    SCORED,
+    SCORES,
+    SPAN,
+    STEP_TIME,
+    TIMED,
+    Measure,
+)
+from tfbptt.report.summary import Best, Coloured, TextTable
 
 SPREAD = (
-    "Mean ± half of the 95% Student interval over the finished seeds, or its ends where it is cut "
-    "to the possible values. There is no interval if there is one seed, or if all seeds agree."
+    "A cell is the mean over the finished seeds, ± half of its 95% interval. An interval that "
+    "would reach an impossible value is cut there, and is written with its two ends."
 )
 
 
 def caption(section: Section) -> str:
     direction = "higher" if section.metric == "accuracy" else "lower"
     scale = f"Scores are {section.scale}; {direction} is better. " if section.metric else ""
-    free = f"The free run's is its {section.free_metric}; higher is better. "
+    free = f"The free score is the {section.free_metric}; higher is better. "
     origins = (
-        "Rows with few origins were scored on fewer free runs, as a state that grows is. Their "
-        "scores rest on other steps than the rest do, so a small gap to those means nothing. "
+        "A network whose state grows is scored on fewer free runs, and its row says origins=few. "
+        "It is then scored on other steps than the rest, so a small gap to them means nothing. "
     )
     return (
         scale + free * bool(section.free_metric) + origins * (ORIGINS in section.factors) + SPREAD
     )
+
+
+def main_measures(section: Section) -> list[Measure]:
+    """Those of the first table: accuracy, span and time."""
+    return list(dict.fromkeys([*SCORES, SPAN, STEP_TIME, time_measure(section)]))
 
 
 def letters(section: Section) -> dict[str, str]:
@@ -51,38 +65,45 @@ def table(section: Section, measures: Iterable[Measure]) -> TextTable:
     untimed = [each for each in measures if each in SCORED + COUNTED]
     timed = [each for each in measures if each not in untimed]
 
-    def cells(estimates: Estimates, columns: list[Measure]) -> list[str]:
-        return [cell(point_of(estimates, each), section.limits(each)) for each in columns]
+    def cells(
+        group: Group, estimates: Estimates, columns: list[Measure], ranked: bool
+    ) -> list[str]:
+        texts = {m.key: cell(point_of(estimates, m), section.limits(m)) for m in columns}
+        if group.overflowed and "free" in texts:
+            texts["free"] = "overflowed"
+        return [Best(e) if ranked and (group, key) in best else e for key, e in texts.items()]
 
-    marks, rows = letters(section), []
+    marks, best, rows = letters(section), best_cells(section), []
     for group in section.groups:
-        scores = [
-            "overflowed" if group.overflowed and measure.key == "free" else text
-            for measure, text in zip(untimed, cells(group.estimates, untimed), strict=True)
-        ]
-        first = [*section.levels(group), _seeds(group), *scores]
+        head, *keys = [group.name] * bool(section.labels) + section.levels(group)
+        scores = cells(group, group.estimates, untimed, True)
+        first = [Coloured(head, group.colour), *keys, _seeds(group), *scores]
         if not (timed and group.timings):
             rows.append(first + ["–"] * (len(timed) + bool(timed)))
             continue
-        for (machine, engine), timing in group.timings.items():
-            n = timing["train_s"].n
+        for pool, timing in group.timings.items():
+            (machine, engine), n = pool, timing["train_s"].n
             mark = f"{marks[machine]} {group.engine_text(engine)}".strip()
-            rows.append(
-                [*first, *cells(timing, timed), mark + f" ({n})" * (n < len(group.finished))]
-            )
+            times = cells(group, timing, timed, pool == section.usual_pool(group))
+            rows.append([*first, *times, mark + f" ({n})" * (n < len(group.finished))])
             first = [""] * len(first)  # a further machine continues the row above
+    names = ["name"] * bool(section.labels) + [*section.factors, "seeds"]
     titles = [each.column for each in untimed + timed] + ["timed on"] * bool(timed)
-    return TextTable([*section.factors, "seeds", *titles], rows, len(section.factors) + 1)
+    return TextTable([*names, *titles], rows, len(names))
 
 
 def page_part(
     section: Section, figures: Sequence[Figure], times: Sequence[Measure] = TIMED
 ) -> Record:
     """What templates/runs.html shows of one section. One table of all would be too wide."""
+    main = main_measures(section)
+    scores = [m for m in SCORED[len(SCORES) :] if any(m.key in g.estimates for g in section.groups)]
     return {
         "section": section,
         "figures": figures,
         "caption": caption(section),
-        "tables": [table(section, each) for each in (SCORED, COUNTED, times)],
+        "main": table(section, main),
+        "scores": table(section, scores) if scores else None,
+        "costs": table(section, [each for each in (*COUNTED, *times) if each not in main]),
         "machines": letters(section),
     }

@@ -1,11 +1,11 @@
-"""From a race's points to where teacher forcing is faster, and to the words for it. All is pure."""
+"""Finds where teacher forcing is faster among the timed points, and puts that into words."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from tfbptt.core.records import Record
 from tfbptt.core.stats import MATCHED_WITHIN, geometric
-from tfbptt.speed.scale.sizes import ARMS, FORCED, RIVALS, Size, Sweep
+from tfbptt.speed.scale.sizes import FORCED, RIVALS, Size, Sweep
 
 SCALE = "scale.json"
 # A difference counts if all of its interval lies beyond this ratio. Among dozens of intervals,
@@ -13,7 +13,10 @@ SCALE = "scale.json"
 MARGIN = 1.05
 FASTER, SLOWER, LEVEL = "faster", "slower", "level"
 
-_AT = {"length": "length {}", "batch": "batch {}", "width": "width {}", "threads": "{} threads"}
+_AT = {axis: f"{axis} {{}}" for axis in Size._fields} | {
+    "threads": "{} threads",
+    "unroll": "K = {}",
+}
 
 
 def point_at(points: Sequence[Record], arm: str, size: Size) -> Record:
@@ -21,7 +24,7 @@ def point_at(points: Sequence[Record], arm: str, size: Size) -> Record:
 
 
 def size_of(entry: Record) -> Size:
-    return Size(*(entry[key] for key in Size._fields))
+    return Size(**{key: entry[key] for key in Size._fields if key in entry})
 
 
 def named(axis: str, value: int) -> str:
@@ -30,7 +33,7 @@ def named(axis: str, value: int) -> str:
 
 def engines_of(points: Sequence[Record]) -> str:
     """An arm may change its engine along a sweep, where one refuses a size."""
-    names = (each["engine"] + ", a Python loop" * each["python_loop"] for each in points)
+    names = ("a Python loop" if each["python_loop"] else each["engine"] for each in points)
     return "; ".join(dict.fromkeys(names))
 
 
@@ -41,7 +44,8 @@ def least_time(point: Record, processors: float) -> float:
 
 def speed_up(points: Sequence[Record], rival: str, size: Size) -> Record:
     """The rival's time over teacher forcing's, round by round."""
-    theirs, own = (point_at(points, arm, size)["rounds_ms"] for arm in (rival, FORCED))
+    theirs = point_at(points, rival, size)["rounds_ms"]
+    own = point_at(points, FORCED, size._replace(unroll=None))["rounds_ms"]
     ratio = geometric([a / b for a, b in zip(theirs, own, strict=True)])
     assert ratio["low"] and ratio["high"]
     verdict = FASTER if ratio["low"] > MARGIN else SLOWER if ratio["high"] < 1 / MARGIN else LEVEL
@@ -57,7 +61,9 @@ def conclusions(record: Record, sweeps: Sequence[Sweep]) -> Record:
                 "id": sweep.id,
                 "axis": sweep.axis,
                 "sizes": [each._asdict() for each in sweep.sizes],
-                "findings": [_finding(points, rival, sweep) for rival in RIVALS],
+                "findings": [
+                    _finding(points, a, sweep) for a in sweep.sizes[0].arms if a != FORCED
+                ],
             }
             for sweep in sweeps
         ],
@@ -106,7 +112,7 @@ def _finding(points: Sequence[Record], rival: str, sweep: Sweep) -> Record:
 
 
 def _overall(points: Sequence[Record], rival: str) -> str:
-    sizes = list(dict.fromkeys(map(size_of, points)))
+    sizes = [size_of(each) for each in points if each["arm"] == FORCED]
     entries, phrases = [speed_up(points, rival, size) for size in sizes], []
     for verdict in (FASTER, SLOWER):
         found = [each for each in entries if each["verdict"] == verdict]
@@ -120,7 +126,7 @@ def _notes(record: Record) -> Iterator[str]:
     points = record["points"]
     if record["disturbed"]:
         yield f"These times are not to be trusted: {record['disturbed']}."
-    if looped := [a for a in ARMS if any(p["python_loop"] for p in points if p["arm"] == a)]:
+    if looped := dict.fromkeys(each["arm"] for each in points if each["python_loop"]):
         yield (
             f"A Python loop ran the steps of {', '.join(looped)}. Where it did, the time is mostly "
             "the interpreter's, and says little about the method."

@@ -14,7 +14,7 @@ from tfbptt.measure.step import random_batch, training_step
 from tfbptt.measure.timing import time_in_turns, using_threads
 from tfbptt.models import MODELS, SequenceModule
 from tfbptt.speed.scale.findings import SCALE, conclusions
-from tfbptt.speed.scale.sizes import ARMS, Scale, Sweep
+from tfbptt.speed.scale.sizes import Scale, Sweep
 
 
 @true_float32()  # TF32 would speed up cuDNN's networks alone
@@ -26,8 +26,9 @@ def run_scale(scale: Scale, sweeps: list[Sweep], device: torch.device, folder: P
     points, steps, threads = {}, {}, {}
     for size in dict.fromkeys([*(size for each in sweeps for size in each.sizes), scale.middle]):
         batch = batch_at(size.batch, size.length)
-        for arm in ARMS:
-            module = MODELS[arm.partition("+")[0]](**scale.arguments(arm, size.width)).to(device)
+        for arm in size.arms:
+            arguments = scale.arguments(arm, size.width, size.unroll)
+            module = MODELS[arm.partition("+")[0]](**arguments).to(device)
             points[arm, size] = {"arm": arm, **size._asdict(), **_described(module, batch)}
             steps[arm, size], threads[arm, size] = training_step(module, batch), size.threads
     timings = time_in_turns(steps, device, scale.rounds, threads)

@@ -18,6 +18,7 @@ from tfbptt.training.sizing import Count, counter, nearest_width
 FORCED, REFERENCE = "output_recurrent", "hidden_recurrent"
 RIVALS = (f"{FORCED}+never", REFERENCE, "hybrid")  # all of them need BPTT
 ARMS = (FORCED, *RIVALS)
+UNROLLED = (f"{FORCED}+never", "hybrid+never")  # the arms of the sweep over the unroll length
 
 _MOST_VALUES = 2**27  # in one layer, over a batch
 _MOST_WIDTH, _MOST_SIZES, _MOST_THREADS = 1024, 12, 64
@@ -28,6 +29,12 @@ class Size(NamedTuple):
     batch: int
     width: int  # the reference's
     threads: int = 1
+    unroll: int | None = None  # None is the whole closed loop
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        """Those that are timed at this size."""
+        return UNROLLED if self.unroll else ARMS
 
 
 class Sweep(NamedTuple):
@@ -45,6 +52,7 @@ class Scale(Options):
     batches: list[int]
     widths: list[int]
     threads: list[int] | None
+    unrolls: list[int] | None
     inputs: int = option(MISSING, 1, 1024)
     outputs: int = option(MISSING, 1, 1024)
     cell: str = option(MISSING, among=CELLS)
@@ -61,6 +69,7 @@ class Scale(Options):
             ("batches", 1, _MOST_VALUES),
             ("widths", 1, _MOST_WIDTH),
             ("threads", 1, cores()),
+            ("unrolls", 1, self.length),
         ):
             values = getattr(self, key) or []
             if len(values) > _MOST_SIZES:
@@ -80,6 +89,7 @@ class Scale(Options):
         found = [
             Sweep(name, axis, [start._replace(**{axis: each}) for each in sorted(set(values))])
             for name, axis, start, values in (
+                ("unroll", "unroll", middle, self._unrolls()),
                 ("length", "length", middle, self.lengths),
                 ("batch", "batch", middle, self.batches),
                 ("width", "width", middle, self.widths),
@@ -91,6 +101,12 @@ class Scale(Options):
         for size in {middle}.union(*(each.sizes for each in found)):
             self._check(size)
         return found
+
+    def _unrolls(self) -> list[int]:
+        """Both ends of the ladder are always timed: teacher forcing and the whole closed loop."""
+        if self.unrolls is None:
+            return [*(2**power for power in range(self.length.bit_length())), self.length]
+        return [1, *self.unrolls, self.length] if self.unrolls else []
 
     def _threads(self, device: torch.device) -> list[int]:
         if device.type != "cpu":
@@ -116,13 +132,14 @@ class Scale(Options):
                 f"would hold {values:,} values; the limit is {_MOST_VALUES:,}. Lower one of them."
             )
 
-    def arguments(self, arm: str, width: int) -> Record:
+    def arguments(self, arm: str, width: int, unroll: int | None = None) -> Record:
         """Of the arm's module, which has about the parameters of the reference at that width."""
         model, _, forcing = arm.partition("+")
         shared = self.inputs, self.outputs, self.cell
         with torch.device("meta"):  # counting needs no weights
             units = nearest_width(_counter(model, *shared), _counter(REFERENCE, *shared)(width))
-        given = {"cell": self.cell, "forcing": forcing or "always"}
+        rule = {"name": forcing, "unroll": unroll} if unroll else forcing or "always"
+        given = {"cell": self.cell, "forcing": rule}
         return {
             "inputs": self.inputs,
             "outputs": self.outputs,

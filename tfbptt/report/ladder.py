@@ -1,0 +1,54 @@
+"""The ladder: the error and the costs against the unroll length K, from teacher forcing to BPTT.
+
+A comparison, a sweep over `forcing.unroll` and `scale` all draw it with `ladder`.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tfbptt.core.figures import Figure, Panel
+
+ACROSS = "unroll length K"
+COSTS = ("step_ms", "span", "saved_bytes")  # the measures that stand beside the error
+MEANING = (
+    "In training, the network runs on its own outputs for K steps, and then the true outputs come "
+    "back. K = 1 is teacher forcing."
+)
+
+
+def far_end(is_whole: bool, is_bptt: bool = True) -> str:
+    """The name of the longest K. It is full BPTT only if it covers the whole closed loop, and the
+    gradient flows through all of that."""
+    if is_bptt:
+        return "full BPTT" if is_whole else "towards BPTT"
+    return "closed loop" if is_whole else ""
+
+
+def on_ladder(panels: Sequence[Panel], end: str, advised: int | None = None) -> list[Panel]:
+    """The panels, whose series have K as their `x`, with one axis of K whose ends are named."""
+    ticks = sorted({1, *(k for panel in panels for series in panel.series for k in series.x)})
+    room = max(ticks[-1], 2) ** 0.06
+    return [
+        replace(
+            panel,
+            x=ACROSS,
+            log_x=True,
+            view_x=(1 / room, ticks[-1] * room),
+            ticks=ticks,
+            ends=("teacher forcing", end),
+            marks_x={f"advised: K = {advised:,}": advised} if advised else {},
+        )
+        for panel in panels
+    ]
+
+
+def ladder(
+    panels: Iterable[Panel],
+    end: str,
+    caption: str,
+    advised: int | None = None,
+    name: str = "ladder",
+) -> Figure:
+    """One row of panels: the error, if it was measured, and then the `COSTS`."""
+    drawn = on_ladder(list(panels), end, advised)
+    return Figure(name, drawn, f"{MEANING} {caption}", columns=len(drawn))

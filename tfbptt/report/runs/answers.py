@@ -1,0 +1,202 @@
+"""Which rows lead in accuracy, in time and in span, and the three sentences that say so.
+
+Validation alone decides on accuracy. Rows are ranked only against those that do the same task.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tfbptt.core.stats import MATCHED_WITHIN, Interval
+from tfbptt.core.timings import was_busy
+from tfbptt.report.numbers import number
+from tfbptt.report.runs.collect import ORIGINS, UNROLL, collect
+from tfbptt.report.runs.groups import Group, Section, is_task, sections, spelt, split
+from tfbptt.report.runs.measures import FIT_TIME, SPAN, STEP_TIME, VALIDATION, Measure
+from tfbptt.report.summary import Prose, Summary
+
+_MOST_NAMED = 4
+# Where rows differ in one of these keys, their steps do unlike work, so whole fits are ranked.
+_UNLIKE_STEPS = {"steps", "window", "data.batch_size", "optimizer._target_"}
+
+
+class Ranking(NamedTuple):
+    """Of two or more rows."""
+
+    groups: list[Group]  # the best first
+    tied: list[Group]  # the best, and those that the seeds cannot tell from it
+    has_intervals: bool  # False if a row has one seed, so that nothing is known of its scatter
+
+
+def time_measure(section: Section) -> Measure:
+    return FIT_TIME if _UNLIKE_STEPS & {*section.factors} else STEP_TIME
+
+
+def _tasks(section: Section) -> list[list[Group]]:
+    """The rows that may be ranked against each other. A row with a diverged run wins nothing."""
+    whole = (each for each in section.groups if each.finished and not each.statuses["diverged"])
+    return list(split(whole, list(filter(is_task, section.factors))).values())
+
+
+def _why_not_timed(section: Section, groups: Sequence[Group]) -> str | None:
+    """Why the times of these rows must not be ranked."""
+    machine = section.machine or ""
+    if not all(section.usual_pool(each)[0] for each in groups):
+        return "the rows were not all timed on the same hardware, in the same conditions"
+    if was_busy(machine) or "shared machine" in machine:
+        return "other work was using the machine"
+    return None
+
+
+def _ranking(section: Section, groups: Sequence[Group], measure: Measure) -> Ranking | None:
+    is_time = measure in (STEP_TIME, FIT_TIME)
+    if is_time:
+        groups = [each for each in groups if each.is_network]
+    points = {g: point for g in groups if (point := section.point(g, measure))["mean"] is not None}
+    if len(points) < 2 or (is_time and _why_not_timed(section, groups)):
+        return None
+    sign = -1 if measure is VALIDATION and section.metric == "accuracy" else 1
+
+    def ends(point: Interval) -> list[float]:
+        """The best value that it may have, and the worst."""
+        return sorted(sign * each for each in point.values() if isinstance(each, int | float))
+
+    order = sorted(points, key=lambda each: sign * (points[each]["mean"] or 0))
+    worst = ends(points[order[0]])[-1]
+    tied = [each for each in order if ends(points[each])[0] <= worst]
+    # A count is exact, and so is the score of a baseline, which has no seed.
+    lone = measure is not SPAN and any(g.is_network and p["low"] is None for g, p in points.items())
+    return Ranking(order, tied, not lone)
+
+
+def best_cells(section: Section) -> set[tuple[Group, str]]:
+    """Each leading row of each task, with the key of the measure that it leads in."""
+    return {
+        (group, measure.key)
+        for groups in _tasks(section)
+        for measure in (VALIDATION, time_measure(section), SPAN)
+        if (ranking := _ranking(section, groups, measure))
+        for group in ranking.tied
+    }
+
+
+def answers(section: Section) -> Iterator[tuple[str, str]]:
+    """Pairs of a label and a sentence. Of several tasks, the sentences speak of the last one."""
+    if not (tasks := [each for each in _tasks(section) if len(each) > 1]):
+        return
+    groups, keys = tasks[-1], list(filter(is_task, section.factors))
+    task = ", ".join(f"{key}={spelt(groups[0].config.get(key))}" for key in keys)
+    networks = [each for each in groups if each.is_network]
+    for label, measure, otherwise in (
+        ("Most accurate", VALIDATION, None),
+        ("Fastest", time_measure(section), networks[1:] and _why_not_timed(section, networks)),
+        ("Most parallel", SPAN, None),
+    ):
+        label += f" at {task}" * bool(task)
+        if ranking := _ranking(section, groups, measure):
+            yield label, _sentence(section, ranking, measure)
+        elif otherwise:
+            yield label, f"not ranked, since {otherwise}."
+        else:
+            yield label, "not ranked, since fewer than two rows have this measure."
+    if sizes := _unequal_sizes(networks):
+        yield "Unequal sizes", sizes
+
+
+def answer_lines(section: Section) -> Summary:
+    """For a terminal."""
+    return [
+        f"\n{section.heading}",
+        *(Prose(f"{label}: {text}") for label, text in answers(section)),
+    ]
+
+
+def answers_under(folder: Path) -> Summary:
+    """What a sweep's summary opens with. It draws nothing, and so loads no matplotlib."""
+    found = [answer_lines(each) for each in sections(collect([folder]).runs)]
+    return [line for lines in found if lines[1:] for line in (*lines, "")]
+
+
+def _sentence(section: Section, ranking: Ranking, measure: Measure) -> str:
+    """Such as `hybrid, with a span of 310 against 639 for hybrid+never (51% shorter).`"""
+    first, tied = ranking.groups[0], ranking.tied
+    rest = [each for each in ranking.groups if each not in tied]
+    rival = rest[0] if rest else tied[-1]
+    own, theirs = (section.point(each, measure)["mean"] or 0 for each in (first, rival))
+    texts = _told_apart(own, theirs)
+    lead = _quantity(section, measure, texts[0])
+    if own != theirs:
+        lead += f" against {texts[1]} for {section.name_in_task(rival)}"
+        lead += _margin(section, measure, own, theirs)
+    *names, last = map(section.name_in_task, tied)
+    if not names:
+        text = f"{last}, with {lead}."
+        text += " One seed cannot show that this is more than luck." * (not ranking.has_intervals)
+        return text + _caveat(section, measure, [first, rival])
+    who = f"{', '.join(names)} and {last}"
+    if len(tied) > 2 and not rest:
+        who = f"all {len(tied)} rows"
+    elif len(tied) > _MOST_NAMED:
+        who = f"{', '.join(names[: _MOST_NAMED - 1])} and {len(tied) - _MOST_NAMED + 1} more"
+    if own == section.point(tied[-1], measure)["mean"]:
+        text = f"{who} tie, with {lead}."
+    else:
+        text = f"{who} tie, as their intervals overlap. {names[0]} has the best mean: {lead}."
+    unrolls = {each: each.unroll for each in tied if each.unroll}
+    if measure is VALIDATION and UNROLL in section.factors and len({*unrolls.values()}) > 1:
+        shortest = section.name_in_task(min(unrolls, key=unrolls.__getitem__))
+        text += f" Of the tied rows, {shortest} unrolls the least."
+    return text + _caveat(section, measure, [*tied, rival])
+
+
+def _told_apart(*values: float) -> list[str]:
+    """With three digits, or as many more as it takes to show that the values differ."""
+    for digits in (3, 4, 5):
+        texts = [f"{e:,.0f}" if e % 1 == 0 or e >= 1000 else f"{e:#.{digits}g}" for e in values]
+        if len(set(texts)) == len(set(values)):
+            break
+    return [each.rstrip(".") for each in texts]
+
+
+def _quantity(section: Section, measure: Measure, value: str) -> str:
+    return {
+        VALIDATION: f"a validation {section.metric_name} of {value} {section.unit}".rstrip(),
+        STEP_TIME: f"{value} ms a step",
+        FIT_TIME: f"{value} s a fit",
+        SPAN: f"a span of {value}",
+    }[measure]
+
+
+def _margin(section: Section, measure: Measure, own: float, theirs: float) -> str:
+    if measure is VALIDATION and section.metric == "accuracy":
+        return f" ({number(100 * (own - theirs), 2)} points higher)"
+    if own <= 0:
+        return ""
+    if measure in (STEP_TIME, FIT_TIME):
+        return f" ({number(theirs / own)} times as fast)"
+    share = 100 * (1 - own / theirs)
+    return f" ({number(share, 2 if share < 99 else 4)}% {'shorter' if measure is SPAN else 'less'})"
+
+
+def _caveat(section: Section, measure: Measure, named: Sequence[Group]) -> str:
+    """What keeps the rows that a sentence names from being alike."""
+    if measure is VALIDATION and len({each.config.get(ORIGINS) for each in named}) > 1:
+        return " These rows were scored on different steps, so a small gap means nothing."
+    if measure in (STEP_TIME, FIT_TIME):
+        looped = [each for each in named if each.in_python_loop(section.usual_pool(each)[1])]
+        if 0 < len(looped) < len(named):
+            return f" A Python loop slows {section.name_in_task(looped[0])} down."
+    return ""
+
+
+def _unequal_sizes(groups: Sequence[Group]) -> str:
+    counts = [n for each in groups if (n := each.estimates["parameters"].point["mean"])]
+    if not counts or min(counts) == max(counts):
+        return ""
+    text = f"the networks have {min(counts):,.0f} to {max(counts):,.0f} parameters"
+    if max(counts) <= MATCHED_WITHIN * min(counts):
+        return f"{text}, which is close enough to compare them."
+    matched = all(each.config.get("match_parameters") for each in groups)
+    own = any(each.config.get("model.network") for each in groups)  # it has no width to match
+    mend = " Train with match_parameters=true to even them." * (not matched and not own)
+    return f"{text}, so a lead may come from size.{mend}"
