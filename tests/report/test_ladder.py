@@ -61,7 +61,8 @@ def test_teacher_forcing_starts_each_rules_line_and_the_default_ends_it(rung, dr
 def test_only_the_whole_loop_with_its_gradient_is_called_full_bptt(rule, longest, end, rung, drawn):
     rung(rule, 2)
     rung(rule, longest)
-    assert drawn("ladder")[0]["ladder"]["Span"].texts[1].get_text() == end
+    axes = drawn("ladder")[0]["ladder"]["Span"]
+    assert (axes.texts[1].get_text(), list(axes.get_xticks())) == (end, [1, 2, min(longest, WHOLE)])
 
 
 def test_another_key_gives_lines_and_a_task_gives_ladders(rung, drawn):

@@ -184,6 +184,7 @@ def _fit(
     elif not is_share and 0 < least < most / LOG_RANGE:
         low, high, log = least / 1.6, most * 1.6, True
     else:
+        low, high = min(low, 0.99 * least), max(high, 1.01 * most)  # so that 0.1% looks small
         room = max((most - least) / 2, 0.05 * most, whole_bars * most, 1e-12)
         low, high = max(low, least - room, -room / 20), min(high, 1.04 if is_share else most + room)
         if view == "cost":

@@ -61,9 +61,11 @@ def _wish(series: Series) -> str:
 
 
 def _line(series: Series) -> Hashable:
-    """Series of one line look alike in all panels. A row is named beside its axis, so it shares
-    the look of the rows with its colour and variant."""
-    return series.name if len(series.x) else (_wish(series), series.variant)
+    """Series of one line look alike in all panels. A row is named beside its axis, so it goes by
+    its colour instead, or by its variant if it has one."""
+    if len(series.x):
+        return series.name
+    return (series.variant, _wish(series) == MUTED) if series.variant else _wish(series)
 
 
 def look_of(series: Series, among: Sequence[Series]) -> Look:

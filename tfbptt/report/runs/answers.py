@@ -128,11 +128,12 @@ def _sentence(section: Section, ranking: Ranking, measure: Measure) -> str:
     if own != theirs:
         lead += f" against {texts[1]} for {section.name_in_task(rival)}"
         lead += _margin(section, measure, own, theirs)
+    luck = own != theirs and not ranking.has_intervals
+    doubts = " One seed cannot show that this is more than luck." * luck
+    doubts += _caveat(section, measure, [*tied, rival])
     *names, last = map(section.name_in_task, tied)
     if not names:
-        text = f"{last}, with {lead}."
-        text += " One seed cannot show that this is more than luck." * (not ranking.has_intervals)
-        return text + _caveat(section, measure, [first, rival])
+        return f"{last}, with {lead}.{doubts}"
     who = f"{', '.join(names)} and {last}"
     if len(tied) > 2 and not rest:
         who = f"all {len(tied)} rows"
@@ -146,7 +147,7 @@ def _sentence(section: Section, ranking: Ranking, measure: Measure) -> str:
     if measure is VALIDATION and UNROLL in section.factors and len({*unrolls.values()}) > 1:
         shortest = section.name_in_task(min(unrolls, key=unrolls.__getitem__))
         text += f" Of the tied rows, {shortest} unrolls the least."
-    return text + _caveat(section, measure, [*tied, rival])
+    return text + doubts
 
 
 def _told_apart(*values: float) -> list[str]:

@@ -20,7 +20,7 @@ from tfbptt.core.timings import timed_on, was_busy
 from tfbptt.report.ladder import COSTS, far_end, ladder, on_ladder
 from tfbptt.report.panels import LOG_RANGE
 from tfbptt.report.runs.collect import UNROLL
-from tfbptt.report.runs.groups import Group, Section, is_task, spelt, split
+from tfbptt.report.runs.groups import USED_UNROLL, Group, Section, is_task, spelt, split
 from tfbptt.report.runs.measures import (
     COUNTED,
     FIT_TIME,
@@ -50,7 +50,7 @@ def figures_of(section: Section) -> Iterator[Figure]:
         return
     if not sweep:
         yield from _best_rows(section, measures)
-    elif sweep.across == UNROLL:
+    elif sweep.across == USED_UNROLL:
         yield from _ladders(sweep, measures)
     else:
         yield from _against_key(sweep, measures)
@@ -458,7 +458,8 @@ def _curves(section: Section) -> Iterator[Figure]:
         names = {group: section.name(group, []) for each in tasks.values() for group in each}
     panels = []
     for title, groups in tasks.items():
-        series = [replace(curve(section, g, g.finished, "step"), name=names[g]) for g in groups]
+        drawn = sorted(groups, key=section.groups.index)  # so colours are given out as elsewhere
+        series = [replace(curve(section, g, g.finished, "step"), name=names[g]) for g in drawn]
         panel = panel_of(section, VALIDATION, "step", series)
         panels.append(replace(panel, title=title or "Learning curves"))
     kind = "forced" if section.metric == "nll" else "free"

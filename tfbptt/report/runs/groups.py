@@ -19,6 +19,7 @@ from tfbptt.report.runs.measures import COUNTED, OF_FREE_RUN, SCORED, SCORES, TI
 from tfbptt.report.style import MODELS, MUTED
 
 _ABSENT = object()
+USED_UNROLL = "K"  # is read like a key; it is less than forcing.unroll if the window is shorter
 # The user's words for lines, each under the values that it replaces: {"hybrid+never": "BPTT"}.
 Labels = Mapping[str, str]
 
@@ -74,10 +75,10 @@ class Group:
         used = (each.record.get("forcing", {}).get("unroll") for each in self.runs)
         return next(filter(None, used), self.config.get(UNROLL))
 
-    def level(self, key: str) -> Any:
-        """Its value of a key. The unroll length is the one that was used, where none was given."""
-        found = self.config.get(key, _ABSENT)
-        return self.unroll or found if key == UNROLL and found is _ABSENT else found
+    def level(self, key: str, absent: Any = None) -> Any:
+        """Its value of a key. Where no unroll length was given, it is the one that was used."""
+        used = self.unroll if key in (UNROLL, USED_UNROLL) else None
+        return self.config.get(key, used or absent)
 
     def engine_text(self, engine: str) -> str:
         rule = "always" if self.unroll == 1 else self.config.get("forcing", "always")
@@ -99,12 +100,14 @@ class Section:
     labels: Labels = field(default_factory=dict)
 
     def levels(self, group: Group) -> list[str]:
-        return [spelt(group.level(key)) for key in self.factors]
+        return [spelt(group.level(key, _ABSENT)) for key in self.factors]
 
     def name(self, group: Group, keys: Iterable[str]) -> str:
         """Such as `hybrid+never cell=gru`: the model, with the group's values of those keys."""
         keys = sorted({"model", *keys}, key=lambda key: (key != "model", key != "forcing", key))
-        values = {key: spelt(each) for key in keys if (each := group.level(key)) is not _ABSENT}
+        values = {
+            key: spelt(each) for key in keys if (each := group.level(key, _ABSENT)) is not _ABSENT
+        }
         words = {key: _word(key, value) for key, value in values.items()}
         if values.get("forcing") == "always":
             words.pop(UNROLL, None)
@@ -307,7 +310,5 @@ def split(groups: Iterable[Group], keys: Sequence[str]) -> dict[tuple[Any, ...],
     """By their values of those keys, in order."""
     found = defaultdict(list)
     for group in groups:
-        found[tuple(None if (v := group.level(key)) is _ABSENT else v for key in keys)].append(
-            group
-        )
+        found[tuple(map(group.level, keys))].append(group)
     return {each: found[each] for each in sorted(found, key=lambda each: list(map(rank, each)))}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfbptt.report.runs.collect import UNROLL
-from tfbptt.report.runs.groups import Group, Section, is_task, split
+from tfbptt.report.runs.groups import USED_UNROLL, Group, Section, is_task, split
 from tfbptt.report.style import colour, distinct
 
 _MOST_LINES = 9
@@ -34,7 +34,7 @@ class Swept:
     def members(self, groups: Sequence[Group]) -> dict[str, list[Group]]:
         """The groups of each line, by its name."""
         lines = list(split(groups, self.variants).values())
-        if self.across == UNROLL and "forcing" in self.variants:
+        if self.across == USED_UNROLL and "forcing" in self.variants:
             # Teacher forcing is K = 1 of `never` and of `detached`, so its runs start their lines.
             same = [key for key in self.variants if not key.startswith(("forcing", "forced_"))]
             for peers in split(groups, same).values():
@@ -69,7 +69,7 @@ class Swept:
 def swept(section: Section) -> Swept | None:
     """None where no number was swept. An unroll length always goes on the axis."""
     groups = section.groups
-    is_ladder = any(UNROLL in each.config for each in groups) and len(levels(groups, UNROLL)) > 1
+    is_ladder = any(UNROLL in g.config for g in groups) and len(levels(groups, USED_UNROLL)) > 1
 
     def varies(key: str, given: list[str]) -> bool:
         return any(len(levels(each, key)) > 1 for each in split(groups, given).values())
@@ -87,7 +87,7 @@ def swept(section: Section) -> Swept | None:
         if fits and suits and not is_task(key):
             variants.append(key)
     keys = [key for key in keys if varies(key, variants)]
-    if not (across := UNROLL if is_ladder else next(filter(is_number, keys), None)):
+    if not (across := USED_UNROLL if is_ladder else next(filter(is_number, keys), None)):
         return None
     apart = filter(is_task, keys) if is_ladder else keys
     beside = next((key for key in apart if varies(key, [*variants, across])), None)

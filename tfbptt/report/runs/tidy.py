@@ -32,7 +32,7 @@ def tidy(parts: list[Section]) -> pd.DataFrame:
     for section in parts:
         for group in section.groups:
             checksum = group.runs[0].record["data"]["checksum"]
-            head = [section.title, checksum, *map(group.config.get, factors)]
+            head = [section.title, checksum, *map(group.level, factors)]
             statuses = [group.statuses[each] for each in STATUSES] + [group.overflowed]
             pools = [((None, None), group.estimates), *group.timings.items()]
             for (hardware, engine), estimates in pools:
