@@ -74,6 +74,7 @@ def test_a_comparisons_page_opens_with_the_advice_and_the_ladder(tmp_path):
         | {key: {"mean": 1 / k, "low": None, "high": None} for key in ("free", "ratio")}
         for k in (1, 4, 12)
     ]
+    record["ladder"][-1] |= {"validation": None, "free": dict.fromkeys(("mean", "low", "high"))}
     record["recommendation"] |= {"unroll": 4, "text": "The advice."}
     (folder / "compare.json").write_text(json.dumps(record))
     page = write_compare_page(folder).read_text()
@@ -84,6 +85,7 @@ def test_a_comparisons_page_opens_with_the_advice_and_the_ladder(tmp_path):
     texts = figure_texts(folder / "figures/ladder.svg")
     assert texts.count("teacher forcing") == texts.count("full BPTT") == 4
     assert "advised: K = 4" in texts
+    assert "A cross marks" in page
 
 
 @pytest.mark.slow

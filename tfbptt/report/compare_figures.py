@@ -8,12 +8,21 @@ import numpy as np
 
 from tfbptt.core.figures import Figure, Panel, Series, counted
 from tfbptt.core.records import Record
-from tfbptt.core.schemas import ComparisonRecord, Finding, Pace
+from tfbptt.core.schemas import ComparisonRecord, Finding, Interval, Pace
 from tfbptt.report.ladder import COSTS, far_end, ladder
 from tfbptt.report.runs import figures as of_runs
 from tfbptt.report.runs.figures import axis_of, banded, panel_of
 from tfbptt.report.runs.groups import Group, Section
-from tfbptt.report.runs.measures import FIT_TIME, FREE, MEASURES, SPAN, VALIDATION
+from tfbptt.report.runs.measures import (
+    FIT_TIME,
+    FREE,
+    MEASURES,
+    SCORES,
+    SPAN,
+    STEP_TIME,
+    VALIDATION,
+    Measure,
+)
 from tfbptt.report.style import model_of
 
 _MOST_LAGS, _FEWEST_RESIDUALS = 24, 8
@@ -76,23 +85,26 @@ def _horizon(section: Section, arms: Sequence[Group]) -> Figure:
 
 def ladder_of(section: Section, rungs: Sequence[Any], advised: int | None, busy: bool) -> Figure:
     """From the `ladder` of compare.json. Validation stands in for a free run that has no score."""
-    unrolls, panels = [each["unroll"] for each in rungs], []
-    has_free = any(each["free"]["mean"] is not None for each in rungs)
-    for measure in (FREE if has_free else VALIDATION, *map(MEASURES.__getitem__, COSTS)):
-        values = [each[measure.key] for each in rungs]
-        if measure is FREE:
-            points = [banded(each["free"], len(each["runs"])) for each in rungs]
-        else:
-            points = counted(each and each / measure.divisor for each in values)
-        if any(each["mean"] is not None for each in points):
-            panel = panel_of(
-                section, measure, "", [Series(rungs[0]["model"], None, points, unrolls)]
-            )
-            if measure.key == "step_ms":
-                panel.y = measure.axis + ", busy machine" * busy
-            panels.append(replace(panel, title=panel.title or "Validation"))
+    unrolls = [each["unroll"] for each in rungs]
+
+    def panel(measure: Measure, points: Sequence[Interval]) -> Panel:
+        series = Series(rungs[0]["model"], None, points, unrolls)
+        if measure in SCORES:
+            series.crosses = [k for k, e in zip(unrolls, points, strict=True) if e["mean"] is None]
+        return panel_of(section, measure, "", [series])
+
+    def stored(measure: Measure) -> list[Interval]:
+        return counted(each[measure.key] and each[measure.key] / measure.divisor for each in rungs)
+
+    error = panel(FREE, [banded(each["free"], len(each["runs"])) for each in rungs])
+    if len(error.series[0].crosses) == len(rungs):
+        error = replace(panel(VALIDATION, stored(VALIDATION)), title="Validation")
+    costs = {key: panel(MEASURES[key], stored(MEASURES[key])) for key in COSTS}
+    costs["step_ms"].y = STEP_TIME.axis + ", busy machine" * busy
+    known = [each for key, each in costs.items() if any(rung[key] for rung in rungs)]
     caption = "All points are one network with the same settings. Validation chose the advised K."
-    return ladder(panels, far_end(is_whole=True), caption, advised)
+    caption += " A cross marks a K that diverged or overflowed." * bool(error.series[0].crosses)
+    return ladder([error, *known], far_end(is_whole=True), caption, advised)
 
 
 def findings(stored: Sequence[Finding]) -> Figure | None:

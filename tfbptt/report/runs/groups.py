@@ -199,6 +199,8 @@ def _word(key: str, value: str) -> str:
         return value
     if key == "forcing":
         return f"+{value}" * (value != "always")
+    if key.endswith("._target_"):  # a class, such as an optimiser, goes by its own name
+        key, value = key.removesuffix("._target_"), value.rpartition(".")[2]
     short = "K" if key == UNROLL else key.removeprefix("model.").removeprefix("network.")
     return f" {short}={value}"
 
