@@ -105,8 +105,10 @@ def _over_rows(influence: np.ndarray, totals: np.ndarray) -> Variance:
     return Variance(float(scale * np.square(centred @ influence).sum()), groups - 1)
 
 
-def _over_seeds(differences: np.ndarray) -> Variance:
-    """From the differences [seeds] of the two arms' relative errors. Baselines have just one."""
+def _over_seeds(first: np.ndarray, second: np.ndarray) -> Variance:
+    """From each arm's errors over their mean: [seeds], or [1] for a baseline."""
+    # Near 1, twice the root changes as the logarithm does, but a nearly perfect seed is no outlier.
+    differences = 2 * (np.sqrt(first) - np.sqrt(second))
     if (seeds := len(differences)) == 1:
         return Variance(0, 1)
     return Variance(float(differences.var(ddof=1)) / seeds, seeds - 1)
@@ -132,7 +134,7 @@ def contrast(arm: Arm, other: Arm, metric: str, comparisons: int = 1) -> Contras
     """
     first, second = _errors(arm, metric), _errors(other, metric)
     rows = _over_rows((first.by_block - second.by_block).mean(0), first.totals + second.totals)
-    seeds = _over_seeds(first.by_seed - second.by_seed)
+    seeds = _over_seeds(first.by_seed, second.by_seed)
     if any(len(each.records) == 1 and each.kind == "network" for each in (arm, other)):
         seeds = Variance(math.inf, 1)
     ratio = _interval(math.log(first.mean / second.mean), [rows, seeds], comparisons)
