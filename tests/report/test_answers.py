@@ -66,6 +66,16 @@ def test_rows_tie_where_their_intervals_overlap(row, said):
     assert {rule for rule, column in marked if column == "validation"} == {"always", "never"}
 
 
+def test_the_shortest_unroll_is_named_among_rows_that_are_as_good_and_not_just_noisy(add, said):
+    for unroll, scores in {2: (1, 3, 5), 4: (1, 1.03, 1.06), 8: (0.97, 1, 1.03)}.items():
+        rule = {"name": "never", "unroll": unroll}
+        for seed, score in enumerate(scores):
+            add(seed, config__forcing=rule, forcing=rule, validation__score=score)
+    add(0, config__forcing={"name": "always"}, validation__score=9)
+    text = said()[0]["Most accurate"]
+    assert "K=2 tie" in text and "hybrid+never K=4 unrolls the least" in text
+
+
 def test_one_seed_gives_no_sure_lead_but_a_count_is_exact(row, said):
     row("always", score=9.0, seeds=1)
     row("never", ms=9.0, span=90, seeds=1)

@@ -3,7 +3,7 @@
 A comparison, a sweep over `forcing.unroll` and `scale` all draw it with `ladder`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tfbptt.core.figures import Figure, Panel
@@ -42,13 +42,7 @@ def on_ladder(panels: Sequence[Panel], end: str, advised: int | None = None) -> 
     ]
 
 
-def ladder(
-    panels: Iterable[Panel],
-    end: str,
-    caption: str,
-    advised: int | None = None,
-    name: str = "ladder",
-) -> Figure:
+def ladder(panels: Sequence[Panel], end: str, caption: str, advised: int | None = None) -> Figure:
     """One row of panels: the error, if it was measured, and then the `COSTS`."""
-    drawn = on_ladder(list(panels), end, advised)
-    return Figure(name, drawn, f"{MEANING} {caption}", columns=len(drawn))
+    drawn = on_ladder(panels, end, advised)
+    return Figure("ladder", drawn, f"{MEANING} {caption}", columns=len(drawn))

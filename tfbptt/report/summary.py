@@ -30,7 +30,7 @@ class Coloured(str):
 
     colour: str
 
-    def __new__(cls, text: str, colour: str) -> Self:
+    def __new__(cls, text: str, colour: str = "") -> Self:
         cell = super().__new__(cls, text)
         cell.colour = colour
         return cell

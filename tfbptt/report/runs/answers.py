@@ -15,7 +15,7 @@ from tfbptt.report.runs.groups import Group, Section, is_task, sections, spelt, 
 from tfbptt.report.runs.measures import FIT_TIME, SPAN, STEP_TIME, VALIDATION, Measure
 from tfbptt.report.summary import Prose, Summary
 
-_MOST_NAMED = 4
+_MOST_NAMED, _CLOSE = 4, 0.05
 # Where rows differ in one of these keys, their steps do unlike work, so whole fits are ranked.
 _UNLIKE_STEPS = {"steps", "window", "data.batch_size", "optimizer._target_"}
 
@@ -143,10 +143,13 @@ def _sentence(section: Section, ranking: Ranking, measure: Measure) -> str:
         text = f"{who} tie, with {lead}."
     else:
         text = f"{who} tie, as their intervals overlap. {names[0]} has the best mean: {lead}."
-    unrolls = {each: each.unroll for each in tied if each.unroll}
-    if measure is VALIDATION and UNROLL in section.factors and len({*unrolls.values()}) > 1:
-        shortest = section.name_in_task(min(unrolls, key=unrolls.__getitem__))
-        text += f" Of the tied rows, {shortest} unrolls the least."
+    if measure is VALIDATION and UNROLL in section.factors:
+        # A row may also tie because its seeds scatter widely. That is no reason to choose it.
+        gaps = {g: abs((section.point(g, measure)["mean"] or 0) - own) for g in tied}
+        close = [g for g in tied if g.unroll and gaps[g] <= _CLOSE * own]
+        if (shortest := min(close, key=lambda g: g.unroll or 0, default=first)) is not first:
+            name = section.name_in_task(shortest)
+            text += f" Of the tied rows within {_CLOSE:.0%} of that, {name} unrolls the least."
     return text + doubts
 
 

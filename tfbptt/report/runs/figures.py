@@ -178,7 +178,7 @@ def _ladders(sweep: Swept, measures: list[Measure]) -> Iterator[Figure]:
         lines = sweep.lines(level)
         end = _far_end([group for line in lines.values() for group in line.values()])
         panels = {each: _sweep_panel(sweep, each, lines) for each in measures}
-        found = [ladder(map(panels.__getitem__, shown), end, _caption(sweep, "", shown))]
+        found = [ladder([panels[each] for each in shown], end, _caption(sweep, "", shown))]
         found += _ahead_by_unroll(section, lines)
         if rest:
             others = on_ladder([panels[each] for each in rest], end)
