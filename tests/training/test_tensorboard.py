@@ -3,6 +3,7 @@ import re
 import shutil
 import signal
 import sys
+import time
 import urllib.parse
 import urllib.request
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from running import ending, records_under, small_fit, started, until
 
 from tfbptt.core.records import flatten
 from tfbptt.execution.signals import Interrupted
+from tfbptt.report.averaged_events import AVERAGED, write_averaged_events
 
 pytestmark = pytest.mark.slow
 
@@ -46,21 +48,37 @@ def ask(address, route, body=None, **query):
 
 
 @pytest.fixture(scope="module")
-def board(tmp_path_factory):
-    """The address of a TensorBoard that has read a sweep, and the sweep's records."""
+def sweep(tmp_path_factory):
     home = tmp_path_factory.mktemp("board")
     keys = [f"model={','.join(MODELS)}", "data.length=16,64", "steps=20", "hydra.run.dir=sweep"]
     with started("train", "-m", *keys, cwd=home) as process:
         code, output = ending(process)
     assert code == 0, output
-    with tensorboard(home / "sweep") as address:
+    assert f"tensorboard --logdir {home / 'sweep' / AVERAGED}" in output
+    return home / "sweep"
 
-        def loaded():
-            tags = ask(address, "plugin/scalars/tags")
-            return sum("accuracy/free" in each for each in tags.values()) == 6
 
-        until(loaded)
-        yield address, records_under(home)
+@contextmanager
+def loaded(folder, runs):
+    with tensorboard(folder) as address:
+        until(lambda: sum("accuracy/free" in each for each in tags_in(address).values()) == runs)
+        yield address
+
+
+def tags_in(address):
+    return ask(address, "plugin/scalars/tags")
+
+
+def rows_in(address):
+    query = {"startIndex": 0, "sliceSize": 100, "allowedStatuses": ["STATUS_UNKNOWN"]}
+    return ask(address, "plugin/hparams/session_groups", query)["sessionGroups"]
+
+
+@pytest.fixture
+def board(sweep):
+    """The address of a TensorBoard that has read a whole sweep, and the sweep's records."""
+    with loaded(sweep, 12) as address:
+        yield address, records_under(sweep)
 
 
 def test_six_runs_stand_in_one_hparams_table_with_all_three_measures(board):
@@ -69,8 +87,7 @@ def test_six_runs_stand_in_one_hparams_table_with_all_three_measures(board):
     assert {"model", "data.length", "model.cell", "model.output_lags"} <= {
         each["name"] for each in experiment["hparamInfos"]
     }
-    query = {"startIndex": 0, "sliceSize": 100, "allowedStatuses": ["STATUS_UNKNOWN"]}
-    groups = ask(address, "plugin/hparams/session_groups", query)["sessionGroups"]
+    groups = [each for each in rows_in(address) if not each["name"].startswith(AVERAGED)]
     assert sorted(each["name"] for each in groups) == sorted(records)
     pairs = {(each["hparams"]["model"], each["hparams"]["data.length"]) for each in groups}
     assert pairs == {(model, length) for model in MODELS for length in (16, 64)}
@@ -86,12 +103,15 @@ def test_six_runs_stand_in_one_hparams_table_with_all_three_measures(board):
     assert {f"{axis}/{kind}" for axis in axes for kind in kinds} <= same_for_all
 
 
-def test_a_browser_finds_model_accuracy_time_and_span_without_a_click(board):
-    address, records = board
+def test_a_browser_finds_model_accuracy_time_and_span_without_a_click(sweep):
+    records = {
+        (r["model"], r["config"]["data"]["length"]): r for r in records_under(sweep).values()
+    }
+    names = [each.name for each in (sweep / AVERAGED).glob("*(*)")]
     playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
+    with loaded(sweep / AVERAGED, 6) as address, playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium)
         page = browser.new_page(viewport={"width": 1920, "height": 1080})
         page.goto(address)
@@ -101,7 +121,7 @@ def test_a_browser_finds_model_accuracy_time_and_span_without_a_click(board):
         page = browser.new_page(viewport={"width": 1920, "height": 1080})
         page.goto(f"{address}/#hparams")
         table = page.locator("tf-hparams-table-view")
-        for text in (*records, "model", "data.length", *OVERVIEW):
+        for text in (*names, "model", "data.length", *OVERVIEW):
             cell = table.get_by_text(text, exact=True).first
             playwright.expect(cell).to_be_in_viewport(timeout=60_000)
         # A grid's cells hold slots, and the text lies in the elements that fill them.
@@ -109,10 +129,11 @@ def test_a_browser_finds_model_accuracy_time_and_span_without_a_click(board):
             slot => slot.assignedElements().map(each => each.textContent).join("").trim()))"""
         header = next(each for each in table.locator("thead tr").evaluate_all(read) if any(each))
         rows = table.locator("tbody tr:visible").evaluate_all(read)
-        assert sorted(row[0] for row in rows) == sorted(records)
+        assert sorted(row[0] for row in rows) == sorted(names)
         for row in rows:
-            shown, record = dict(zip(header, row, strict=False)), records[row[0]]
-            assert shown["model"] == record["model"]
+            shown = dict(zip(header, row, strict=False))
+            record = records[shown["model"], float(shown["data.length"])]
+            assert row[0].startswith(record["model"])
             for tag, key in OVERVIEW.items():
                 assert float(shown[tag]) == pytest.approx(flatten(record)[key], rel=1e-3)
         browser.close()
@@ -131,6 +152,28 @@ def test_a_tensorboard_that_watches_a_resume_shows_no_point_twice(tmp_path):
     # This reader is the one that loses a run whose file is replaced.
     with tensorboard(tmp_path, "--load_fast=false") as address:
         until(lambda: steps() == [6, 12])
+        time.sleep(1)  # it reads files in the order of their names, which count whole seconds
         fit()
         until(lambda: 24 in steps(), 30)
         assert steps() == [6, 12, 18, 24]
+
+
+@pytest.mark.parametrize("fast", ["true", "false"])
+def test_a_tensorboard_that_watches_follows_a_sweep_that_grows(fast, tmp_path):
+    def shows(rates):
+        """Each row's lr, and its mean score."""
+        found = {}
+        for row in rows_in(address):
+            values = {each["name"]["tag"]: each["value"] for each in row["metricValues"]}
+            found[row["hparams"].get("lr")] = values.get("accuracy/free")
+        return found == pytest.approx(rates)
+
+    def score(seed, lr):
+        return small_fit(tmp_path / f"{seed}-{lr}", seed=seed, lr=lr)()["accuracy"]["free"]
+
+    first = score(0, 0.01)
+    with tensorboard(write_averaged_events(tmp_path), f"--load_fast={fast}") as address:
+        until(lambda: tags_in(address) and shows({None: first}))
+        grown = {0.01: (first + score(1, 0.01)) / 2, 0.03: score(0, 0.03)}
+        write_averaged_events(tmp_path)
+        until(lambda: shows(grown), 30)

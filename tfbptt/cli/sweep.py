@@ -22,6 +22,7 @@ from tfbptt.execution.launchers import Launcher
 from tfbptt.execution.plans import extending_plan, run_name
 from tfbptt.execution.terminal import note, say
 from tfbptt.execution.trials import ENDED, OnStep, Trial
+from tfbptt.report.averaged_events import write_averaged_events
 from tfbptt.report.summary import TextTable
 
 
@@ -113,7 +114,11 @@ class FitSweep:
         return [records[each.folder] for each in trials]
 
     def sum_up(self) -> int:
-        return _sum_up(self.jobs.folder, self.records, len(self.ended_before))
+        """Gives the exit code."""
+        code = _sum_up(self.jobs.folder, self.records, len(self.ended_before))
+        if averaged := write_averaged_events(self.jobs.folder):
+            say(f"For the seeds' mean curves: tensorboard --logdir {shlex.quote(str(averaged))}")
+        return code
 
 
 def _as_job(job: Job, folder: Path, attempt: Callable[[], Record]) -> Record:

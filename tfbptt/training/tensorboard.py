@@ -67,7 +67,8 @@ class RunEvents:
     def __init__(self, folder: Path, record: RunRecord, state: FitState) -> None:
         self.folder, self.state, self._config = folder, state, record["config"]
         self._span = record["parallelism"]["span"]
-        self._score = "accuracy" if record["accuracy"]["metric"] == "accuracy" else "error"
+        self._metric = record["accuracy"]["metric"]
+        self._score = "accuracy" if self._metric == "accuracy" else "error"
         self._written = 0  # of the state's scalars
 
     @contextmanager
@@ -115,6 +116,8 @@ class RunEvents:
 
     def add_point(self, point: CurvePoint) -> None:
         scores = {"forced": point["forced"], "free": point["free"]}
+        if self._metric != "nll":  # which has no free score. Any other that is missing overflowed
+            scores = {kind: math.nan if each is None else each for kind, each in scores.items()}
         by_step = {"train/loss": point["loss"], "train/forcing": point["forcing"]}
         by_step |= {f"validation/{kind}": score for kind, score in scores.items()}
         by_time = {f"validation_by_train_ms/{kind}": score for kind, score in scores.items()}
