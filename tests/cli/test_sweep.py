@@ -181,6 +181,7 @@ def test_a_killed_joblib_worker_costs_no_other_run(cli, tmp_path):
     with started("train", "-m", *keys, *launcher, env=environment, cwd=tmp_path) as process:
         code, output = ending(process)
     assert code == 1, output
+    assert "Exception ignored" not in output
     killed, healthy, raising = (each.parent for each in sorted(tmp_path.rglob("result.json")))
     assert "was killed" in record_in(killed)["error"]
     assert "a bug" in record_in(raising)["traceback"]

@@ -144,6 +144,7 @@ def _executor_of(crew: _Crew, trials: int) -> Any:
     return _running[0].executor
 
 
+@atexit.register  # loky prints an error for an executor that outlives its modules
 def _end_workers(at_once: bool = False) -> None:
     while _running:
         workers = _running.pop()
