@@ -137,12 +137,12 @@ def test_a_comparison_shows_its_arms_and_rungs_with_its_own_step_times(folder):
     arm = next(each for each in record["arms"] if each["name"] == "hybrid")
     arm |= {"runs": SEEDS, "step_ms": 7.0}
     rung = {key: arm[key] for key in ("validation", "free", "step_ms", "span", "saved_bytes")}
-    rung |= {"unroll": 1, "ratio": arm["free"], "model": "output_recurrent"}
+    rung |= {"unroll": 2, "ratio": arm["free"], "model": "output_recurrent"}
     record["ladder"] = [rung | {"runs": ["output_recurrent0"]}]
     (folder / COMPARISON).write_text(json.dumps(record))
     runs = averaged(folder)
-    assert runs.keys() == {"hybrid (2 seeds)", "output_recurrent K=1 (1 seed)"}
-    assert columns(runs["output_recurrent K=1 (1 seed)"])["forcing.unroll"] == 1
+    assert runs.keys() == {"hybrid (2 seeds)", "output_recurrent K=2 (1 seed)"}
+    assert columns(runs["output_recurrent K=2 (1 seed)"])["forcing.unroll"] == 2
     assert set(curve(runs["hybrid (2 seeds)"], "Overview/step_ms").values()) == {7.0}
 
 

@@ -27,7 +27,7 @@ from tfbptt.core.text import blanked
 from tfbptt.core.timings import usual_machine, was_busy
 from tfbptt.execution.locks import locked
 from tfbptt.execution.terminal import note
-from tfbptt.report.runs.collect import STATUSES, Run, as_run, collect
+from tfbptt.report.runs.collect import STATUSES, UNROLL, Run, as_run, collect
 from tfbptt.report.runs.groups import Group, sections, spelt
 
 AVERAGED = "averaged"
@@ -69,7 +69,8 @@ def _configurations(folder: Path) -> Iterator[_Row]:
     for section in parts:
         data = {"data": section.heading} if len(parts) > 1 else {}
         for group in section.groups:
-            columns = {key: group.config[key] for key in section.factors if key in group.config}
+            config = group.config | ({UNROLL: group.unroll} if group.unroll else {})
+            columns = {key: config[key] for key in section.factors if key in config}
             yield _Row(", ".join([*data.values(), group.name]), group, data | columns, {})
 
 
@@ -81,13 +82,12 @@ def _arms(folder: Path) -> Iterator[_Row]:
     for each in (*arms, *record.get("ladder", ())):
         group = Group([as_run(folder / n, read_run(folder / n / RESULT)) for n in each["runs"]])
         columns = {key: value for key, value in group.config.items() if key in ("model", "forcing")}
-        if unroll := each.get("unroll"):
-            columns["forcing.unroll"] = unroll
+        if unroll := each.get("unroll") or (group.config and group.unroll):
+            columns[UNROLL] = unroll
         figures = {best: "validation", "Overview/step_ms": "step_ms", "time/step_ms": "step_ms"}
         stated = {tag: each[key] for tag, key in figures.items() if each[key] is not None}
-        yield _Row(
-            f"{each['model']} K={unroll}" if unroll else each["name"], group, columns, stated
-        )
+        name = each.get("name") or f"{each['model']} K={unroll}"
+        yield _Row(name, group, columns, stated)
 
 
 def _update(home: Path, rows: list[_Row]) -> None:
