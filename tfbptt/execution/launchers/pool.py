@@ -159,8 +159,11 @@ def _drain(
     if received:
         return True
     try:
-        submit = _executor_of(crew, len(chosen)).submit
-        futures = {submit(_work, waiting[index], os.getcwd()): index for index in chosen}
+        # No variable holds the executor, which an error's traceback would keep until the exit.
+        futures = {
+            _executor_of(crew, len(chosen)).submit(_work, waiting[index], os.getcwd()): index
+            for index in chosen
+        }
         for future in as_completed(futures):
             if record := future.result():
                 yield waiting.pop(futures[future]), record
