@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfbptt.commands.api import check_claims, compare, train
+    from tfbptt.commands.report import write_report
     from tfbptt.core.errors import UserError
     from tfbptt.data.module import SequenceData
     from tfbptt.models import HiddenRecurrent, Hybrid, OutputRecurrent
@@ -22,6 +23,7 @@ __all__ = [
     "load",
     "results",
     "train",
+    "write_report",
 ]
 
 # Imported on first use: torch takes seconds, and `tfbptt --help` needs none of it.
@@ -32,6 +34,7 @@ _HOMES = {
     "UserError": "core.errors",
     "load": "predictor",
     "results": "report.runs.tidy",
+    "write_report": "commands.report",
 }
 
 

@@ -8,6 +8,7 @@ Each gives o(t) = c + V h(t). Shapes: B batch, T steps, I inputs, O outputs.
 """
 
 import math
+from collections.abc import Callable
 from types import NoneType
 from typing import Any, ClassVar
 
@@ -43,6 +44,8 @@ from tfbptt.network.recipes import as_stored, recipe_of
 from tfbptt.network.transforms import Differenced, PerTarget, transformed
 from tfbptt.optim.choice import build_optimizer, clip_gradients
 from tfbptt.optim.conditioning import Conditioning, Coordinates
+from tfbptt.optim.lbfgs import LBFGS, Problem
+from tfbptt.optim.problem import problem_of
 from tfbptt.scoring.accuracy import validate
 from tfbptt.scoring.bridging import bridged
 from tfbptt.scoring.scores import Scores, score
@@ -103,6 +106,7 @@ class SequenceModule(pl.LightningModule):
         self.follows_trainer = True  # whether the schedule covers all of the Trainer's steps
         self.progress = 0.0  # the share of the training that is done
         self._fusing = False
+        self._repeated: tuple[Batch, Callable[[], Tensor]] | None = None  # see `_closure`
         self._processes = 1
         self._accumulated = 1  # batches in one update
         self._held_out: dict[int, list[Batch]] = {}  # the batches of each of a user's own loaders
@@ -120,15 +124,36 @@ class SequenceModule(pl.LightningModule):
         if self.automatic_optimization:
             return self._training_loss(batch, *when)
         # Quicker, where no callback needs Lightning's hooks. The weights come out the same.
+        optimizer: Any = self.optimizers()
+        if self.options.full_batch:
+            return optimizer.step(self._closure(batch, *when))
         loss = self.differentiate(batch, *when)
-        self.optimizers().step()  # type: ignore[union-attr]
+        optimizer.step()
         self.set_learning_rate()
         return loss
+
+    def _closure(self, batch: Batch, step: int, progress: float) -> Callable[[], Tensor]:
+        """For an optimiser that makes many passes in one step. The batch is prepared once."""
+        prepared = batch, self._loss_of(batch, step, progress, fused=True)
+
+        def one_pass() -> Tensor:
+            self.pass_time.start(self.device)
+            self._repeated = prepared
+            try:
+                return self.differentiate(batch, step, progress)
+            finally:
+                self._repeated = None
+
+        return one_pass
 
     def update(
         self, optimizer: torch.optim.Optimizer, batch: Batch, step: int = 0, progress: float = 0.0
     ) -> None:
         """A training step without a Trainer: forward, backward, clipping and the update."""
+        if isinstance(optimizer, LBFGS):
+            optimizer.problem = self._problem(batch, step, progress)
+            optimizer.step(self._closure(batch, step, progress))
+            return
         self.differentiate(batch, step, progress)
         self.on_before_optimizer_step(optimizer)
         optimizer.step()
@@ -163,6 +188,11 @@ class SequenceModule(pl.LightningModule):
     def on_train_start(self) -> None:
         self._processes = self.trainer.world_size
         self._accumulated = self.trainer.accumulate_grad_batches
+        if self.options.full_batch and self._processes * self._accumulated > 1:
+            raise UserError(
+                "optimizer=lbfgs needs all rows in one batch and one process. Leave out "
+                "accumulate_grad_batches and DDP, or use optimizer=soap."
+            )
         if self.follows_trainer:
             total = self.trainer.estimated_stepping_batches
             self.schedule = 0, total if total > 0 else math.inf
@@ -177,7 +207,10 @@ class SequenceModule(pl.LightningModule):
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # A schedule that starts later is a refit's, in which forcing stays where it ended.
-        self.progress = 1.0 if self.schedule[0] else self._share_of_schedule()
+        first, steps = self.schedule
+        self.progress = 1.0 if first or steps == 1 else self._share_of_schedule()
+        if self.options.full_batch and isinstance(optimizer := self.trainer.optimizers[0], LBFGS):
+            optimizer.problem = self._problem(batch, self.global_step, self.progress)
         due = self._adapts_alpha and self.global_step % auto_alpha.UPDATE_EVERY == 0
         if due and index % self._accumulated == 0:
             prepared, _ = self._prepared(batch, self._batch_number(index))
@@ -206,7 +239,14 @@ class SequenceModule(pl.LightningModule):
 
         `step` picks the random draws; `progress`, 0 to 1, is where the forcing schedule stands.
         """
-        batch, sampler = self._prepared(as_batch(batch, self.options), step)
+        if self._repeated and self._repeated[0] is batch:
+            return self._repeated[1]()
+        return self._loss_of(batch, step, progress, self._fusing)()
+
+    def _loss_of(
+        self, batch: Batch, step: int, progress: float, fused: bool
+    ) -> Callable[[], Tensor]:
+        batch, sampler = self._prepared(as_batch(batch, self.options), step, fused)
         if sampler.known is not None and sampler.starts(self.forcing, progress):
             batch, sampler.known = self._filled(batch, sampler.known), None
         draws = sampler.draws(self.forcing, progress)
@@ -214,11 +254,11 @@ class SequenceModule(pl.LightningModule):
             self.network.engine(own_outputs=True)  # one that was named and cannot serve refuses
 
         def steps_of(steps: slice) -> tuple[Batch, Draws]:
-            whole = self._fusing and steps == slice(None) and sampler.mask.numpy()[:, -1].all()
+            whole = fused and steps == slice(None) and sampler.mask.numpy()[:, -1].all()
             return batch if whole else sampler.unpadded(batch, steps), sampler.during(steps, draws)
 
         count = self._valid_steps(batch.mask, sampler.shard)
-        return self.network.loss(steps_of, batch.mask, self.backprop, count, self._fusing)
+        return self.network.loss(steps_of, batch.mask, self.backprop, count, fused)
 
     def _training_loss(self, batch: Batch, step: int, progress: float) -> Tensor:
         """`loss`, a subclass's too, for which the engine may use its fused loss."""
@@ -228,7 +268,7 @@ class SequenceModule(pl.LightningModule):
         finally:
             self._fusing = False
 
-    def _prepared(self, batch: Batch, step: int) -> tuple[Batch, Sampler]:
+    def _prepared(self, batch: Batch, step: int, fused: bool = False) -> tuple[Batch, Sampler]:
         """The batch as the network reads it, and what draws this step's random numbers."""
         shard = Shard(len(batch.mask))
         if self.training and self._processes > 1 and torch.distributed.is_initialized():
@@ -236,7 +276,7 @@ class SequenceModule(pl.LightningModule):
             total = self.trainer.strategy.reduce(mine, None, "sum")
             shard = Shard(int(total), self.global_rank, self._processes)
         # Waiting for the mask is quicker than launching the small kernels that would read it.
-        mask = batch.mask.cpu() if self._fusing else batch.mask
+        mask = batch.mask.cpu() if fused else batch.mask
         sampler = Sampler(self.network, self.options, step, mask, shard, self.training)
         if self.options.difference and isinstance(forecaster := self.forecaster, Differenced):
             batch = forecaster.for_training(batch)
@@ -300,12 +340,20 @@ class SequenceModule(pl.LightningModule):
         Coordinates(self.network.stack, conditioning).start()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.options.full_batch:  # a line search needs the true gradient
+            return
         if self._coordinates:
             self._coordinates.take_gradients()
         # Clipping is the module's own, so that it holds in a user's Trainer too.
         weights = [each for group in optimizer.param_groups for each in group["params"]]
         self.gradient_norm = clip_gradients(weights, self.options.clip)
         self.learning_rate = optimizer.param_groups[0]["lr"]
+
+    def _problem(self, batch: Batch, step: int, progress: float) -> Problem:
+        batch, sampler = self._prepared(batch, step)
+        # The errors of the first, random weights say nothing of the noise.
+        draws = sampler.draws(self.forcing, progress) if step else None
+        return problem_of(self.network, sampler.unpadded(batch, slice(None)), draws)
 
     def set_learning_rate(self) -> None:
         """For the coming step. The module's scheduler counts no steps, so this can be repeated."""
@@ -393,7 +441,7 @@ class SequenceModule(pl.LightningModule):
     def __setattr__(self, name: str, value: Any) -> None:
         # A Trainer sets plain attributes some forty times a step, and nn.Module would search its
         # parameters, buffers and modules for each.
-        if type(value) in (str, bool, float, NoneType, Tensor) and name in self.__dict__:
+        if type(value) in (str, bool, float, tuple, NoneType, Tensor) and name in self.__dict__:
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)

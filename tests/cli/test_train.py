@@ -237,14 +237,14 @@ def test_help_loads_no_heavy_library():
 @pytest.mark.parametrize(
     ("keys", "decay"),
     [
-        ([], 0.2),
+        ([], 0.3),
         (["optimizer=sgd"], 0.0),
         (["optimizer._target_=torch.optim.RMSprop"], 0.0),
         (["optimizer._target_=torch.optim.RMSprop", "optimizer.weight_decay=0.01"], 0.01),
     ],
 )
 def test_a_suggested_weight_decay_reaches_no_other_optimiser(keys, decay, cli):
-    done = cli("train", "data=tanks", *keys, "--cfg", "job", "--resolve", "-p", "optimizer")
+    done = cli("train", "data=etth1", *keys, "--cfg", "job", "--resolve", "-p", "optimizer")
     assert f"weight_decay: {decay}\n" in done.out
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from made_arms import made_arm
 
+from tfbptt.comparison.choice import Choice
 from tfbptt.comparison.findings import findings
 from tfbptt.comparison.recommend import recommend
 
@@ -56,11 +57,17 @@ def test_an_arm_with_several_times_the_error_is_no_tie_and_its_simplicity_buys_n
     assert (verdict["arm"], verdict["tied"], verdict["undecided"]) == ("hybrid", [], ["linear"])
 
 
-def test_a_baseline_is_not_recommended_where_the_findings_say_that_a_network_helps():
+def test_a_lead_that_choosing_the_settings_may_have_given_does_not_count():
     shared = np.random.default_rng(0).lognormal(0, 1, (1, 20))
-    arms = [made_arm("hybrid", shared * [[0.98], [0.985], [0.98]]), made_arm("linear", shared)]
+    arms = [made_arm("hybrid", shared * [[0.9], [0.905], [0.9]]), made_arm("linear", shared)]
+    assert (recommend(arms, "rmse")["arm"], findings(arms, "rmse")[0]["verdict"]) == (
+        "hybrid",
+        "helps",
+    )
+    arms[0].choice = Choice(flattery=0.0, variance=0.05**2)
+    assert findings(arms, "rmse")[0]["verdict"] == "cannot_tell"
+    arms[0].choice = Choice(flattery=0.06, variance=0.0)
     assert recommend(arms, "rmse")["arm"] == "linear"
-    assert recommend(arms, "rmse", network_helps=True)["arm"] == "hybrid"
 
 
 def test_a_finding_names_what_else_differs_between_its_arms():

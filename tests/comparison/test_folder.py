@@ -9,7 +9,7 @@ from support import plant_table
 import tfbptt
 from tfbptt.comparison.plan import Plan
 from tfbptt.comparison.run import run_comparison
-from tfbptt.core.records import COMPARISON, RESULT, SETUP
+from tfbptt.core.records import COMPARISON, SETUP, TRIALS
 from tfbptt.core.stored import OtherRun
 from tfbptt.data import Plant, Table
 from tfbptt.execution.launchers import IN_PROCESS
@@ -51,11 +51,11 @@ def test_the_named_keys_go_on_with_an_unfinished_comparison(unfinished):
     source, folder = unfinished
     error = refusal(source, Settings(**SMALL, lr=0.5), Plan(["hybrid"], 1, 3), folder)
     assert error.stored == {"lr": 0.01, "trials": 2, "tune": ["lr"]}
-    runs = {*folder.rglob(RESULT)}
+    scores = (folder / TRIALS).read_bytes()
     plan = Plan(["hybrid"], 1, 2, ["lr"])
     plan.leave_alone(list(error.stored))
     assert run_comparison(source, Settings(**SMALL), plan, folder)["trials"] == 2
-    assert {*folder.rglob(RESULT)} == runs
+    assert (folder / TRIALS).read_bytes() == scores
 
 
 def test_a_changed_file_is_named(unfinished):
@@ -105,5 +105,5 @@ def test_a_report_counts_no_fit_that_a_later_plan_replaced(tmp_path):
     for plan in (Plan(["hybrid"], 1, trials=1), Plan(["hybrid"], 1, trials=2, effort=2)):
         run_comparison(source, Settings(**SMALL), plan, tmp_path)
     table = tfbptt.results(tmp_path).query("measure == 'free'")
-    assert sorted(table.model) == ["hybrid", "hybrid", "linear", "mean", "persistence"]
+    assert sorted(table.model) == ["hybrid", "linear", "mean", "persistence"]
     assert {*table.n} == {1} and "steps" not in table

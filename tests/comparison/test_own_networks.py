@@ -1,6 +1,7 @@
 """Comparisons of a user's own network, and comparisons on fields and mapped arrays."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,11 +13,12 @@ from torch import nn
 import tfbptt
 from tfbptt.commands.compare import _is_local
 from tfbptt.comparison import run
-from tfbptt.comparison.candidates import candidates
+from tfbptt.comparison.candidates import Candidates
 from tfbptt.comparison.plan import Plan
 from tfbptt.core.errors import UserError
 from tfbptt.data import Arrays, Table
 from tfbptt.data.windows import Windows
+from tfbptt.training.defaults import Defaults
 from tfbptt.training.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -45,7 +47,7 @@ def stages(tmp_path):
         recipe = {"_target_": f"{network.__module__}.{network.__name__}", **(arguments or {})}
         settings = Settings(model={"network": recipe}, loss="mae")
         source = source or Table(path=plant_table(), **PLANT)
-        return run._Stages(source, settings, Plan(**plan), tmp_path, None)
+        return run.Stages(source, settings, Plan(**plan), tmp_path, None)
 
     return planned
 
@@ -76,8 +78,15 @@ def test_what_is_refused_before_any_fit(stages, network, keys, cause):
 
 @pytest.mark.parametrize(("network", "lags_vary"), [(LSTM, True), (Fixed, False)])
 def test_trials_vary_only_what_the_module_has(stages, network, lags_vary):
-    trials = stages(network, arms=["hybrid"], search="halving", trials=6).plan_trials(None).values()
-    assert len(trials) == 6
+    planned, trials = stages(network, arms=["hybrid"], search="halving", trials=6), []
+
+    def validate(_title, asked, *_):
+        trials.extend(asked.values())
+        return dict.fromkeys(asked, (None,))
+
+    planned.validate = validate
+    planned.tune({})
+    assert len(set(map(str, trials))) >= 6
     assert (len({each.model.get("output_lags") for each in trials}) > 1) == lags_vary
     for each in trials:
         assert each.model.keys() <= {"name", "network", "output_lags", "input_lags", "input_noise"}
@@ -87,19 +96,20 @@ def test_trials_vary_only_what_the_module_has(stages, network, lags_vary):
 def test_a_growing_state_gives_every_fit_fold_and_baseline_few_origins(stages):
     for network, few in ((Transformer, True), (LSTM, False)):
         planned = stages(network, arms=["hybrid"], search="halving")
-        [(key, settings)] = planned.plan_trials(None).items()
-        fits = [planned._fit(key, settings, 0, block) for block in range(3)]
+        fit = planned._fit(Path("arm"), planned._settings("hybrid", {}), 0)
         for baseline in planned._baseline_fits().values():
-            assert [each.few_origins for each in (baseline.dataset, *baseline.folds)] == [few] * 3
-        assert [each.dataset.few_origins for each in fits] == [few] * 3
+            assert [each.few_origins for each in (baseline.dataset, *baseline.folds)] == [few] * 4
+        assert [e.few_origins for e in (fit.dataset, *planned.validate.folds)] == [few] * 5
 
 
 @pytest.mark.parametrize("search", ["full", "halving"])
 def test_a_fields_trials_need_no_regression(search):
-    data = Windows(Arrays(None, waves()))
-    changes = candidates(Settings(), data, Plan(search=search, trials=9))
-    assert len(changes) == 9
-    assert not any(e.get(key) for e in changes for key in ("difference", "per_target", "precision"))
+    data, plan = Windows(Arrays(None, waves())), Plan(search=search, trials=11)
+    defaults = Defaults(Settings(), data, adapts=plan.adapts)
+    first, stages = defaults.settings({}), Candidates(defaults, plan, {}, 0).stages("hybrid")
+    changes = [each for stage in stages for each in stage(first)]
+    assert len(changes) > 9 and first.device.precision == "float32"
+    assert not any(e.get(key) for e in changes for key in ("difference", "per_target"))
 
 
 @pytest.mark.parametrize(("limit", "cause"), [("LOADED", "in pieces"), ("VALIDATED", "only some")])

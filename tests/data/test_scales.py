@@ -1,5 +1,6 @@
 """Each series' own scale, the logarithm, MASE, and the further validation blocks of short data."""
 
+import itertools
 from dataclasses import asdict
 
 import numpy as np
@@ -91,11 +92,12 @@ def test_under_a_logarithm_the_score_is_still_in_the_files_units(tmp_path):
 def test_a_fold_never_trains_on_its_block_nor_a_forecast_on_what_follows(inputs):
     table = pd.DataFrame({"y": np.arange(1000.0) - 500, "u": np.cos(np.arange(1000))})
     folds = folds_of(Table(path=table, targets=["y"], inputs=inputs).build())
-    for fold, (start, stop) in zip(folds, [(550, 700), (400, 550)], strict=True):
+    edges = [64, 276, 488, 700] if inputs else [385, 490, 595, 700]
+    for fold, (start, stop) in zip(folds, itertools.pairwise(edges), strict=True):
         trained, held = (
             fold.y_scaler.unscale(p.y)[:, 0] + 500 for p in (fold.train, fold.validation)
         )
-        expected = np.r_[:start, stop:700] if inputs else np.arange(start)
+        expected = np.r_[:start, stop:850] if inputs else np.arange(start)
         np.testing.assert_allclose(trained, expected, atol=1e-3)
         np.testing.assert_allclose(
             held[fold.validation.warmup :], np.arange(start, stop), atol=1e-3
@@ -106,8 +108,30 @@ def test_a_fold_never_trains_on_its_block_nor_a_forecast_on_what_follows(inputs)
 @pytest.mark.parametrize("logarithm", ["never", "always"])
 def test_the_folds_of_series_on_their_own_scales_keep_the_logarithm_or_its_lack(logarithm):
     folds = folds_of(source(shops(), logarithm=logarithm).build())
-    assert [fold.scales.logarithm for fold in folds] == [[logarithm == "always"]] * 2
+    assert [fold.scales.logarithm for fold in folds] == [[logarithm == "always"]] * 3
+
+
+@pytest.mark.parametrize("split_by", [None, "series"])
+def test_of_several_runs_of_a_plant_whole_ones_are_held_out(split_by):
+    run = np.repeat(np.arange(20), 100)
+    table = pd.DataFrame(
+        {"run": run, "u": np.cos(np.arange(2000)), "y": run + np.arange(2000) / 1e5}
+    )
+    keys = {"targets": ["y"], "inputs": ["u"], "group": "run", "scale": "shared"}
+    dataset, held_out = Table(path=table, split_by=split_by, **keys).build(), []
+
+    def runs(data, part):
+        return set((data.y_scaler.unscale(part.y)[:, 0] + 0.1).astype(int))
+
+    for fold in folds_of(dataset):
+        held_out += runs(fold, fold.validation)
+        assert not runs(fold, fold.train) & runs(fold, fold.validation)
+        assert runs(fold, fold.train) >= runs(dataset, dataset.validation) - runs(
+            fold, fold.validation
+        )
+        assert not split_by or not runs(fold, fold.train) & runs(dataset, dataset.test)
+    assert sorted(held_out) == sorted(runs(dataset, dataset.train))
 
 
 def test_long_data_has_no_folds():
-    assert not folds_of(Table(path=pd.DataFrame({"y": torch.arange(3000.0).sin()})).build())
+    assert not folds_of(Table(path=pd.DataFrame({"y": torch.arange(6000.0).sin()})).build())

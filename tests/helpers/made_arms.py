@@ -17,6 +17,8 @@ def made_arm(name, errors, score=np.sqrt):
             },
             "time": {"train_s": 1.0},
             "hardware": {},
+            "parallelism": {"span": 10},
+            "memory": {"saved_bytes": 100},
         }
         for seed, each in enumerate(errors)
     }

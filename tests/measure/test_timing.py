@@ -11,6 +11,7 @@ import torch
 from support import random_batch, small
 
 from tfbptt import Hybrid
+from tfbptt.comparison.arms import Arm
 from tfbptt.comparison.race import race_arms
 from tfbptt.core.machine import hardware
 from tfbptt.core.options import Device
@@ -86,13 +87,17 @@ def test_the_step_that_is_timed_is_a_trainers_step(monkeypatch):
 
 def test_an_arm_is_timed_at_its_own_share_of_forced_steps(monkeypatch, spend):
     def update(module, _optimizer, _batch, _step, progress):
-        spend(1 if module.options.rule_progress(progress) < 0 else 11)
+        spend(11 if module.own_outputs and module.options.rule_progress(progress) >= 0 else 1)
 
     monkeypatch.setattr(Hybrid, "update", update)
     base = Settings(model={"name": "hybrid"}, forcing={"name": "never"}, device=Device("cpu"))
-    fits = {
-        str(share): Fit(Path(), Plant(length=8), replace(base, forced_first=share))
-        for share in (0.0, 0.1, 0.9)
-    }
-    race = race_arms(fits, [{"hardware": hardware(CPU), "time": {"busy": None}}])
-    assert race["step_ms"] == pytest.approx({"0.0": 11_000, "0.1": 10_000, "0.9": 2000})
+    runs = {"": {"hardware": hardware(CPU), "time": {"busy": None}}}
+    arms = [
+        (
+            Arm(str(n), "network", runs, {}, []),
+            Fit(Path(), Plant(length=8), replace(base, forced_first=n)),
+        )
+        for n in (0.0, 0.1, 0.9)
+    ]
+    assert race_arms(arms)["step_ms"] == pytest.approx({"0.0": 11_000, "0.1": 10_000, "0.9": 2000})
+    assert [arm.last_step_ms for arm, _ in arms] == pytest.approx([11_000] * 3)

@@ -116,10 +116,10 @@ def test_the_curve_shows_the_forced_steps_before_the_rule_takes_over(tmp_path):
 def test_the_batches_of_one_update_get_draws_of_their_own(tmp_path, monkeypatch):
     numbers, prepared = [], SequenceModule._prepared
 
-    def watched(module, batch, step):
+    def watched(module, batch, step, fused):
         if module._trainer and module.trainer.training:
             numbers.append(step)
-        return prepared(module, batch, step)
+        return prepared(module, batch, step, fused)
 
     monkeypatch.setattr(SequenceModule, "_prepared", watched)
     keys = {"steps": 2, "validations": 1, "trainer": {"accumulate_grad_batches": 3}}

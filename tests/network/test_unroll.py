@@ -163,9 +163,9 @@ def test_a_state_keeps_the_span_long():
 
 
 @pytest.mark.parametrize(("kind", "cell"), BUILT_IN[:2])
-@pytest.mark.parametrize(("k", "steps"), [(2, 43), (5, 70), (20, 63), (20, 80)])
+@pytest.mark.parametrize(("k", "steps"), [(2, 43), (5, 70), (20, 63), (20, 80), (None, 50)])
 def test_counts_from_short_passes_are_those_of_the_whole(kind, cell, k, steps):
-    module = small(kind, cell, warmup=3, output_lags=2, forcing=unrolled(k))
+    module = small(kind, cell, warmup=3 if k else 12, output_lags=2, forcing=unrolled(k))
     plain, batch = copy.deepcopy(module), random_batch(2, steps)
     plain.network.run_on("loop")
     counted = measure_cost(module, batch)["parallelism"]

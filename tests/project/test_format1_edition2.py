@@ -1,5 +1,6 @@
 """What the second edition of the defaults stores opens, predicts and resumes in this version."""
 
+import shlex
 import shutil
 from pathlib import Path
 
@@ -33,7 +34,9 @@ def test_a_model_forecasts_what_it_did(run, arm):
 
 def test_a_stopped_run_resumes(stored, cli, tmp_path):
     keys = ["model.cell=mingru", "forcing=blend", "forcing.alpha=auto", "callbacks=early_stopping"]
-    done = cli("train", *SALES, *keys, "steps=60", "validations=3", "hydra.run.dir=stopped")
+    refused = cli("train", *SALES, *keys, "steps=60", "validations=3", "hydra.run.dir=stopped")
+    # Its defaults did not follow from the data, so it takes the command that the refusal gives.
+    done = cli(*shlex.split(refused.err.strip().splitlines()[-1])[1:])
     assert done.code == 0, done.err
     resumed, whole = (record_in(tmp_path / name) for name in ("stopped", "run"))
     assert resumed["resumed_from_step"] == 40
@@ -42,11 +45,13 @@ def test_a_stopped_run_resumes(stored, cli, tmp_path):
     assert resumed["curve"][-1]["free"] == pytest.approx(whole["curve"][-1]["free"], rel=0.02)
 
 
-def test_a_comparison_and_a_search_repeat_no_fit(stored, cli, tmp_path):
+def test_a_comparison_and_a_search_go_on_and_change_no_stored_fit(stored, cli, tmp_path):
     keys = ["arms=[output_recurrent+never,hybrid]", "seeds=1", "trials=2", "steps=24", "refit=true"]
     done = cli("compare", *SALES, *keys, "validations=2", "hydra.run.dir=comparison")
     assert done.code == 0, done.err
     search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "lr=interval(0.001,0.1)"]
     keys = ["data=plant", "data.length=8", "model.width=4", "steps=4", "validations=1"]
     assert cli("train", *search, *keys, "hydra.run.dir=search").code == 0
-    assert {each: each.read_bytes() for each in tmp_path.rglob("result.json")} == stored
+    now = {each: each.read_bytes() for each in tmp_path.rglob("result.json")}
+    assert stored.items() <= now.items()
+    assert all("comparison" in each.parts for each in now.keys() - stored.keys())

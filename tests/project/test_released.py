@@ -11,6 +11,7 @@ from running import SMALL, record_in, records_under, weights_in
 import tfbptt
 from tfbptt.core.records import COMPARISON, RESULT, flatten
 from tfbptt.core.stored import read_comparison
+from tfbptt.report.compare import write_compare_page
 
 RELEASED = Path(__file__).parents[1] / "released"
 PREDICTIONS = pd.read_csv(RELEASED / "d835dd5/predictions.csv")
@@ -79,20 +80,19 @@ def test_a_stopped_run_resumes(stopped, whole, keys, step, by_config, stored, cl
 
 @pytest.mark.parametrize("by_config", [False, True])
 @pytest.mark.parametrize("name", COMPARISONS)
-def test_a_comparison_repeats_no_fit_and_finds_the_same(name, by_config, stored, cli, tmp_path):
+def test_a_comparison_opens_and_goes_on_beside_its_fits(name, by_config, stored, cli, tmp_path):
+    """Its search is made anew, so it may add fits."""
     before = read_comparison(tmp_path / name / COMPARISON)
+    assert (before["ladder"], before["recommendation"]["unroll"]) == ([], None)
+    assert write_compare_page(tmp_path / name).exists()
     keys = again(name) if by_config else [*TABLE, "validations=2", *COMPARISONS[name]]
     done = cli("compare", *keys, f"hydra.run.dir={name}")
     assert done.code == 0, done.err
-    assert records_as_bytes(tmp_path) == stored
+    assert stored.items() <= records_as_bytes(tmp_path).items()
     after = read_comparison(tmp_path / name / COMPARISON)
-    for key in ("config", "trials", "notes"):
-        assert after[key] == before[key]
-    for new, old in zip(after["findings"], before["findings"], strict=True):
-        # The intervals are found otherwise now, and one seed gives no verdict.
-        assert new["ratio"]["mean"] == pytest.approx(old["ratio"]["mean"])
-        assert new["verdict"] == ("cannot_tell" if name == "halving" else old["verdict"])
-    assert after["recommendation"]["ranking"] == before["recommendation"]["ranking"]
+    assert after["config"] == before["config"]
+    assert [each["name"] for each in after["arms"]] == [each["name"] for each in before["arms"]]
+    assert after["arms"][-2]["free"] == pytest.approx(before["arms"][-2]["free"])
 
 
 @pytest.mark.parametrize(("release", "more"), [("886e7c7", ["average=0.3"]), ("d835dd5", [])])

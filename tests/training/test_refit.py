@@ -2,16 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from flipping import Flipping
 from running import assert_same_run, record_in, small_fit, stop_at, weights_in
 from torch.testing import assert_close
 
+import tfbptt
 from tfbptt import SequenceData, UserError
 from tfbptt.comparison.plan import Plan
 from tfbptt.comparison.run import run_comparison
 from tfbptt.core.options import Device
+from tfbptt.data import Arrays, Table
+from tfbptt.data.windows import Windows
 from tfbptt.models import SequenceModule
 from tfbptt.training.callbacks import StepTimer
 from tfbptt.training.settings import Settings, validation_score
@@ -123,9 +128,17 @@ def test_a_refit_resumes_exactly(processes, tmp_path):
     assert_same_run(pieces.folder, whole.folder)
 
 
-def test_data_with_a_validation_part_of_its_own_is_not_refitted(tmp_path):
+def test_a_table_is_refitted_on_its_training_and_validation_rows_and_on_no_test_row():
+    table = pd.DataFrame({"u": np.cos(np.arange(200)), "y": np.arange(200.0)})
+    data = Windows(Table(path=table, inputs=["u"], targets=["y"], length=8))
+    for refit, last in ((False, 139), (True, 169)):
+        y = torch.cat([each.y for each in data.batches(range(100), refit)]).numpy()
+        assert data.dataset.y_scaler.unscale(y).max() == pytest.approx(last)
+
+
+def test_a_field_is_not_refitted(tmp_path):
     with pytest.raises(UserError, match="Set refit_steps=0"):
-        small_fit(tmp_path, refit_steps=1)()
+        tfbptt.train(Arrays(None, np.ones((9, 8, 1, 4))), refit_steps=1, folder=tmp_path)
 
 
 def test_a_comparison_says_that_it_refits_and_races_up_to_the_last_validation(tmp_path):

@@ -57,7 +57,7 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
                 flags[place] = "--config-dir"
                 flags += ["--config-name", "_rerun"]
                 overrides.append(f"hydra.job.name={command}")
-                fixed = _fixed_in(Path(folder)) if command == "compare" else []
+                fixed = _fixed_in(Path(folder)) if command in ("train", "compare") else []
     sweeping = bool({"-m", "--multirun"} & set(flags))
     overrides = completed(command, overrides, fixed)
     return flags + [_quote_override(each, sweeping) for each in overrides]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tfbptt.cli.arguments import as_meant
 from tfbptt.cli.earlier import overrides_of, refuse_other_defaults
@@ -23,6 +24,7 @@ from tfbptt.execution.plans import extending_plan, run_name
 from tfbptt.execution.terminal import note, say
 from tfbptt.execution.trials import ENDED, OnStep, Trial
 from tfbptt.report.averaged_events import write_averaged_events
+from tfbptt.report.runs.answers import answers_under
 from tfbptt.report.summary import TextTable
 
 
@@ -49,6 +51,7 @@ class FitSweep:
     def __init__(self, jobs: Jobs) -> None:
         self.jobs, self.launcher = jobs, chosen_launcher() or Launcher()
         self.records: dict[Path, Record] = {}
+        self._read: dict[str, Any] = {}  # the data, for the points that share it
         self.ended_before: set[Path] = set()
 
     def plan(self, points: list[Point]) -> list[Trial]:
@@ -95,7 +98,7 @@ class FitSweep:
 
     def _trial(self, point: Point) -> Trial:
         try:
-            trial = fit_of(as_meant(point.keys), self.jobs.folder)
+            trial = fit_of(as_meant(point.keys), self.jobs.folder, self._read)
             trial.about()  # reads the data's files, and downloads them while there is a network
         except UserError as error:
             return Refused(self.jobs.folder, point.keys, str(error), traceback.format_exc())
@@ -152,7 +155,7 @@ def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
             ]
         )
     header = ["run", "status", "metric", "test, forced", "test, free", "ms/step", "span"]
-    show([TextTable(header, rows, text_columns=3)])
+    show([*answers_under(folder), TextTable(header, rows, text_columns=3)])
     if any(row[5].endswith("*") for row in rows):
         say("* timed on a shared or busy machine")
     if any(map(_in_python_loop, records.values())):

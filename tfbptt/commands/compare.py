@@ -4,21 +4,24 @@ from dataclasses import dataclass, field, fields
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from tfbptt.commands.config import settings_from, source_from, typed
+from tfbptt.commands.config import GIVEN, settings_from, source_from, typed
 from tfbptt.commands.display import figure
 from tfbptt.commands.request import Reply, Request
+from tfbptt.comparison.plan import Plan
 from tfbptt.core.fingerprints import classes_in
 from tfbptt.core.records import COMPARISON, Record
-from tfbptt.core.schemas import ComparisonRecord, Finding, Interval
+from tfbptt.core.schemas import ArmRecord, ComparisonRecord, Finding, Interval
 from tfbptt.core.stats import bounded, limits_of
 from tfbptt.core.stored import OtherRun, read_setup
+from tfbptt.core.timings import engine_text
 from tfbptt.data.source import Source
 from tfbptt.execution.launchers import InProcess
-from tfbptt.execution.launchers.choice import run_on_all_cores
+from tfbptt.execution.launchers.choice import run_on_all_cores, start_all_cores
 from tfbptt.execution.trials import owning
-from tfbptt.report.coverage import coverage_table
 from tfbptt.report.summary import Prose, Summary, TextTable
 from tfbptt.training.settings import Settings, as_stored_in, describe
+
+_USELESS = 100  # an interval's high end over its low end
 
 
 @dataclass
@@ -36,21 +39,25 @@ def run(request: Request) -> Reply:
 
 def _compare(source: Source, request: Request) -> Reply:
     keys, folder = dict(request.keys), request.folder
-    from tfbptt.comparison.plan import Plan  # loads torch, which --help does without
-    from tfbptt.comparison.refit import refit
-    from tfbptt.comparison.run import run_comparison
-    from tfbptt.report.compare import write_compare_page
-
     own = typed(_OwnKeys, {each.name: keys.pop(each.name) for each in fields(_OwnKeys)})
     plan = typed(Plan, {each.name: keys.pop(each.name) for each in fields(Plan)})
-    plan.leave_alone(own.fixed)
     settings = settings_from(keys, folder)
+    plan.leave_alone(own.fixed, [*keys[GIVEN], *source.given_keys])
     runner = request.launcher or (InProcess() if _is_local(settings) else run_on_all_cores)
+    if runner is run_on_all_cores and not (folder / COMPARISON).exists():
+        fits = plan.seeds * len(plan.arm_names("rmse"))
+        start_all_cores(settings.needs, fits * settings.steps * plan.effort)
+    from tfbptt.comparison.refit import refit  # loads torch, while the workers do too
+    from tfbptt.comparison.run import run_comparison
+    from tfbptt.report.averaged_events import write_averaged_events
+    from tfbptt.report.compare import write_compare_page
+
     record = run_comparison(source, settings, plan, folder, runner, own.refit)
     try:
         record = refit(record, source, folder, runner) if own.refit else record
     finally:
         page = write_compare_page(folder)
+        write_averaged_events(folder)
     return Reply(summary(record), record, [("Record", folder / COMPARISON), ("Report", page)])
 
 
@@ -78,41 +85,76 @@ def differences(keys: Record, folder: Path) -> OtherRun | None:
 
 
 def summary(record: ComparisonRecord) -> Summary:
-    unit = f" ({record['unit']})" if record["unit"] else ""
-    seeds, trials = len(record["seeds"]), record["trials"]
-    spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
-    tuned = f", the best of {trials} trials for each arm" if trials > 1 else ""
-    horizon = record["horizon"]
-    run = f"{horizon:,} step{'s' * (horizon > 1)} from each origin" if horizon else "one long run"
+    """The advice, one line for each finding, and one table. The page has the rest."""
+    metric = record["metric"]
     rows = [
         [
             arm["name"],
             f"{arm['diverged']} diverged" if arm["diverged"] else figure(arm["validation"]),
-            _interval(arm["forced"], record["metric"]),
-            "overflowed" if arm.get("overflowed") else _interval(arm["free"], record["metric"]),
+            _interval(arm["forced"], metric),
+            "overflowed" if arm.get("overflowed") else _interval(arm["free"], metric),
+            *_costs(arm),
         ]
         for arm in record["arms"]
     ]
-    covered: Summary = [*table, ""] if (table := coverage_table(record)) else []
+    advised = record["recommendation"].get("run")
+    if not any(advised in arm["runs"] for arm in record["arms"]):
+        for rung in (each for each in record["ladder"] if advised in each["runs"]):
+            scores = figure(rung["validation"]), "", _interval(rung["free"], metric)
+            rows.append(
+                [f"advised: unroll {rung['unroll']}", *scores, "", "", figure(rung["span"])]
+            )
     if ceiling := record["ceiling"]:
         rows.append(["best possible", "", figure(ceiling["forced"]), figure(ceiling["free"])])
+    header = ["arm", "validation", "test, forced", "test, free", "weights", "fit s", "span"]
     return [
-        *(line for each in record["findings"] for line in _finding(each)),
-        "",
         *map(Prose, filter(None, [record["recommendation"]["text"], record.get("overflow")])),
-        f"\n{record['data']['name']}: {record['metric']}{unit}, {spread}{tuned}",
-        f"forced: one step ahead; free: {run} on the model's own outputs\n",
-        TextTable(["arm", "validation", "test, forced", "test, free"], rows),
         "",
-        *covered,
-        *_cost(record),
+        *(Prose(_finding(each)) for each in record["findings"]),
+        "",
+        TextTable(header, rows),
+        Prose(_caption(record)),
         *(Prose(f"note: {note}") for note in record["notes"]),
-        "",
     ]
 
 
-def _finding(finding: Finding) -> Summary:
-    return [f"\n{finding['question']} {finding['answer']}.", Prose(finding["text"])]
+def _finding(finding: Finding) -> str:
+    mean, low, high = (finding["ratio"][key] for key in ("mean", "low", "high"))
+    if mean is None:
+        return f"{finding['question']} {finding['answer']}. {finding['text']}"
+    bounds = f" ({low:.2f} to {high:.2f})" if low and high and high < _USELESS * low else ""
+    line = f"{finding['question']} {finding['answer']}: error ratio {mean:.2f}{bounds}."
+    return f"{line} {finding.get('beside_advice', '')}".rstrip()
+
+
+def _costs(arm: ArmRecord) -> list[str]:
+    if arm["kind"] != "network":
+        return ["", "", ""]
+    seconds = "-" if arm["train_s"] is None else f"{arm['train_s']:.2f}"
+    return [figure(arm["parameters"]), seconds + "*" * _in_python_loop(arm), figure(arm["span"])]
+
+
+def _in_python_loop(arm: ArmRecord) -> bool:
+    model, _, rule = arm["name"].partition("+")
+    return engine_text(arm["engine"] or "", model, rule or "always") != (arm["engine"] or "")
+
+
+def _caption(record: ComparisonRecord) -> str:
+    unit, seeds = f" in {record['unit']}" * bool(record["unit"]), len(record["seeds"])
+    spread = f"± is the 95% interval over {seeds} seeds" if seeds > 1 else "from one seed"
+    horizon, folds, race = record["horizon"], record["validation_blocks"], record["race"]
+    run = f"{horizon:,} step{'s' * (horizon > 1)}" if horizon else "one long run"
+    sentences = [
+        f"Scores are {record['metric'].upper()}{unit}; {spread}.",
+        f"Forced is one step ahead, and free is {run} on the model's own outputs.",
+        f"Validation is over {folds} folds; the tested models trained on them all." * (folds > 1),
+        "Span is the longest chain of dependent operations.",
+        f"Times are from {record['hardware']['device_name']}.",
+        "* marks a Python loop." * any(map(_in_python_loop, record["arms"])),
+        f"Do not trust the times: {race['disturbed']}." if race and race["disturbed"] else "",
+        "The machine was shared." * (not race and record["hardware"].get("shared", False)),
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def _interval(score: Interval, metric: str) -> str:
@@ -122,47 +164,3 @@ def _interval(score: Interval, metric: str) -> str:
     if (limited := bounded(score, limits_of(metric))) != score:
         return f"{figure(mean)} ({figure(limited['low'])} to {figure(limited['high'])})"
     return f"{figure(mean)} ± {figure(float(f'{high - mean:.2g}'))}"
-
-
-def _cost(record: ComparisonRecord) -> Summary:
-    pace, rows = record["pace"], []
-    for arm in record["arms"]:
-        if arm["kind"] == "network":
-            paced = pace["arms"].get(arm["name"], {}) if pace else {}
-            sizes = map(figure, (arm["parameters"], arm["span"]))
-            times = map(_rounded, (arm["step_ms"], arm["train_s"]))
-            timed = figure(paced.get("score_in_time")), _rounded(paced.get("seconds_to_target"))
-            rows.append(
-                [arm["name"], arm["engine"] or "", *sizes, *times, *(timed if pace else ())]
-            )
-    header = ["network", "engine", "params", "span", "step ms", "fit s"]
-    header += ["in time", "target s"] if pace else []
-    parts: Summary = [
-        TextTable(header, rows, text_columns=2),
-        f"timed on {record['hardware']['device_name']}",
-        "span: the longest chain of dependent operations; the shorter, the more parallel",
-    ]
-    if any(arm["engine"] == "loop" for arm in record["arms"]):
-        parts.append("loop: a Python loop over dependent steps, timed mostly in the interpreter")
-    if any(arm["engine"] == "module" for arm in record["arms"]):
-        parts.append("module: one call of your module for all steps")
-    if race := record["race"]:
-        trust = f" Do not trust them: {race['disturbed']}." * bool(race["disturbed"])
-        parts.append(f"Step and fit times are from a race of the arms after their fits.{trust}")
-    if record["hardware"].get("shared"):
-        parts.append(f"The {'other ' * bool(race)}times were taken on a shared machine.")
-    if pace:
-        parts.append(
-            f"in time: validation score within {pace['seconds']:.2f} s; "
-            f"target s: time to reach {figure(pace['target'])}"
-        )
-    elif any(arm["kind"] == "network" and not arm["diverged"] for arm in record["arms"]):
-        parts.append(
-            "The score at equal time is left out, since it would pool fits from different or busy "
-            "machines. To get it, run again into a new folder on one idle machine."
-        )
-    return parts
-
-
-def _rounded(seconds: float | None) -> str:
-    return "-" if seconds is None else f"{seconds:.2f}"

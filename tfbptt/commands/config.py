@@ -28,7 +28,7 @@ from tfbptt.core.options import (
     Shape,
     stack_only,
 )
-from tfbptt.core.records import Record, replaced
+from tfbptt.core.records import Record, flatten, replaced
 from tfbptt.data.array_files import holds_columns
 from tfbptt.data.source import Source
 from tfbptt.network.forcing import RULES, Forcing
@@ -37,6 +37,7 @@ from tfbptt.training.settings import LIGHTNING, RUN_DIR, Settings
 Schema = TypeVar("Schema")
 
 CONFIGS = "tfbptt.conf"
+GIVEN = "_given"  # in a fit's resolved keys: those for which the data suggests no default
 # The groups whose keys are a dataclass's, of which each choice has some.
 _GROUPS: dict[str, Any] = {"model": Architecture, "forcing": Forcing, "backprop": Backprop}
 
@@ -114,7 +115,21 @@ def resolved(config: DictConfig) -> Record:
         raise UserError(f"{error.full_key} has no value: {_first_line(error)}. Set it.") from None
     if isinstance(keys.get("model"), dict) and keys["model"].get("network"):
         _drop_stack_keys(config, keys)
+    if "optimizer" in keys and "data" in keys:
+        keys[GIVEN] = _given_keys(config, keys)
     return keys
+
+
+def _given_keys(config: DictConfig, keys: Record) -> list[str]:
+    """Of the keys whose default a data set may suggest, those that were set to a value."""
+    suggested = ["optimizer._target_", "optimizer.weight_decay"]
+    for options, prefix in ((Settings, ""), (Architecture, "model."), (Device, "device.")):
+        suggested += [
+            prefix + f.name for f in dataclasses.fields(options) if f.metadata.get("by_data")
+        ]
+    written = flatten(cast(Record, OmegaConf.to_container(OmegaConf.masked_copy(config, [*keys]))))
+    given = [key for key in suggested if not str(written.get(key, "${")).startswith("${")]
+    return given + [key for key in written if key.startswith("optimizer.") and key not in suggested]
 
 
 def _drop_stack_keys(config: DictConfig, keys: Record) -> None:
@@ -180,7 +195,7 @@ def source_from(data: Record | Source) -> Source:
 def settings_from(keys: Record, folder: Path) -> Settings:
     """From all keys but `data`. `folder` is the command's, which each fit replaces by its own."""
     own = {key: replaced(keys[key], str(folder), RUN_DIR) for key in LIGHTNING if key in keys}
-    others = {key: value for key, value in keys.items() if key != "data"}
+    others = {key: value for key, value in keys.items() if key not in ("data", GIVEN)}
     settings = typed(Settings, moved(others | own))
     for group, schema in _GROUPS.items():
         given = getattr(settings, group)

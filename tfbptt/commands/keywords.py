@@ -58,6 +58,8 @@ def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Re
             for key in ("data.path", "data.test_path")
             if isinstance(as_pandas(given.get(key)), pd.DataFrame)
         }
+        if "test_path" in frames and "data.test_continues" in given:  # it is refused without one
+            frames["test_continues"] = given.pop("data.test_continues")
         listed = flatten(defaults)
         overrides = picks + [
             f"{'++' * (key not in listed)}{key}={written(_plain(key, value))}"

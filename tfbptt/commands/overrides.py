@@ -47,7 +47,7 @@ def written(value: Any) -> str:
 def completed(command: str, overrides: list[str], fixed: Iterable[str] = ()) -> list[str]:
     """With what they imply, and with `++` on the keys that no config can list beforehand.
 
-    A comparison tunes neither the keys that they set nor those that are `fixed` already.
+    Neither the data nor a search changes the keys that they set, or those `fixed` already.
     """
     given = {key_of(each): each.partition("=")[2] for each in overrides}
     name = given.get("experiment")
@@ -63,10 +63,10 @@ def completed(command: str, overrides: list[str], fixed: Iterable[str] = ()) -> 
     # where it would be far too strong.
     if "optimizer._target_" in given and "optimizer.weight_decay" not in given:
         overrides = [*overrides, "optimizer.weight_decay=0.0"]
-    if command == "compare" and "fixed" not in given:
+    if command in ("train", "compare") and "fixed" not in given:
         keys = sorted(key for key in {*fixed, *given} if not key.startswith("hydra"))
         overrides = [*overrides, f"fixed={written(keys)}"]
     unlisted = r"(callbacks|logger|trainer|model\.network)\."
     unlisted += r"|loss\." * ("loss._target_" in given)
-    unlisted += r"|forcing\.|fixed=" * (command == "compare")
+    unlisted += r"|forcing\." * (command == "compare") + "|fixed="
     return [re.sub(rf"^\+*(?={unlisted})", "++", each) for each in overrides]

@@ -1,27 +1,56 @@
 """`tfbptt train`: one fit."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfbptt.commands.config import settings_from, source_from
+from tfbptt.commands.config import GIVEN, settings_from, source_from, typed
 from tfbptt.commands.display import figure
 from tfbptt.commands.request import DIVERGED, Reply, Request
-from tfbptt.core.records import RESULT, Record
+from tfbptt.core.options import LBFGS
+from tfbptt.core.records import RESULT, Record, digest
 from tfbptt.core.schemas import RunRecord
 from tfbptt.core.timings import engine_text
+from tfbptt.data.dataset import Dataset
 from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.ranks import rank_of
 from tfbptt.report.summary import Summary, TextTable
 from tfbptt.training.fit import Fit
-from tfbptt.training.settings import as_stored_in
+from tfbptt.training.settings import as_stored_in, data_config
+from tfbptt.training.subjects import SUBJECTS, for_optimizer, subjects_set_by
 
 
-def fit_of(keys: Record, folder: Path) -> Fit:
-    return Fit(folder, as_stored_in(folder, source_from(keys["data"])), settings_from(keys, folder))
+@dataclass
+class _OwnKeys:
+    adapt: bool = False
+    fixed: list[str] = field(default_factory=list)
+
+
+def fit_of(keys: Record, folder: Path, read: dict[str, Dataset]) -> Fit:
+    """`read` keeps the data that was read last, which a sweep's next point may share."""
+    keys = dict(keys)
+    own = typed(_OwnKeys, {key: keys.pop(key) for key in keys.keys() & {"adapt", "fixed"}})
+    source, settings = as_stored_in(folder, source_from(keys["data"])), settings_from(keys, folder)
+    given = [*own.fixed, *keys[GIVEN], *source.given_keys]
+    if not own.adapt:
+        return Fit(folder, source, for_optimizer(settings, given))
+    if (name := digest([data_config(source), source.checksums()])) not in read:
+        read.clear()
+        read[name] = source.read()  # bad data is refused before torch loads
+    from tfbptt.data.windows import Windows
+    from tfbptt.training.defaults import Defaults
+
+    data, subjects = Windows(source, dataset=read[name]), SUBJECTS.keys() - subjects_set_by(given)
+    if settings.forcing["name"] == "always":
+        subjects -= {"forced_first"}
+    return Fit(folder, source, Defaults(settings, data, given, subjects).settings({}))
 
 
 def run(request: Request) -> Reply:
-    fit, launcher = fit_of(request.keys, request.folder), request.launcher
+    read: dict[str, Dataset] = {}
+    fit, launcher = fit_of(request.keys, request.folder, read), request.launcher
+    if not launcher:  # a launcher's job reads the data where it runs
+        fit.dataset = next(iter(read.values()), None)
     title = fit.settings.model["name"]
     record: Any
     if launcher and not isinstance(launcher, InProcess):
@@ -85,8 +114,10 @@ def summary(record: RunRecord) -> Summary:
     if unroll := record.get("forcing", {}).get("unroll"):
         measures["unroll length"] = f"{unroll:,} step{'s' * (unroll > 1)}"
     if record["converged"] is False:
+        # Without that choice, `steps` would bring another optimiser.
+        same = "optimizer=lbfgs " * (record["config"]["optimizer"].get("_target_") == LBFGS)
         measures["improving"] = (
-            f"still, at the last step; try steps={3 * record['config']['steps']}"
+            f"still, at the last step; try {same}steps={3 * record['config']['steps']}"
         )
     if step := record["stopped_at"]:
         measures["stopped"] = f"early, at step {step:,} of {record['config']['steps']:,}"

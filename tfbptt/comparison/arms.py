@@ -1,5 +1,6 @@
 """An arm's runs, summed up as its entry in compare.json."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,23 +10,27 @@ from typing import Any
 
 import numpy as np
 
+from tfbptt.comparison.choice import NO_CHOICE, Choice, totals_and_counts
 from tfbptt.core.records import Record, flatten
 from tfbptt.core.schemas import ArmRecord, Interval, RunRecord, Validation
 from tfbptt.core.stats import interval
 from tfbptt.core.timings import engine_text, on_like_hardware
-from tfbptt.scoring.scores import badness, from_mean
+from tfbptt.scoring.scores import badness, error_of, from_mean
 from tfbptt.training.settings import validation_score
 
 
-@dataclass
+@dataclass(eq=False)
 class Arm:
     name: str
     kind: str  # network or baseline
     runs: dict[str, RunRecord]  # by folder: one for each seed, or a baseline's one
     settings: Record  # what tuning chose
     tuning: list[Record]
-    folds: Sequence[Sequence[Validation | None]] = ()  # for each run, on the earlier blocks
-    raced_ms: float | None = None  # of a step, where the arms were timed after their fits
+    folds: Sequence[Sequence[Validation | None]] = ()  # for each run, on the other folds
+    choice: Choice = NO_CHOICE  # arms that were given the same settings share one
+    # Where the arms were timed after their fits: a step's mean time, and that of the last step.
+    raced_ms: float | None = None
+    raced_last_ms: float | None = None
 
     @property
     def records(self) -> list[RunRecord]:
@@ -33,9 +38,9 @@ class Arm:
 
     @property
     def _validations(self) -> list[list[Validation | None]]:
-        """For each run: on the validation part, and then on each earlier block."""
+        """For each run: on each other fold, and last on the validation part."""
         pairs = zip_longest(self.records, self.folds, fillvalue=())
-        return [[record["validation"], *folds] for record, folds in pairs]  # type: ignore[call-overload]
+        return [[*folds, record["validation"]] for record, folds in pairs]  # type: ignore[call-overload]
 
     @property
     def diverged(self) -> int:
@@ -73,20 +78,34 @@ class Arm:
         metric = self.records[0]["accuracy"]["metric"]
         return statistics.fmean(pooled_score(metric, each) or 0 for each in self._validations)
 
+    def expected_error(self, metric: str) -> float:
+        """On new data: the validation error, less the flattery that choosing on it has added."""
+        return error_of(metric, self.validation) * math.exp(self.choice.flattery)
+
+    def best_run(self, metric: str) -> str:
+        return min(self.runs, key=lambda run: badness(metric, validation_score(self.runs[run])))
+
     def _values(self, key: str) -> list[Any]:
         return [flatten(each).get(key) for each in self.records]
 
     @cached_property
     def blocks(self) -> tuple[np.ndarray, np.ndarray]:
         """The validation score's totals and counts, each [seeds, blocks]."""
-        total, count = np.array(list(map(_totals_and_counts, self._validations))).swapaxes(0, 1)
+        total, count = np.array(list(map(totals_and_counts, self._validations))).swapaxes(0, 1)
         return total, count
 
     @property
     def fit_seconds(self) -> float | None:
         if self.raced_ms is None:
             return self.seconds("train_s")
-        return self.raced_ms * statistics.median(self._values("steps")) / 1000
+        config, steps = self.records[0]["config"], statistics.median(self._values("steps"))
+        refit = min(config["refit_steps"], steps)  # these run at the full unroll length
+        return float(self.raced_ms * (steps - refit) + (self.last_step_ms or 0) * refit) / 1000
+
+    @property
+    def last_step_ms(self) -> float | None:
+        """Of a step at the arm's full unroll length."""
+        return self.raced_last_ms or self.seconds("step_ms")
 
     def test_score(self, kind: str, other_test: str | None = None) -> Interval:
         part = f"accuracy.other_tests.{other_test}" if other_test else "accuracy"
@@ -104,8 +123,7 @@ class Arm:
         return float(statistics.median(values))
 
     def entry(self, metric: str) -> ArmRecord:
-        first = self.records[0]
-        best = min(self.runs, key=lambda run: badness(metric, validation_score(self.runs[run])))
+        first, best = self.records[0], self.best_run(metric)
         return {
             "name": self.name,
             "kind": self.kind,
@@ -135,16 +153,11 @@ class Arm:
         }
 
 
-def _totals_and_counts(parts: Sequence[Any]) -> np.ndarray:
-    """The totals and the counts of all their blocks: [2, blocks]."""
-    return np.hstack([[each["blocks"]["total"], each["blocks"]["count"]] for each in parts])
-
-
 def pooled_score(metric: str, parts: Sequence[Validation | None]) -> float | None:
     """Over several validation parts; None if the model ran away on any."""
     if not all(each and each["blocks"] for each in parts):
         return None
-    total, count = _totals_and_counts(parts).sum(1)
+    total, count = totals_and_counts(parts).sum(1)
     return float(from_mean(metric, total / count))
 
 
@@ -162,4 +175,6 @@ def timed_with(*arms: Arm) -> str:
         for name, run in runs.items()
     )
     devices = {run["hardware"]["device"].upper() for run in runs.values()}
-    return f" ({', '.join([*names, *sorted(devices)])})" if runs else ""
+    return f", with engine {' and '.join(names)} on the {' and '.join(sorted(devices))}" * bool(
+        runs
+    )

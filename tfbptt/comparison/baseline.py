@@ -11,6 +11,7 @@ import torch
 from tfbptt.baselines import Baseline, fit_baseline, recipes
 from tfbptt.baselines.regression import dead_time
 from tfbptt.comparison.arms import pooled_score
+from tfbptt.comparison.choice import choose
 from tfbptt.core.checkpoints import save_checkpoint
 from tfbptt.core.fingerprints import Fingerprints
 from tfbptt.core.machine import hardware, software
@@ -24,7 +25,6 @@ from tfbptt.data.windows import Windows
 from tfbptt.execution.trials import OnStep, Trial
 from tfbptt.scoring.accuracy import spoilt, validate, validation_record
 from tfbptt.scoring.intervals import calibrate
-from tfbptt.scoring.scores import badness
 from tfbptt.training.reporting import scored_on_test
 from tfbptt.training.settings import Settings, code_of, describe
 
@@ -58,7 +58,8 @@ class BaselineFit(Trial):
 
     @property
     def identity(self) -> str:
-        folds = [len(self.folds)] if self.folds else []
+        folds = [{"folds": len(self.folds), "refit": bool(self.dataset and self.dataset.refit)}]
+        folds = folds if self.folds else []
         delay = [{"dead_time": self._dead_time}] if self._dead_time else []
         checksum = self._description["data"]["checksum"]
         return digest([checksum, self.name, self.trials, *folds, *delay])
@@ -82,13 +83,14 @@ class BaselineFit(Trial):
         dataset, metric, tried = data.dataset, data.dataset.protocol.metric, []
         # The fold with the fewest rows and the shortest context decides what can be fitted.
         blind = without_test_rows(dataset, self.source)
-        least = [blind, *self.folds][-1]
+        least = min([blind, *self.folds], key=lambda each: (each.context, len(each.train.y)))
         offered = recipes(self.name, least, data.horizon, season_of(dataset))[: self.trials]
         for recipe in [self.recipe] if self.recipe else offered:
             baseline, seconds, validation = self._validated(recipe, blind)
-            parts = [validation, *(self._validated(recipe, each)[2] for each in self.folds)]
+            parts = [*(self._validated(recipe, each)[2] for each in self.folds), validation]
             tried.append((baseline, seconds, parts, pooled_score(metric, parts)))
-        baseline, seconds, (validation, *folds), _ = min(tried, key=lambda t: badness(metric, t[3]))
+        best, choice = choose(metric, [parts for _, _, parts, _ in tried], lead=0)
+        baseline, seconds, (*folds, validation), _ = tried[best]
         intervals = calibrate(baseline.forecaster, data)
         if dataset.refit:
             again = fit_baseline(baseline.recipe, dataset, dataset.refit)
@@ -124,6 +126,7 @@ class BaselineFit(Trial):
             "recipe": baseline.recipe,
             "tuning": [{"settings": b.recipe, "validation": score} for b, *_, score in tried],
             "folds": folds,
+            "choice": list(choice),
             "hardware": hardware(torch.device("cpu"), "float64"),
             **software(),
             **cast(Description, self.about()),

@@ -1,4 +1,4 @@
-"""One arm's validation error over another's, with an interval over the rows and the seeds.
+"""One arm's validation error over another's, with an interval over rows, seeds and settings.
 
 The rows count as four long groups, as in the few-group t-test of Ibragimov and Müller (2010). Where
 errors are slow, even those are alike, so an AR(1) model of the blocks widens the interval, as in
@@ -42,7 +42,8 @@ class Variance(NamedTuple):
 
 class Contrast(NamedTuple):
     ratio: Ratio
-    # What the seeds, and what the rows, add to the variance of the ratio's logarithm.
+    # What the seeds, and what the rows with the choice that rests on them, add to the
+    # variance of the ratio's logarithm.
     by_seeds: float
     by_rows: float
 
@@ -137,5 +138,9 @@ def contrast(arm: Arm, other: Arm, metric: str, comparisons: int = 1) -> Contras
     seeds = _over_seeds(first.by_seed, second.by_seed)
     if any(len(each.records) == 1 and each.kind == "network" for each in (arm, other)):
         seeds = Variance(math.inf, 1)
-    ratio = _interval(math.log(first.mean / second.mean), [rows, seeds], comparisons)
-    return Contrast(ratio, by_seeds=seeds.value, by_rows=rows.value)
+    centre, chosen = math.log(first.mean / second.mean), Variance(0, _GROUPS - 1)
+    if arm.choice is not other.choice:
+        centre += arm.choice.flattery - other.choice.flattery
+        chosen = Variance(arm.choice.variance + other.choice.variance, _GROUPS - 1)
+    ratio = _interval(centre, [rows, seeds, chosen], comparisons)
+    return Contrast(ratio, by_seeds=seeds.value, by_rows=rows.value + chosen.value)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from tfbptt.comparison.arms import Arm, duration, timed_with
 from tfbptt.comparison.contrast import Contrast, Ratio, contrast
-from tfbptt.core.schemas import Finding
+from tfbptt.comparison.ladder import Ladder
+from tfbptt.core.schemas import Finding, Interval
 from tfbptt.core.stats import CONFIDENCE
-from tfbptt.scoring.scores import badness
 
 # Errors within this factor are no different. A likelihood is a logarithm, so its factor is smaller.
 MARGIN, MARGIN_OF_NLL = 1.05, 1.01
@@ -25,6 +25,7 @@ class Question(NamedTuple):
 
 # The output-recurrent net comes first for feedback: a hidden state can make up for its faults.
 _WITH_FEEDBACK = ("output_recurrent", "hybrid")
+_ON_THE_LADDER = ("own_outputs", "feedback_gradient")
 QUESTIONS = {
     "nonlinearity": Question("Is a network worth it?", [], "Yes", "No, it is worse"),
     "hidden_state": Question(
@@ -61,24 +62,46 @@ def verdict_of(ratio: Ratio, margin: float) -> str:
 
 
 def findings(
-    arms: Sequence[Arm], metric: str, has_inputs: bool = True, effort: float = 1
+    arms: Sequence[Arm],
+    metric: str,
+    has_inputs: bool = True,
+    effort: float = 1,
+    ladder: Ladder | None = None,
 ) -> list[Finding]:
-    by_name = {arm.name: arm for arm in sorted(arms, key=lambda a: badness(metric, a.validation))}
+    by_name = {arm.name: arm for arm in sorted(arms, key=lambda arm: arm.expected_error(metric))}
     networks, baselines = (
         [name for name, arm in by_name.items() if arm.kind == kind]
         for kind in ("network", "baseline")
     )
+    ends = {arm.name: arm for arm in (ladder.rungs[1], ladder.rungs[ladder.top])} if ladder else {}
     found = []
     for key, question in QUESTIONS.items():
         pairs = question.pairs or [(networks[0], baselines[0])]
         pair = next((each for each in pairs if by_name.keys() >= set(each)), None)
         # The best network was picked from several, so its interval must hold for all of them.
         picks = 1 if question.pairs else len(networks)
-        found.append(finding := _finding(key, by_name, pair, metric, picks))
+        asked = by_name | ends if key in _ON_THE_LADDER else by_name
+        tuned = by_name if key == "own_outputs" else asked
+        found.append(finding := _finding(key, asked, tuned, pair, metric, picks))
         if finding["ratio"]["mean"] is not None:
-            both = [by_name[name] for name in finding["arms"]]
-            finding["text"] = " ".join([finding["text"], *_cautions(key, both, has_inputs, effort)])
+            both = [asked[name] for name in finding["arms"]]
+            sentences = [finding["text"], *_cautions(key, both, has_inputs, effort)]
+            if ladder and key == "own_outputs":
+                finding["beside_advice"] = _beside_advice(finding["verdict"], ladder)
+                sentences.append(finding["beside_advice"])
+            finding["text"] = " ".join(filter(None, sentences))
     return found
+
+
+def _beside_advice(verdict: str, ladder: Ladder) -> str:
+    """Why the finding on the ladder's ends and the advised rung disagree, if they seem to."""
+    if (unroll := ladder.advice) is None or (verdict == "helps") == (unroll > 1):
+        return ""
+    if unroll == 1:
+        return "The advice is still teacher forcing, since no unroll length gains much over it."
+    if verdict == "cannot_tell":
+        return f"The advice is still to unroll {unroll} steps, where the least error is expected."
+    return f"That is for {ladder.top:,} steps. The advice is {unroll}, which gave less error."
 
 
 def _cautions(key: str, pair: Sequence[Arm], has_inputs: bool, effort: float) -> Iterator[str]:
@@ -90,7 +113,7 @@ def _cautions(key: str, pair: Sequence[Arm], has_inputs: bool, effort: float) ->
             "forecasts"
             + (" and a start at the linear fit." if first.settings.get("condition") else ".")
         )
-    if key in ("own_outputs", "feedback_gradient"):
+    if key in _ON_THE_LADDER:
         unlike = [
             name
             for name, value in first.settings.items()
@@ -98,13 +121,24 @@ def _cautions(key: str, pair: Sequence[Arm], has_inputs: bool, effort: float) ->
         ]
         if unlike:
             yield f"Each has its own best {', '.join(unlike)}; trials=1 compares one net."
+    if key == "feedback_gradient" and second.settings.get("optimizer") == "LBFGS":
+        yield (
+            f"Without the gradient, L-BFGS soon finds no better weights, so {second.name} is "
+            "teacher-forced for longer, and stays near teacher forcing."
+        )
     if improving := [arm.name for arm in pair if not arm.converged]:
         yield f"Still improving, so effort={3 * effort:g} may change this: {', '.join(improving)}."
 
 
 def _finding(
-    key: str, arms: Mapping[str, Arm], pair: tuple[str, str] | None, metric: str, picks: int
+    key: str,
+    arms: Mapping[str, Arm],
+    tuned: Mapping[str, Arm],
+    pair: tuple[str, str] | None,
+    metric: str,
+    picks: int,
 ) -> Finding:
+    """`tuned` has the same arms, each at its own best settings."""
     question, margin = QUESTIONS[key], MARGIN_OF_NLL if metric == "nll" else MARGIN
     finding: Finding = {
         "id": key,
@@ -122,14 +156,32 @@ def _finding(
     first, second = (arms[name] for name in pair)
     if first.diverged or second.diverged:
         lost = " and ".join(arm.name for arm in (first, second) if arm.diverged)
-        text = f"{lost} diverged. A lower lr, or more trials, may settle it."
+        text = f"{lost} diverged. More trials, or a lower lr, may settle it."
         return finding | {"answer": "Cannot tell", "text": text}
     found = contrast(first, second, metric, picks)
+    if found.single_seed:
+        text = (
+            f"{first.name} has {_figure(found.ratio.mean)} times the error of {second.name}. One "
+            "seed cannot show how much of that is luck, so set seeds=3."
+        )
+        mean: Interval = {"mean": found.ratio.mean, "low": None, "high": None}
+        return finding | {"answer": "Cannot tell from one seed", "ratio": mean, "text": text}
+    at_best, remark = [tuned[name] for name in pair], ""
+    if at_best != [first, second] and not any(each.diverged for each in at_best):
+        # The ladder's settings were chosen for one of its ends, which must not decide the verdict.
+        fair = contrast(at_best[0], at_best[1], metric)
+        bounds = min(found.ratio.low, fair.ratio.low), max(found.ratio.high, fair.ratio.high)
+        found = fair._replace(ratio=Ratio(found.ratio.mean, *bounds))
+        remark = (
+            f"That is for one network. With each at its own best settings the ratio is "
+            f"{_figure(fair.ratio.mean)}, and the interval covers both."
+        )
     ratio, verdict = found.ratio, verdict_of(found.ratio, margin)
     answers = {"helps": question.helps, "hurts": question.hurts, "cannot_tell": "Cannot tell"}
     sentences = [
         f"{first.name} has {_figure(ratio.mean)} times the error of {second.name} "
-        f"({CONFIDENCE:.0%} interval {_figure(ratio.low)} to {_figure(ratio.high)})."
+        f"({CONFIDENCE:.0%} interval {_figure(ratio.low)} to {_figure(ratio.high)}).",
+        remark,
     ]
     own, other = first.fit_seconds, second.fit_seconds
     if own and other:
@@ -148,7 +200,7 @@ def _finding(
         "verdict": verdict,
         "answer": answers.get(verdict, f"No difference, within {margin - 1:.0%}"),
         "ratio": {"mean": ratio.mean, "low": ratio.low, "high": ratio.high},
-        "text": " ".join(sentences),
+        "text": " ".join(filter(None, sentences)),
     }
 
 

@@ -5,11 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
-from tfbptt.comparison.plan import Plan, subjects_set_by
+from tfbptt.comparison.plan import Plan
 from tfbptt.core.records import RESULT, SETUP, Record, write_record
 from tfbptt.core.schemas import Description, Setup
 from tfbptt.core.stored import OtherRun, read_run, read_setup
 from tfbptt.execution.trials import Trial
+from tfbptt.training.subjects import subjects_set_by
 
 Placed = TypeVar("Placed", bound=Trial)
 

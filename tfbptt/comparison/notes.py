@@ -24,9 +24,7 @@ def overflow_warning(arms: Sequence[ArmRecord]) -> str:
     )
 
 
-def notes_on(
-    arms: Sequence[Arm], data: Windows, base: Settings, plan: Plan, folds: int
-) -> Iterator[str]:
+def notes_on(arms: Sequence[Arm], data: Windows, base: Settings, plan: Plan) -> Iterator[str]:
     networks, warmup = [arm for arm in arms if arm.kind == "network"], data.dataset.test.warmup
     yield from data.notes
     if not data.dataset.is_tabular:
@@ -46,11 +44,6 @@ def notes_on(
             f"The test file should begin with {max(arm.reach for arm in far)} steps of warm-up, "
             "which data.warmup sets."
         )
-    if folds:
-        yield (
-            f"The validation part is short, so its scores pool it with {folds} earlier "
-            f"block{'s' * (folds > 1)} of the training rows, each with fits of its own."
-        )
     if base.refit_steps:
         yield (
             "Validation scores are from before the networks' refit on the training and validation "
@@ -65,11 +58,6 @@ def notes_on(
         yield (
             f"The alternatives' {', '.join(held)} stayed as configured: a key that you set, or "
             "that tune leaves out, is not varied."
-        )
-    if shares := {arm.settings["forced_first"] for arm in networks} - {0}:
-        yield (
-            f"The arms with a + are teacher-forced for the first {max(shares):.0%} of their steps, "
-            "and then run on their own outputs over a span that grows."
         )
     if improving := [arm.name for arm in networks if not arm.converged]:
         yield (

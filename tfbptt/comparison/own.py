@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from tfbptt.comparison.plan import SUBJECTS, Plan, arm_settings
+from tfbptt.comparison.arm_settings import arm_settings
+from tfbptt.comparison.plan import Plan
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import pick_device
 from tfbptt.core.options import STACK_ONLY, WIRINGS
@@ -13,6 +14,7 @@ from tfbptt.data.windows import Windows
 from tfbptt.network.own import OwnNetwork
 from tfbptt.training.build import check_on, checked_network, windows_for
 from tfbptt.training.settings import Settings
+from tfbptt.training.subjects import SUBJECTS
 
 
 class Lineup(NamedTuple):
@@ -26,7 +28,7 @@ def own_lineup(base: Settings, plan: Plan, data: Windows) -> Lineup:
     # A GPU fit may run on another machine, and this one may have no GPU.
     device = pick_device("cpu" if base.device.name == "cpu" else "auto")
     data = windows_for(data.source, base, data.dataset)
-    settings = {name: arm_settings(base, name, {}, data) for name in WIRINGS}
+    settings = {name: arm_settings(base, name, data) for name in WIRINGS}
     fitting, faults = {}, {}
     for name, each in settings.items():
         try:

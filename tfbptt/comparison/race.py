@@ -1,24 +1,30 @@
 """The arms' step times, taken in turns on a machine that the fits have left."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
+from tfbptt.comparison.arms import Arm
 from tfbptt.core.machine import hardware, pick_device
-from tfbptt.core.schemas import Race, RunRecord
+from tfbptt.core.records import digest
+from tfbptt.core.schemas import Race
 from tfbptt.measure.timing import time_in_turns, using_threads
 from tfbptt.training.build import build_module, windows_for
 from tfbptt.training.fit import Fit
+from tfbptt.training.settings import Settings
 
-_ROUNDS = 5
+_ROUNDS, _TURN_S = 3, 0.004
 
 
-def race_arms(fits: Mapping[str, Fit], records: Sequence[RunRecord]) -> Race | None:
+def race_arms(arms: Sequence[tuple[Arm, Fit]]) -> Race | None:
     """For fits whose own times mislead: they shared the machine, or changed their kind of step.
 
-    None for other fits, and for those that this process cannot repeat on like hardware.
+    It gives each arm its times. None for other fits, and for those that this process cannot repeat
+    on like hardware.
     """
-    settings, ran_on = next(iter(fits.values())).settings, records[0]["hardware"]
+    records = [each for arm, _ in arms for each in arm.records]
+    settings, ran_on = arms[0][1].settings, records[0]["hardware"]
     shared = any(each["hardware"].get("shared") or each["time"]["busy"] for each in records)
-    uneven = any(each.settings.forced_first for each in fits.values())
+    uneven = any(fit.settings.forced_first for _, fit in arms)
     if not (shared or uneven) or settings.device.processes > 1 or settings.device.mixed:
         return None
     device = pick_device("auto" if ran_on["device"] == "gpu" else "cpu")
@@ -28,24 +34,29 @@ def race_arms(fits: Mapping[str, Fit], records: Sequence[RunRecord]) -> Race | N
         return None
     from tfbptt.measure.step import training_step  # loads Lightning, which a refusal does without
 
-    steps, phases = {}, {name: _phases(fit.settings.forced_first) for name, fit in fits.items()}
-    for name, fit in fits.items():
-        data = windows_for(fit.source, fit.settings, fit.dataset)
-        for progress in phases[name]:
-            module = build_module(fit.settings, data).to(device)
-            steps[name, progress] = training_step(module, data.batch(0).to(device), progress)
-    timings = time_in_turns(steps, device, _ROUNDS, dict.fromkeys(steps, settings.threads))
-    step_ms = {
-        name: sum(share * timings.median((name, progress)) for progress, share in shares.items())
-        for name, shares in phases.items()
-    }
+    steps = {}
+
+    def entered(fit: Fit, settings: Settings) -> str:
+        """The name of that step in the race. Rungs share their teacher-forced one."""
+        if (name := digest(settings.config())) not in steps:
+            data = windows_for(fit.source, settings, fit.dataset)
+            module = build_module(settings, data).to(device)
+            steps[name] = training_step(module, data.batch(0).to(device), progress=1.0)
+        return name
+
+    names = [(entered(fit, _forced(fit.settings)), entered(fit, fit.settings)) for _, fit in arms]
+    threads = dict.fromkeys(steps, settings.threads)
+    timings = time_in_turns(steps, device, _ROUNDS, threads, turn_s=_TURN_S)
+    step_ms: dict[str, float] = {}
+    for (arm, fit), pair in zip(arms, names, strict=True):
+        (forced, last), share = map(timings.median, pair), fit.settings.forced_first
+        arm.raced_ms, arm.raced_last_ms = share * forced + (1 - share) * last, last
+        step_ms.setdefault(arm.name, arm.raced_ms)  # a rung has the name of an arm before it
     return {"step_ms": step_ms, "disturbed": timings.disturbed, "hardware": here}
 
 
-def _phases(forced_first: float) -> dict[float, float]:
-    """The progress in the middle of each phase of a training, with the phase's share of the steps.
-
-    The first phase is teacher-forced, and the second follows the arm's forcing rule.
-    """
-    shares = {forced_first / 2: forced_first, (1 + forced_first) / 2: 1 - forced_first}
-    return {progress: share for progress, share in shares.items() if share}
+def _forced(settings: Settings) -> Settings:
+    """Those of its first steps."""
+    if not settings.forced_first:
+        return settings
+    return replace(settings, forcing={"name": "always"}, forced_first=0.0)

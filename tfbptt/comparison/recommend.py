@@ -1,22 +1,20 @@
 """The recommendation, from validation alone, and in plain words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tfbptt.baselines import BASELINES
 from tfbptt.comparison.arms import Arm, duration, timed_with
 from tfbptt.comparison.contrast import Ratio, contrast
+from tfbptt.comparison.ladder import NEGLIGIBLE, Ladder
 from tfbptt.core.options import WIRINGS
 from tfbptt.core.schemas import Recommendation
 from tfbptt.core.stats import CONFIDENCE
-from tfbptt.scoring.scores import badness
 
-# An arm is worse only if its error is surely more than this many times the best one's.
-NEGLIGIBLE = 1.01
 # A likelihood is a logarithm, so its match is a difference: 1% of a Gaussian's RMSE, in nats.
 NEGLIGIBLE_NATS = 0.01
 # An arm that is not surely worse ties up to this much error, and beyond it is undecided.
 TIES_UP_TO = 1.25
-SIMPLICITY_IS_WORTH = 1.05  # times the error
+_MOST_NAMED = 3
 _USELESS_INTERVAL = 100  # its high end over its low end
 
 _MEANINGS = {
@@ -40,25 +38,23 @@ def _complexity(arm: Arm) -> tuple[bool, int, str]:
     return bool(forcing), [*BASELINES, *WIRINGS].index(model), forcing
 
 
-def _simplest(tied: Sequence[Arm], ratios: dict[str, Ratio]) -> Arm:
-    """Of those within SIMPLICITY_IS_WORTH of the best tied baseline but the mean, or else the best.
-
-    Tuning on validation flatters a network, so an unsure lead over a baseline does not count.
-    """
-    plain = [arm for arm in tied if arm.kind == "baseline" and arm.name != "mean"]
-    bar = SIMPLICITY_IS_WORTH * min(ratios[arm.name].mean for arm in plain or tied)
-    return min((arm for arm in tied if ratios[arm.name].mean <= bar), key=_complexity)
-
-
-def recommend(arms: Sequence[Arm], metric: str, network_helps: bool = False) -> Recommendation:
-    """The simplest of the arms that tie with the best. `tied` names the others of them.
-
-    Where the findings say that a network helps, no baseline ties with it.
-    """
-    ranked = sorted(arms, key=lambda arm: badness(metric, arm.validation))
+def recommend(arms: Sequence[Arm], metric: str, ladder: Ladder | None = None) -> Recommendation:
+    """The arm with the least error to be expected on new data, or a simpler one as good as that."""
+    unroll = ladder.advice if ladder else None
+    passed_over = ""
+    if ladder and unroll:
+        # The advised rung competes in place of the whole closed loop. If it is teacher forcing, it
+        # competes with that arm, whose settings may be others.
+        rung, passed_over = ladder.rungs[unroll], f"{ladder.model}+never" * (unroll == 1)
+        [own] = [arm for arm in arms if arm.name == rung.name]
+        if unroll > 1 or rung.expected_error(metric) < own.expected_error(metric):
+            arms = [rung if arm is own else arm for arm in arms]
+    ranked = sorted(arms, key=lambda arm: arm.expected_error(metric))
     finished = [arm for arm in ranked if not arm.diverged]
     verdict: Recommendation = {
         "arm": None,
+        "unroll": unroll,
+        "run": None,
         "tied": [],
         "undecided": [],
         "ranking": [arm.name for arm in ranked],
@@ -67,51 +63,86 @@ def recommend(arms: Sequence[Arm], metric: str, network_helps: bool = False) -> 
     }
     if not finished:
         return verdict
-    best, comparisons = finished[0], max(len(arms) - 1, 1)
+    eligible = [arm for arm in finished if arm.name != passed_over]
+    best, comparisons = eligible[0], max(len(arms) - 1, 1)
     ratios = {arm.name: contrast(arm, best, metric, comparisons).ratio for arm in finished}
+    ratios[best.name] = Ratio(1, 1, 1)
     bar = 1 + NEGLIGIBLE_NATS / max(best.validation or 0, 1e-9) if metric == "nll" else NEGLIGIBLE
-    unbeaten = [arm for arm in finished if ratios[arm.name].low <= bar]
-    unbeaten = [arm for arm in unbeaten if arm.kind == "network" or not network_helps]
+    choice = min((arm for arm in eligible if ratios[arm.name].mean <= bar), key=_complexity)
+    unbeaten = [arm for arm in finished if ratios[arm.name].low <= bar and arm.name != choice.name]
     tied = [arm for arm in unbeaten if ratios[arm.name].mean <= TIES_UP_TO]
     undecided = [arm for arm in unbeaten if ratios[arm.name].mean > TIES_UP_TO]
-    choice = _simplest(tied, ratios)
-    others = [arm for arm in tied if arm is not choice]
 
     sentences = [f"Use {choice.name}: {_MEANINGS[choice.name.rpartition('+')[2]]}."]
-    if others and choice is min(tied, key=_complexity):
-        sentences.append(f"On validation it ties with {_listed(others)}, and is the simplest.")
-    elif others:
-        sentences.append(
-            f"On validation it ties with {_listed(others)}. The simpler of those have over "
-            f"{SIMPLICITY_IS_WORTH - 1:.0%} more error, but that may be chance."
-        )
-    elif not undecided:
-        rest = " that did not diverge" if len(finished) < len(arms) else ""
-        sentences.append(f"On validation it beats every other arm{rest}.")
-    if undecided:
-        sentences.append(
-            f"Undecided: {_listed(undecided)}. Each has over {TIES_UP_TO - 1:.0%} more error than "
-            "the best, but that may be chance."
-        )
+    sentences.append(_standing(choice, tied, undecided, len(finished) < len(arms)))
     # The other kind's best says whether a network is worth its cost.
     if rival := next((arm for arm in finished if arm.kind != choice.kind), None):
         networks = sum(arm.kind == "network" for arm in arms)
         sentences.append(_against(rival, contrast(rival, choice, metric, networks).ratio, metric))
     sentences.append(_cost(choice, rival))
+    if ladder and unroll:
+        sentences += _how_far(ladder, unroll, choice)
     if diverged := [arm for arm in ranked if arm.diverged]:
         sentences.append(f"Diverged, and ranked last: {_listed(diverged)}.")
     return verdict | {
         "arm": choice.name,
-        "tied": [arm.name for arm in others],
+        "run": choice.best_run(metric),
+        "tied": [arm.name for arm in tied],
         "undecided": [arm.name for arm in undecided],
         "error_ratios": {name: ratio._asdict() for name, ratio in ratios.items()},
         "text": " ".join(filter(None, sentences)),
     }
 
 
+def _how_far(ladder: Ladder, unroll: int, choice: Arm) -> Iterator[str]:
+    """The advised rung, with its gain over teacher forcing and its cost."""
+    rung, first = ladder.rungs[unroll], ladder.rungs[1]
+    own = choice is rung
+    if choice.name == first.name and not own:
+        subject = (
+            f"Unrolling needs other settings, and then does no better. There, unroll {first.name}"
+        )
+    else:
+        subject = (
+            f"Unroll {ladder.model}" if own else f"If you use {ladder.model} instead, unroll it"
+        )
+    if unroll == 1:
+        yield f"Do not unroll {ladder.model}: no unroll length up to {ladder.top:,} gains much."
+        return
+    gain = "teacher forcing diverges"
+    if ratio := ladder.ratio(unroll):
+        gain = f"that has {ratio.mean:.2f} times the error of teacher forcing"
+        gain += f" ({ratio.low:.2f} to {ratio.high:.2f})" * _is_bounded(ratio)
+    costs: dict[str, list[float | None]] = {
+        "time": [arm.last_step_ms for arm in (rung, first)],
+        "span": [arm.records[0]["parallelism"]["span"] for arm in (rung, first)],
+        "memory": [arm.records[0]["memory"]["saved_bytes"] for arm in (rung, first)],
+    }
+    known = [f"{a / b:,.1f} times the {name}" for name, (a, b) in costs.items() if a and b]
+    yield f"{subject} for {unroll:,} steps (forcing.unroll={unroll}): {gain}."
+    yield f"A training step then takes {_and(known)}." * bool(known)
+
+
+def _standing(choice: Arm, tied: Sequence[Arm], undecided: Sequence[Arm], lost: bool) -> str:
+    if any(arm.kind == "network" and len(arm.records) == 1 for arm in (choice, *tied, *undecided)):
+        return "With one seed, that ranking may be luck."
+    if not (tied or undecided):
+        return f"On validation it beats every other arm{' that did not diverge' * lost}."
+    others = [*tied, *undecided]
+    named = f"{len(others)} other arms" if len(others) > _MOST_NAMED else _listed(others)
+    return f"Validation cannot surely tell it from {named}."
+
+
+def _is_bounded(ratio: Ratio) -> bool:
+    return ratio.high <= _USELESS_INTERVAL * ratio.low
+
+
 def _listed(arms: Sequence[Arm]) -> str:
-    names = [arm.name for arm in arms]
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+    return _and([arm.name for arm in arms])
+
+
+def _and(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def _against(rival: Arm, ratio: Ratio, metric: str) -> str:
@@ -119,8 +150,8 @@ def _against(rival: Arm, ratio: Ratio, metric: str) -> str:
     if metric == "accuracy":  # a ratio of error rates near zero says little to a reader
         return f"{subject} has a validation accuracy of {rival.validation:.3f}."
     bounds = f"{CONFIDENCE:.0%} interval {ratio.low:,.2f} to {ratio.high:,.2f}"
-    if ratio.high > _USELESS_INTERVAL * ratio.low:
-        bounds = "the validation part is too small or too uneven to bound that"
+    if not _is_bounded(ratio):
+        bounds = "there are too few rows or seeds to bound that"
     return f"{subject} has {ratio.mean:,.2f} times its validation {metric.upper()} ({bounds})."
 
 

@@ -4,8 +4,6 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from tfbptt.comparison.baseline import BaselineFit
 from tfbptt.core.checkpoints import load_checkpoint, save_checkpoint
 from tfbptt.core.errors import UserError
@@ -13,7 +11,8 @@ from tfbptt.core.options import Device
 from tfbptt.core.records import BEST, COMPARISON, REFIT, RESULT, Record, write_record
 from tfbptt.core.schemas import ComparisonRecord
 from tfbptt.core.stored import read_run
-from tfbptt.data.dataset import Dataset, Part
+from tfbptt.data.dataset import Dataset
+from tfbptt.data.folds import joined
 from tfbptt.data.sequences import Rows
 from tfbptt.data.source import Source
 from tfbptt.execution.trials import Runner, Trial
@@ -40,7 +39,8 @@ def refit(
     """Writes the model beside the record, and adds it to the record. No score changes."""
     if (name := record["recommendation"]["arm"]) is None:
         return record
-    [place] = [folder / arm["best_run"] for arm in record["arms"] if arm["name"] == name]
+    [best] = [arm["best_run"] for arm in record["arms"] if arm["name"] == name]
+    place = folder / (run := record["recommendation"].get("run") or best)
     scored, dataset = read_run(place / RESULT), source.read()
     if dataset.checksums != record["data"]["files"]:
         raise UserError(
@@ -65,7 +65,7 @@ def refit(
     rows = int(dataset.train.known.sum())
     note = (
         f"{name} was then trained again on all {rows:,} rows, and is loaded as that model. "
-        f"The scores and intervals are those from before; arm={name} loads the scored model."
+        f"The scores and intervals are those from before; the scored model is in {run}."
     )
     added = {"refit": {"arm": name, "rows": rows}, "notes": [*record["notes"], note]}
     return write_record(folder / COMPARISON, {**record, **added})
@@ -98,31 +98,8 @@ def _checked_weights(fit: Trial, scored: Record, runner: Runner) -> Record:
 
 
 def on_all_rows(dataset: Dataset) -> Dataset:
-    """With every row in the training part. A held-out series rejoins the one that it continues."""
-    parts = dataset.train, dataset.validation, dataset.test
-    x, y, known = (np.concatenate([getattr(p, key) for p in parts]) for key in ("x", "y", "known"))
-    series: list[np.ndarray] = []  # of rows among those of all three parts
-    sources: list[tuple[Part, int]] = []
-    latest: dict[object, int] = {}  # by label, or else by place
-    for offset, part in zip(np.cumsum([0, *(len(p.y) for p in parts)]), parts, strict=False):
-        for number, (start, length) in enumerate(zip(part.starts, part.lengths, strict=True)):
-            rows = offset + start + np.arange(length)
-            key = part.labels[number] if len(part.labels) else number
-            context = rows[: part.warmup]
-            end = series[latest[key]][-part.warmup :] if key in latest and part.warmup else rows[:0]
-            if len(end) == len(context) > 0 and (y[end] == y[context])[known[context]].all():
-                series[latest[key]] = np.r_[series[latest[key]], rows[part.warmup :]]
-            else:
-                latest[key] = len(series)
-                series.append(rows)
-                sources.append((part, number))
-    rows, lengths = np.concatenate(series), np.array(list(map(len, series)))
-    whole = Part(x[rows], y[rows], known[rows], lengths, dataset.train.warmup, grid=dataset.grid)
-    whole = replace(whole, bridges=dataset.train.bridges)
-    if dataset.scales:
-        scalers = [part.scalers.pick(number) for part, number in sources if part.scalers]
-        whole = replace(whole, scalers=type(dataset.y_scaler).stacked(scalers))
-    return replace(dataset, train=whole, refit=None)
+    """With every row in the training part."""
+    return replace(dataset, train=joined(dataset, dataset.validation, dataset.test), refit=None)
 
 
 def _ranges(dataset: Dataset) -> Record:

@@ -1,108 +1,178 @@
-"""Successive halving: many settings get a few steps, and the best third goes on with more.
+"""Each arm's search for its settings, one subject at a time.
 
-`search=full` is the case of one round, in which every trial gets all the steps.
+A stage challenges the best settings so far with other values of one subject. Where fits are long,
+the stages get a share of the steps, and the best third of the trials is then tried with more.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tfbptt.comparison.arm_settings import tuned_values
+from tfbptt.comparison.arms import pooled_score
+from tfbptt.comparison.candidates import Candidates, Stage
+from tfbptt.comparison.choice import NO_CHOICE, Choice, Scored, choose
 from tfbptt.comparison.plan import Plan
-from tfbptt.core.machine import software
-from tfbptt.core.records import RESULT, Record, digest, write_record
-from tfbptt.core.schemas import Description
-from tfbptt.execution.ranks import rank_of
-from tfbptt.scoring.scores import badness
-from tfbptt.training.fit import Fit
+from tfbptt.core.options import Shape
+from tfbptt.core.records import Record, digest
+from tfbptt.scoring.scores import error_of
 from tfbptt.training.settings import Settings
 
-if TYPE_CHECKING:
-    from tfbptt.training.run import Run
-
 _KEPT = 1 / 3
-_TRIAL_VALIDATIONS = 3
+_WORTH_ANOTHER_WIDTH = 0.99  # times the median arm's error
 
 ArmTrial = tuple[str, int]  # an arm, and the number of its trial
+# Gives each one's scores on all folds, after that share of its steps.
+Validate = Callable[[Mapping[ArmTrial, Settings], float], Mapping[ArmTrial, Scored]]
 
 
 @dataclass
-class ValidationFit(Fit):
-    """A fit for its validation score alone. It saves no model, and never reads the test part.
-
-    `block` says which rows its `dataset` validates on: 0 is the validation part itself.
-    """
-
-    block: int = 0
-    keeps_files = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        count = min(self.settings.validations, _TRIAL_VALIDATIONS)
-        self.settings = replace(self.settings, refit_steps=0, logger={}, validations=count)
-
-    @cached_property
-    def description(self) -> Description:
-        usual = super().description
-        return {**usual, "identity": digest([usual["identity"], "validation", self.block])}
-
-    def about(self) -> Record:
-        return {"identity": self.identity}
-
-    def finish(self, run: "Run") -> Record:
-        """Without the keys `config` and `accuracy`, so that no report takes it for a run."""
-        state = run.state
-        record = {
-            "status": "finished",
-            "identity": self.identity,
-            **({"code": self.code} if self.code else {}),
-            "steps": state.step,
-            "validation": None if run.record["status"] == "diverged" else state.best_validation,
-            **software(),
-        }
-        if not rank_of(self.settings.device).leads:
-            return record
-        return dict(write_record(self.folder / RESULT, record))
+class Attempt:
+    change: Record
+    settings: Settings
+    scores: Scored = ()
+    round: int = 1
+    in_race: bool = True
 
 
-def rounds_of(plan: Plan, metric: str) -> list[float]:
+class Winner(NamedTuple):
+    number: int
+    change: Record
+    scores: Scored  # empty if it had no rival
+    choice: Choice
+    tuning: list[Record]  # every trial's entry in the record
+
+
+def shares_of(plan: Plan, metric: str, converges: bool) -> list[float]:
     """Each round's share of a fit's steps. More effort leaves a first round as it is, to reuse it.
 
     Under NLL the trials differ most in their regularisation, which a short run cannot judge.
     """
     effort = plan.effort
-    halving = [2 / 3 * effort] if metric == "nll" else [min(effort, 1) / 8, effort / 3]
-    return halving if plan.adapts else [effort]
+    if converges or not plan.adapts:
+        return [effort]
+    return [2 / 3 * effort] if metric == "nll" else [min(effort, 1) / 8, effort / 3]
 
 
-def cost_of_rounds(trials: int, shares: Sequence[float]) -> list[float]:
-    """What each round costs an arm, in fits of the configured steps."""
-    costs = []
-    for share in shares:
-        costs.append(trials * share if trials > 1 else 0)
-        trials = math.ceil(trials * _KEPT)
-    return costs
+@dataclass
+class Search:
+    """`settings_of` gives an arm's settings at a change."""
 
+    arms: Sequence[str]
+    candidates: Candidates
+    settings_of: Callable[[str, Record], Settings]
+    validate: Validate
+    metric: str
+    shares: Sequence[float]
+    _tried: dict[str, list[Attempt]] = field(default_factory=dict)
 
-def halve(
-    settings: Mapping[ArmTrial, Settings],
-    shares: Sequence[float],
-    metric: str,
-    validate: Callable[[int, dict[ArmTrial, Settings]], dict[ArmTrial, float | None]],
-) -> tuple[dict[str, int], dict[ArmTrial, Any]]:
-    """Each arm's best trial; and each trial's last score, with the round that gave it."""
-    alive: dict[str, list[int]] = {}
-    for arm, trial in settings:
-        alive.setdefault(arm, []).append(trial)
-    last: dict[ArmTrial, Any] = {}
-    for number in range(len(shares)):
-        keys = [(arm, n) for arm, n in settings if n in alive[arm] and len(alive[arm]) > 1]
-        if not keys:
-            break
-        scores = validate(number, {key: settings[key] for key in keys})
-        last |= {key: {"validation": scores[key], "round": number + 1} for key in keys}
-        for arm, trials in alive.items():
-            ranked = sorted(trials, key=lambda trial: badness(metric, scores[arm, trial]))
-            alive[arm] = ranked[: math.ceil(len(trials) * _KEPT)]
-    return {arm: trials[0] for arm, trials in alive.items()}, last
+    def first_trials(self) -> dict[ArmTrial, Settings]:
+        """The configuration, and the plan's alternatives or else another width."""
+        plan, defaults = self.candidates.plan, self.candidates.defaults
+        changes = [{}, *plan.alternatives]
+        if plan.adapts and self.candidates.numbers and not plan.alternatives:
+            width = defaults.settings({}).model.get("width", Shape.width)
+            changes.append(
+                {"width": 5 * width // 3 if defaults.starts_with_lbfgs else -(-width // 2)}
+            )
+        self._tried = {arm: [] for arm in self.arms}
+        return {k: v for arm in self.arms for k, v in self._add(arm, changes).items()}
+
+    def winners(self) -> dict[str, Winner]:
+        asked = self.first_trials()
+        if self.candidates.plan.trials > 1:
+            self._score(asked, 1)
+            self._settle_width()
+            stages = {arm: self.candidates.stages(arm) for arm in self.arms}
+            while asked := {k: v for a in self.arms for k, v in self._next(a, stages[a]).items()}:
+                self._score(asked, 1)
+            for number in range(2, len(self.shares) + 1):
+                self._score(
+                    {k: v for arm in self.arms for k, v in self._halve(arm).items()}, number
+                )
+        found = {arm: self._winner(arm) for arm in self.arms}
+        # Searches of one size flatter about alike, and each one's own estimate is mostly noise.
+        flattery = statistics.median(each.choice.flattery for each in found.values())
+        return {
+            arm: each._replace(choice=Choice(flattery, each.choice.variance))
+            for arm, each in found.items()
+        }
+
+    def _add(
+        self, arm: str, changes: list[Record], best: Attempt | None = None
+    ) -> dict[ArmTrial, Settings]:
+        """Those that are new to the arm, as far as its trials last."""
+        plan, tried, added = self.candidates.plan, self._tried[arm], {}
+        known = {digest(each.settings.config()) for each in tried}
+        for change in changes:
+            if len(tried) == plan.trials:
+                break
+            change = {key: value for key, value in change.items() if key in plan.tune}
+            if best:
+                # What was chosen for L-BFGS says nothing of the other optimisers, nor the reverse.
+                other = change.get("optimizer")
+                crosses = other and best.settings.full_batch != (other == "lbfgs")
+                stale = ("lr", "weight_decay", "condition") if crosses else ()
+                change = {k: v for k, v in best.change.items() if k not in stale} | change
+            settings = self.settings_of(arm, change)
+            if (name := digest(settings.config())) not in known:
+                known.add(name)
+                added[arm, len(tried)] = settings
+                tried.append(Attempt(change, settings))
+        return added
+
+    def _next(self, arm: str, stages: Iterator[Stage]) -> dict[ArmTrial, Settings]:
+        best = self._tried[arm][self._best(arm)[0]]
+        proposals = (self._add(arm, stage(best.settings), best) for stage in stages)
+        return next(filter(None, proposals), {})
+
+    def _score(self, asked: Mapping[ArmTrial, Settings], number: int) -> None:
+        for (arm, trial), scores in self.validate(asked, self.shares[number - 1]).items():
+            self._tried[arm][trial].scores, self._tried[arm][trial].round = scores, number
+
+    def _settle_width(self) -> None:
+        """For all arms together, so that their sizes still match."""
+        tried = self._tried.values()
+        pairs = [(each[0], each[-1]) for each in tried if "width" in each[-1].change]
+        errors = [[self._error(attempt) for attempt in pair] for pair in pairs]
+        logs = [math.log(other / first) for first, other in errors if first + other < math.inf]
+        if logs and statistics.median(logs) < math.log(_WORTH_ANOTHER_WIDTH):
+            for attempt in (attempt for each in tried for attempt in each[:-1]):
+                attempt.in_race = False
+        else:
+            for _, other in pairs:
+                other.in_race = False
+
+    def _error(self, attempt: Attempt) -> float:
+        return max(error_of(self.metric, pooled_score(self.metric, attempt.scores)), 1e-30)
+
+    def _halve(self, arm: str) -> dict[ArmTrial, Settings]:
+        alive = {n: each for n, each in enumerate(self._tried[arm]) if each.in_race}
+        ranked = sorted(alive, key=lambda n: self._error(alive[n]))
+        kept = ranked[: math.ceil(len(alive) * _KEPT)]
+        for number in alive.keys() - kept:
+            alive[number].in_race = False
+        return {(arm, n): alive[n].settings for n in sorted(kept) if len(kept) > 1}
+
+    def _best(self, arm: str) -> tuple[int, Choice]:
+        alive = [n for n, each in enumerate(self._tried[arm]) if each.in_race]
+        if len(alive) == 1:
+            return alive[0], NO_CHOICE
+        place, choice = choose(self.metric, [self._tried[arm][n].scores for n in alive])
+        return alive[place], choice
+
+    def _winner(self, arm: str) -> Winner:
+        number, choice = self._best(arm)
+        tuning = [
+            {
+                "settings": tuned_values(each.settings),
+                "validation": pooled_score(self.metric, each.scores),
+                "round": each.round,
+            }
+            for each in self._tried[arm]
+            if each.scores
+        ]
+        best = self._tried[arm][number]
+        return Winner(number, best.change, best.scores, choice, tuning)

@@ -26,6 +26,7 @@ _ADDED = {
     "condition": Added(False),
     "forced_first": Added(0.0),
     "window": Added(0),
+    "keep": Added("best"),
     "loss": Added({"name": "mse"}),
     "model.network": Added(None),
     "forcing.unroll": Added(None, ["never", "detached"]),
@@ -130,11 +131,13 @@ def migrated_comparison(record: Keys) -> Keys:
     if "findings" not in record and config["arms"] is None:  # the default arms were fewer then
         config["arms"] = [arm["name"] for arm in record["arms"] if arm["kind"] == "network"]
     arms = [{"converged": True, "coverage": None} | arm for arm in record["arms"]]
-    for arm in arms if config["search"] == "full" else ():
+    # Before the ladder, a full search kept each trial as a run.
+    for arm in arms if config["search"] == "full" and "ladder" not in record else ():
         for number, trial in enumerate(arm["tuning"] if arm["kind"] == "network" else ()):
             trial.setdefault("run", f"{arm['name']}/trial{number}-seed{record['seeds'][0]}")
     record["recommendation"].setdefault("undecided", [])
-    added: Keys = {"findings": [], "race": None, "validation_blocks": 1}
+    record["recommendation"].setdefault("unroll", None)
+    added: Keys = {"findings": [], "ladder": [], "race": None, "validation_blocks": 1}
     return added | record | {"config": config, "arms": arms}
 
 

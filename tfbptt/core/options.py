@@ -16,6 +16,14 @@ from tfbptt.core.fields import Options, option
 MAX_WIDTH = 8192
 MAX_LAGS = 1024
 DEFAULT_HORIZON = 24
+LBFGS = "tfbptt.optim.lbfgs.LBFGS"
+LBFGS_ITERATIONS = 50  # in one step
+OPTIMIZERS = {
+    "adam": "torch.optim.AdamW",
+    "sgd": "torch.optim.SGD",
+    "soap": "tfbptt.optim.soap.SOAP",
+    "lbfgs": LBFGS,
+}
 
 # The learning rate's factor at a share of the training, 0 to 1. A pure function of the step needs
 # no state in a checkpoint.
@@ -138,7 +146,7 @@ class Training(Options):
     # Whitens what a step reads and, with `skip`, starts the network as the linear fit.
     condition: bool = option(False, by_data=True)
     # The share of the steps that are teacher-forced before `forcing` takes over.
-    forced_first: float = option(0.0, 0, 0.95)
+    forced_first: float = option(0.0, 0, 0.95, by_data=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,6 +158,14 @@ class Training(Options):
         for key in self.loss.keys() - known:
             raise UserError(f"loss.{key} is no key of loss={self.loss.get('name')}. Leave it out.")
         Loss(**self.loss)
+
+    @property
+    def full_batch(self) -> bool:
+        """Whether its optimiser takes all training rows in each step."""
+        choice = self.optimizer
+        return bool(
+            choice == "lbfgs" if isinstance(choice, str) else choice.get("_target_") == LBFGS
+        )
 
     def rule_progress(self, progress: float) -> float:
         """How far `forcing` has come at a share of the training: below 0 until it takes over."""
@@ -224,6 +240,17 @@ class ModuleOptions(Architecture, Training):
             raise UserError("model.per_target would cut a field into points. Set it to false.")
         if self.condition and self.head != "gaussian":
             raise UserError("condition=true serves targets that are numbers. Set condition=false.")
+        for key in ("lr", "lr_schedule", "clip", "condition") if self.full_batch else ():
+            if getattr(self, key) != getattr(ModuleOptions, key):
+                raise UserError(
+                    f"optimizer=lbfgs finds the direction and the length of each step itself, so "
+                    f"{key} means nothing for it. Leave {key} out, or use optimizer=soap."
+                )
+        if self.full_batch and named(self.backprop)["name"] == "truncated":
+            raise UserError(
+                "optimizer=lbfgs needs the exact gradient, which backprop=truncated does not give. "
+                "Use backprop=recompute, or optimizer=soap."
+            )
         forcing = named(self.forcing)
         if forcing.get("alpha") == "auto" and self.head != "gaussian":
             raise UserError("forcing.alpha=auto serves targets that are numbers. Give a number.")

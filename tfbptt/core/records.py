@@ -15,6 +15,7 @@ FORMAT = 1
 RESULT = "result.json"
 COMPARISON = "compare.json"
 SETUP = ".comparison.json"  # what a comparison was begun with
+TRIALS = "trials.json"  # the validation scores of a comparison's fits that keep no files
 SWEEP = "sweep.json"
 CLAIMS = "claims.json"
 BEST = "best.ckpt"  # the model that validation chose, and that the record scores

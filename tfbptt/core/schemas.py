@@ -165,6 +165,7 @@ class RunRecord(Description, Software):
     # A baseline's alone:
     kind: NotRequired[str]
     folds: NotRequired[list[Validation]]
+    choice: NotRequired[list[float]]  # what choosing among the recipes adds; see `Choice`
     recipe: NotRequired[dict[str, Any]]
     tuning: NotRequired[list[dict[str, Any]]]
 
@@ -206,7 +207,23 @@ class Recommendation(TypedDict):
     undecided: list[str]
     ranking: list[str]
     error_ratios: dict[str, dict[str, float]]
+    unroll: int | None  # the ladder's advice
+    run: NotRequired[str | None]  # the folder of the advised model
     text: str
+
+
+class Rung(TypedDict):
+    """The ladder's network at one unroll length."""
+
+    unroll: int
+    model: str
+    validation: float | None
+    ratio: Interval  # its validation error over that of the first rung, which is teacher forcing
+    free: Interval  # on the test part
+    step_ms: float | None
+    span: int | None
+    saved_bytes: int | None
+    runs: list[str]
 
 
 class Finding(TypedDict):
@@ -218,6 +235,7 @@ class Finding(TypedDict):
     ratio: Interval  # the first arm's validation error over the second's
     margin: float
     time_ratio: float | None
+    beside_advice: NotRequired[str]  # why it differs from the ladder's advice; part of `text` too
     text: str
 
 
@@ -242,6 +260,7 @@ class ComparisonRecord(Software):
     trials: int
     validation_blocks: int
     findings: list[Finding]
+    ladder: list[Rung]
     race: Race | None
     arms: list[ArmRecord]
     recommendation: Recommendation

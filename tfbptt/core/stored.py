@@ -11,7 +11,7 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.fingerprints import Fingerprints, edited
 from tfbptt.core.migrations import migrated_setup
 from tfbptt.core.records import COMPARISON, LAST, RESULT, SETUP, Record, flatten, read_record
-from tfbptt.core.schemas import ComparisonRecord, Outcome, RunRecord, Setup, is_of_fit
+from tfbptt.core.schemas import ComparisonRecord, Outcome, RunRecord, Setup, Validation, is_of_fit
 
 _LARGEST = 1e150  # a larger number is damage: its square, in a variance, would overflow
 _MEASURED = ("parameters", "accuracy", "validation", "time", "parallelism", "memory")
@@ -69,6 +69,13 @@ def read_comparison(path: Path) -> ComparisonRecord:
     record = read_record(path)
     _check(path, record, ComparisonRecord)
     return cast(ComparisonRecord, record)
+
+
+def read_trials(path: Path) -> dict[str, Validation | None]:
+    """By each fit's identity. None is the score of one that diverged."""
+    scores = read_record(path).get("scores") if path.exists() else {}
+    _check(path, scores, dict[str, Validation | None])
+    return cast(dict[str, Validation | None], scores)
 
 
 def read_setup(folder: Path) -> Setup:

@@ -25,7 +25,7 @@ class SequenceData(Windows, pl.LightningDataModule):
     """A source's batches for a Trainer. Batch n depends on `seed` and n alone."""
 
     def __init__(
-        self, source: Source, seed: int = 0, dataset: Dataset | None = None, **cut: int
+        self, source: Source, seed: int = 0, dataset: Dataset | None = None, **cut: Any
     ) -> None:
         pl.LightningDataModule.__init__(self)
         Windows.__init__(self, source, seed, dataset, **cut)
@@ -34,6 +34,8 @@ class SequenceData(Windows, pl.LightningDataModule):
         self.refitting = False  # whether training batches have validation rows too
 
     def train_dataloader(self) -> "TrainingBatches":
+        options = getattr(self.trainer and self.trainer.lightning_module, "options", None)
+        self.whole = getattr(options, "full_batch", self.whole)
         return TrainingBatches(self)
 
     def val_dataloader(self) -> "HeldOut":

@@ -52,6 +52,20 @@ class Source(Options):
         unset: dict[str, Any] = {"length": None} if getattr(self, "_follows_horizon", False) else {}
         return replace(self, **unset | keys)
 
+    @property
+    def sets_batch_size(self) -> bool:
+        return self.batch_size != type(self).batch_size
+
+    @property
+    def given_keys(self) -> list[str]:
+        """Those of its keys for the training windows that are not at their defaults."""
+        given = {
+            "data.length": not getattr(self, "_follows_horizon", False),
+            "data.warmup": self.warmup != type(self).warmup,
+            "data.batch_size": self.sets_batch_size,
+        }
+        return [key for key, is_given in given.items() if is_given]
+
     def build(self) -> Dataset:
         raise NotImplementedError
 

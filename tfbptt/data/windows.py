@@ -14,19 +14,24 @@ from tfbptt.core.options import DEFAULT_HORIZON
 from tfbptt.core.records import Record, plain
 from tfbptt.core.streams import Stream
 from tfbptt.data.dataset import Dataset, Part
+from tfbptt.data.folds import joined
 from tfbptt.data.source import Source
 
 _GROUP_ROWS, _GROUP_VALUES = (
     2**16,
     2**24,
 )  # the most in a batch of whole series, unless one has more
+_OVERLAPS = 3
 
 
 def windows(part: Part, series: np.ndarray, offsets: np.ndarray, steps: int) -> Batch:
-    """`steps` from each offset [B] into each series [B]; past a series' end lies padding."""
+    """`steps` from each offset [B] into each series [B]; past a series' end lies padding.
+
+    Before its start, its first row repeats.
+    """
     step = offsets[:, None] + np.arange(steps)
     length = part.lengths[series, None]
-    rows = part.starts[series, None] + np.minimum(step, length - 1)
+    rows = part.starts[series, None] + step.clip(0, length - 1)
     mask = part.known[rows] & (step < length)
     mask[:, : part.warmup] = False
     return Batch(*map(torch.from_numpy, (part.x.take(rows, 0), part.y_at(rows), mask)))
@@ -53,6 +58,7 @@ class Windows:
     `dataset` is the source's, where the caller has built it already. A `window` stands in for the
     source's length: the batch size changes to keep a batch's total of steps, and on data with
     inputs a quarter of the window is warm-up. The warm-up also covers `reach` lags.
+    With `whole`, every batch is the same, and holds all rows.
     """
 
     def __init__(
@@ -62,21 +68,28 @@ class Windows:
         dataset: Dataset | None = None,
         window: int = 0,
         reach: int = 0,
+        whole: bool = False,
     ) -> None:
-        self.source, self.seed = source, seed
+        self.source, self.seed, self.whole = source, seed, whole
         self.dataset = dataset or source.read()
         train = self.dataset.train
-        self.length = min(window or source.length, int(train.lengths.max()))
+        self._longest = window or source.length
+        self.length = min(self._longest, int(train.lengths.max()))
         self.warmup, self.batch_size = train.warmup, source.batch_size
         if window:
             rows = source.batch_size * min(source.length, int(train.lengths.max()))
             self.batch_size = max(round(rows / self.length), 1)
+        cuts = not whole or self.length < train.lengths.max()
+        settles = window and self.dataset.inputs and cuts
         # Data without a warm-up starts at rest, where its lags read true zeros, so it needs none.
         if train.warmup and (window or reach):
             own = min(train.warmup, self.length // 2)
-            settling = self.length // 4 if window and self.dataset.inputs else 0
+            settling = self.length // 4 if settles else 0
             self.warmup = max(own, settling, min(reach, 3 * self.length // 4))
         self.horizon = source.horizon or (None if self.dataset.inputs else DEFAULT_HORIZON)
+        self._least_warmup = max(train.warmup, reach)
+        if whole:
+            self.batch_size = len(self._covering(train, self.length)[0])
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -142,8 +155,19 @@ class Windows:
 
     @cached_property
     def _refit_rows(self) -> tuple[Part, np.ndarray]:
-        assert self.dataset.refit
-        return self._weighted(self.dataset.refit)
+        return self._weighted(self.dataset.refit or joined(self.dataset, self.dataset.validation))
+
+    def _covering(self, part: Part, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """The series [B] and offsets [B] of windows that score every row.
+
+        A forecast's windows overlap, so that its free runs start from more origins.
+        """
+        stride = max((length - self.warmup) // (1 if self.dataset.inputs else _OVERLAPS), 1)
+        # A long warm-up begins before the series, so that it costs none of the first rows.
+        first = min(self._least_warmup - self.warmup, 0)
+        counts = 1 + np.maximum(-((first + length - part.lengths) // stride), 0)
+        offsets = np.concatenate([first + np.arange(each) * stride for each in counts])
+        return np.repeat(np.arange(len(counts)), counts), offsets
 
     def batch(self, step: int, refit: bool = False) -> Batch:
         """The training batch of that step: [batch_size, length]. A refit's has validation rows."""
@@ -152,6 +176,9 @@ class Windows:
     def batches(self, steps: range, refit: bool = False) -> list[Batch]:
         """The batch of each of those steps. Cut together, small ones cost less."""
         part, weights = self._refit_rows if refit else self._training_rows
+        if self.whole:
+            length = min(self._longest, int(part.lengths.max()))
+            return [windows(part, *self._covering(part, length), length)] * len(steps)
         series, offsets, size = [], [], self.batch_size
         for random in (Stream.BATCHES.at(self.seed, step) for step in steps):
             series += [weights.searchsorted(random.integers(weights[-1], size=size), "right")]

@@ -3,7 +3,7 @@
 Shapes: B batch, T steps, I what a step reads, H width, O outputs, L output lags, S state tensors.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -81,8 +81,8 @@ class Engine:
         """What the engine counted while it ran, for the run's record."""
         return {}
 
-    def loss(self, stack: Stack, batch: WholeBatch) -> Tensor:
-        """The forced pass and its loss in one call, as a `KnownGradient`."""
+    def loss(self, stack: Stack, batch: WholeBatch) -> Callable[[], Tensor]:
+        """One call for the pass and its loss, as a `KnownGradient`, at the current weights."""
         raise NotImplementedError
 
     def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

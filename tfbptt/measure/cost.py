@@ -65,6 +65,7 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
             else counts(windows, window, rest)
         )
     elif measured_on in _STEP_BY_STEP:
+        probe.options.warmup = 0  # or a short pass would be all warm-up, and so no closed loop
         work, span = _from_short_passes(counts, way, windows, window, rest, reach)
     elif measured_on == "scan":  # each window costs the same, though not in step with its size
         few = _few_windows(window, reach)

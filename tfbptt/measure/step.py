@@ -1,5 +1,6 @@
 """What the experiments time: the step that a fit takes, and random data to take it on."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,7 +19,16 @@ def training_step(module: SequenceModule, batch: Batch, progress: float = 0.0) -
     optimizer = module.build_optimizer()
     for group in optimizer.param_groups:
         group["lr"] = _RATE
-    return partial(module.update, optimizer, batch, 0, progress)
+    if not module.options.full_batch:
+        return partial(module.update, optimizer, batch, 0, progress)
+    first = copy.deepcopy(module.state_dict())
+
+    def from_first_weights() -> None:
+        """L-BFGS would converge, and then have nothing to do."""
+        module.load_state_dict(first)
+        module.update(optimizer, batch, 0, progress)
+
+    return from_first_weights
 
 
 def random_batch(rows: int, steps: int, inputs: int, outputs: int) -> Batch:

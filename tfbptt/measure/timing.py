@@ -63,11 +63,13 @@ def _in_use(share: float, wanted: str) -> str:
     return f"other work was using the machine, and left {share:.0%} of {wanted} free"
 
 
-def take_turn(call: Callable[[], object], device: torch.device, threads: int = 1) -> float:
+def take_turn(
+    call: Callable[[], object], device: torch.device, threads: int = 1, turn_s: float = _TURN_S
+) -> float:
     """The median ms of a call. As in a fit, the clock waits for the device after each one."""
     with using_threads(threads):
         marks = [now(device)]
-        while marks[-1] - marks[0] < _TURN_S:
+        while marks[-1] - marks[0] < turn_s:
             call()
             marks.append(now(device))
     return 1000 * float(np.median(np.diff(marks)))
@@ -79,6 +81,7 @@ def time_in_turns(
     rounds: int,
     threads: Mapping[Any, int] = {},
     processes: int = 1,
+    turn_s: float = _TURN_S,
 ) -> Timings:
     """Each round gives every call a turn, so a drift in speed meets all of them alike.
 
@@ -87,7 +90,9 @@ def time_in_turns(
     """
 
     def one_round() -> dict[Any, float]:
-        return {key: take_turn(call, device, threads.get(key, 1)) for key, call in calls.items()}
+        return {
+            key: take_turn(call, device, threads.get(key, 1), turn_s) for key, call in calls.items()
+        }
 
     one_round()
     cores = processes * max(threads.values(), default=1)

@@ -131,6 +131,10 @@ class Network(nn.Module, ABC):
         """The carry at rest. Sampled feedback starts anew too, so that a score can be repeated."""
         return self._carry_of(self._rest(batch), batch)
 
+    def first_carry(self, batch: int, draws: Draws) -> Carry | Unrolled:
+        """That of a training pass."""
+        return Unrolled(self.start(batch)) if draws.starts else self._start_of_loss(batch)
+
     def _start_of_loss(self, batch: int) -> Carry:
         return self.start(batch)
 
@@ -196,8 +200,9 @@ class Network(nn.Module, ABC):
 
     def loss(
         self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
-    ) -> Tensor:
-        """The head's loss on the steps of `mask` [B, T], from rest, summed and divided by `count`.
+    ) -> Callable[[], Tensor]:
+        """What gives the head's loss on the steps of `mask` [B, T], from rest, summed and divided
+        by `count`. It may be called again when the weights have changed.
 
         Its gradient goes back through time in the way that `how` names. With `fused`, an engine
         may work out the gradient at once, where no probe of autograd can see it.
@@ -205,10 +210,7 @@ class Network(nn.Module, ABC):
 
         def window_loss(steps: slice, carry: Any) -> tuple[Tensor, Any]:
             (x, y, scored), draws = steps_of(steps)
-            if carry is None:
-                carry = (
-                    Unrolled(self.start(len(x))) if draws.starts else self._start_of_loss(len(x))
-                )
+            carry = self.first_carry(len(x), draws) if carry is None else carry
             if draws.true_past is not None and steps.start:
                 before, drawn = steps_of(slice(max(steps.start - self.past_y[0], 0), steps.start))
                 lags = self._as_read(before.x, before.y, drawn)[1][:, -1]
@@ -216,7 +218,12 @@ class Network(nn.Module, ABC):
             o, carry = self.forced(x, y, carry, draws)
             return self.head.summed(o, y, scored), carry
 
-        return through_time(how, window_loss, mask.shape[1], None, self) / count
+        return lambda: through_time(how, window_loss, mask.shape[1], None, self) / count
+
+    def reads_of(self, x: Tensor, y: Tensor) -> Tensor:
+        """What each step reads under teacher forcing from rest: [B, T, R]."""
+        (x, truth, _), rest = self._as_read(x, y, NO_DRAWS), self.start(len(x))
+        return torch.cat([x, lagged(x, rest.past_x)[0], lagged(truth, rest.past_y)[0]], -1)
 
     def _as_read(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor | None]:
         """x and y after noise, dropout and any blanks; and the weight of that y in what is fed

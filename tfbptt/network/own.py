@@ -126,7 +126,7 @@ class OwnNetwork(Network):
 
     def loss(
         self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
-    ) -> Tensor:
+    ) -> Callable[[], Tensor]:
         if self.training:
             self.longest_window.clamp_(min=mask.shape[1])
         return super().loss(steps_of, mask, how, count, fused)

@@ -79,14 +79,20 @@ class StackNetwork(Network):
 
     def loss(
         self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
-    ) -> Tensor:
-        # Around the whole loss, since a graph and a truncated pass also go backwards within it.
+    ) -> Callable[[], Tensor]:
         with _without_autocast_on_gpu(mask):
-            return self._loss(steps_of, mask, how, count, fused)
+            compute = self._loss(steps_of, mask, how, count, fused)
+
+        def on_gpu() -> Tensor:
+            # Around the whole loss, since a graph and a truncated pass go backwards within it.
+            with _without_autocast_on_gpu(mask):
+                return compute()
+
+        return on_gpu if mask.is_cuda else compute
 
     def _loss(
         self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
-    ) -> Tensor:
+    ) -> Callable[[], Tensor]:
         """From one call, if the engine offers that. Around a small network, the lags, the head
         and autograd cost several times the pass, which would hide how the models differ."""
         values = mask.numel() * (self.head.outputs + math.prod(self.hidden_shape))
@@ -107,13 +113,13 @@ class StackNetwork(Network):
             def part(steps: slice) -> tuple[Batch, Draws]:
                 return Batch(*(each[:, steps] for each in whole)), drawn.during(steps)
 
-            return network.loss(part, whole.mask, how, 1, False)
+            return network.loss(part, whole.mask, how, 1, False)()
 
         given = [*batch, *draws[:-3]]
         if mask.is_cuda and engine.opaque and self.head.loss_name and values <= _MOST_IN_A_GRAPH:
             settings = engine.name, how.window_size(mask.shape[1]), draws.detached, draws.starts
-            return self._graphs.replay(summed, self, given, settings, count)
-        return summed(self, given) / count
+            return lambda: self._graphs.replay(summed, self, given, settings, count)
+        return lambda: summed(self, given) / count
 
     def _whole_batch(
         self, batch: Batch, draws: Draws, how: Backprop, count: Tensor | int

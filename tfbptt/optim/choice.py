@@ -9,8 +9,8 @@ from torch import Tensor
 
 from tfbptt.core.classes import locate
 from tfbptt.core.errors import UserError, check_choice
+from tfbptt.core.options import OPTIMIZERS
 
-NAMED = {"adam": "torch.optim.AdamW", "sgd": "torch.optim.SGD", "soap": "tfbptt.optim.soap.SOAP"}
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 _ONE = torch.ones(())
 
@@ -68,13 +68,13 @@ def clip_gradients(weights: Sequence[Tensor], bound: float) -> Tensor | None:
 def build_optimizer(
     choice: str | Mapping[str, Any], parameters: Iterable[Tensor], lr: float
 ) -> torch.optim.Optimizer:
-    """`choice` is adam, sgd, soap, or {"_target_": a torch optimiser's path, and its options}.
+    """`choice` is a name in OPTIMIZERS, or {"_target_": a torch optimiser's path, and its options}.
 
     A name has no weight decay, and without one AdamW is Adam.
     """
     if isinstance(choice, str):
-        check_choice("optimizer", choice, NAMED)
-        choice = {"_target_": NAMED[choice], "weight_decay": 0.0}
+        check_choice("optimizer", choice, OPTIMIZERS)
+        choice = {"_target_": OPTIMIZERS[choice], "weight_decay": 0.0}
     options, parameters = dict(choice), list(parameters)
     kind = locate("optimizer._target_", options.pop("_target_", None), torch.optim.Optimizer)
     if kind in (torch.optim.Adam, torch.optim.AdamW) and all(

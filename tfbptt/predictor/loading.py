@@ -109,9 +109,11 @@ def _arm_folder(folder: Path, arm: str | None) -> tuple[Path, Path | None]:
     if name is None:
         raise UserError(f"Every arm in {folder} diverged, so there is no model to load.")
     check_choice("arm", name, runs)
-    if Path(runs[name]).is_absolute() or ".." in Path(runs[name]).parts:
+    # The advice may be a shorter unroll length than the arm's own.
+    run = (not arm and record["recommendation"].get("run")) or runs[name]
+    if any(Path(each).is_absolute() or ".." in Path(each).parts for each in (run, runs[name])):
         raise UserError(f"{folder / COMPARISON} points outside its folder. Restore it.")
-    return folder / str(runs[name]), folder / REFIT if "refit" in record and not arm else None
+    return folder / str(run), folder / REFIT if "refit" in record and not arm else None
 
 
 def _unscaled(options: dict[str, Any]) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def _arms(folder: Path) -> Iterator[_Row]:
     record: Any = read_comparison(folder / COMPARISON)
     best = f"Overview/best_validation_{'accuracy' if record['metric'] == 'accuracy' else 'error'}"
     arms = [each for each in record["arms"] if each["kind"] == "network"]
-    for each in (*arms, *record.get("ladder", ())):
+    for each in (*arms, *record["ladder"]):
         group = Group([as_run(folder / n, read_run(folder / n / RESULT)) for n in each["runs"]])
         columns = {key: value for key, value in group.config.items() if key in ("model", "forcing")}
         if unroll := each.get("unroll") or (group.config and group.unroll):

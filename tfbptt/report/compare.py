@@ -55,8 +55,7 @@ def write_compare_page(folder: Path) -> Path:
             leaders.setdefault(model_of(name), arms[name])
     best = {arm.name: arm.best["accuracy"] for arm in leaders.values()}
     part = page_part(section, figures.of_arms(section, record, pace), _TIMES + _PACE * bool(pace))
-    stored: Any = record  # an older record has no ladder
-    rungs, advised = stored.get("ladder", []), stored["recommendation"].get("unroll")
+    rungs, advised = record["ladder"], record["recommendation"]["unroll"]
     settings = [[arm["name"], _settings(arm), arm["best_run"]] for arm in record["arms"]]
     return write_page(
         folder,

@@ -70,10 +70,12 @@ def checked_network(settings: Settings, data: Windows) -> Network:
             f"At window={settings.window} a batch has too few windows for "
             f"{settings.device.processes} processes. Raise data.batch_size, or set data.length."
         )
-    if settings.refit_steps and not data.dataset.refit:
+    if settings.refit_steps and not (data.dataset.refit or data.dataset.is_tabular):
+        raise UserError("refit_steps serves tables that fit in memory. Set refit_steps=0.")
+    if settings.full_batch and (settings.device.mixed or data.source.sets_batch_size):
         raise UserError(
-            "refit_steps serves the public sets that have no validation part of their own. "
-            "Set refit_steps=0; on your own data, compare has refit=true."
+            "optimizer=lbfgs takes all training rows in each step, at full precision. Leave out "
+            "data.batch_size and device.precision=bfloat16, or use optimizer=soap."
         )
     return network
 

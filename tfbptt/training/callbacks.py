@@ -80,12 +80,13 @@ class StepTimer(FitCallback):
 class WatchMachine(FitCallback):
     """Between steps, now and then: notes whether the cores were free, and the memory in use."""
 
-    def __init__(self, peak: PeakMemory, state: FitState) -> None:
+    def __init__(self, peak: PeakMemory, state: FitState, shared: bool = False) -> None:
+        """A short fit on a machine that is known to be `shared` does not pay for a look."""
         super().__init__(state)
-        self._peak, self._due = peak, 0.0
+        self._peak, self._due = peak, time.monotonic() + _WATCH_EVERY_S * shared
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
-        if time.monotonic() > self._due:
+        if time.monotonic() >= self._due:
             self.state.note_machine(free_share(torch.get_num_threads()), self._peak.so_far())
             self._due = time.monotonic() + _WATCH_EVERY_S
 
@@ -98,7 +99,8 @@ class StopOnDivergence(FitCallback):
 
     def after_step(self, trainer: pl.Trainer, module: Any) -> None:
         if not (loss := self.state.losses[-1]) < RUNAWAY**2:
-            raise Diverged(f"The loss was {loss:.3g} at step {self.state.step}. Lower lr.")
+            mend = "Raise optimizer.weight_decay." if module.options.full_batch else "Lower lr."
+            raise Diverged(f"The loss was {loss:.3g} at step {self.state.step}. {mend}")
 
 
 class AverageWeights(FitCallback):
@@ -151,9 +153,15 @@ class KeepBest(FitCallback):
 
     kept = ("curve", "best_step", "best_validation", "best_weights")
 
+    def __init__(self, state: FitState | None = None, last: bool = False) -> None:
+        """With `last`, it keeps the latest weights, so that no score is flattered by a choice."""
+        super().__init__(state)
+        self.last = last
+
     def on_train_start(self, trainer: Any, module: Any) -> None:
         """A network that starts as the linear fit stays that fit unless training improves on it."""
-        if module.conditioning and module.options.skip and not self.state.best_validation:
+        starts_linear = module.conditioning and module.options.skip
+        if starts_linear and not (self.last or self.state.best_validation):
             self.state.best_validation = validation_record(
                 validate(module.forecaster, trainer.datamodule)
             )
@@ -178,7 +186,7 @@ class KeepBest(FitCallback):
         # Weights from the `forced_first` steps were not trained by the forcing rule, so they are
         # kept only until a validation after those steps.
         forced_until = module.options.forced_first * module.schedule[1]
-        if 0 < state.best_step <= forced_until:
+        if self.last or 0 < state.best_step <= forced_until:
             better = True
         elif trainer.global_step <= forced_until:
             better = not state.best_validation

@@ -51,11 +51,11 @@ class Fit(Trial):
     def work(self, on_step: OnStep) -> Record:
         """Train or resume, score the best weights on the test part, and write the record."""
         with running(self.code, type(self.source)):
-            return self._train(on_step)
+            # Bad data is refused before torch loads.
+            return dict(self.trained_on(self._dataset(), on_step).record)
 
-    def _train(self, on_step: OnStep) -> Record:
+    def trained_on(self, dataset: Dataset, on_step: OnStep) -> "Run":
         settings, rank = self.settings, rank_of(self.settings.device)
-        dataset = self._dataset()  # bad data is refused before torch loads
         from tfbptt.training.build import build_module, check_memory, check_on, windows_for
 
         device = rank.take_device(settings.threads)
@@ -70,16 +70,13 @@ class Fit(Trial):
         module = build_module(settings, data).to(device)
         run = Run(self.folder, self.description, settings, module, data, saved, self.keeps_files)
         with quietly():
-            trainer = build_trainer(run, on_step)
+            trainer = build_trainer(run, lambda step: on_step(step * settings.passes))
         with run.recorded(), quietly():
             if run.steps_remain:
                 trainer.fit(module, data, ckpt_path=self.folder / LAST if saved else None)
             if self.keeps_files:
                 run.score_best()
-        return self.finish(run)
-
-    def finish(self, run: "Run") -> Record:
-        return dict(run.record)
+        return run
 
     def _dataset(self) -> Dataset:
         if self.dataset is not None:
@@ -121,12 +118,11 @@ class Fit(Trial):
 
     @property
     def steps(self) -> int:
-        return self.settings.all_steps
+        return self.settings.all_steps * self.settings.passes
 
     @property
     def needs(self) -> Needs:
-        device = self.settings.device
-        return Needs(device.name, self.settings.threads, device.count, device.nodes)
+        return self.settings.needs
 
     def about(self) -> Record:
         settings = self.settings

@@ -1,5 +1,6 @@
 """A network's run: its state, its record, and the files that hold them."""
 
+import copy
 import logging
 import signal
 import time
@@ -10,10 +11,11 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 
+from tfbptt.core.batch import Batch
 from tfbptt.core.checkpoints import save_checkpoint
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import hardware, software
-from tfbptt.core.records import BEST, LAST, RESULT, Record, write_record
+from tfbptt.core.records import BEST, LAST, RESULT, Record, digest, write_record
 from tfbptt.core.schemas import Description, RunRecord
 from tfbptt.data.module import SequenceData
 from tfbptt.execution.ranks import rank_of
@@ -35,6 +37,18 @@ log = logging.getLogger(__name__)
 
 # For a process that writes no record.
 _UNMEASURED: Record = {"parallelism": {"work": 0, "span": 0}, "memory": {"saved_bytes": 0}}
+_probed: dict[str, Record] = {}
+
+
+def _cost_of(module: SequenceModule, batch: Batch, mixed: bool) -> Record:
+    """Seeds share one probe. A user's class may have been edited, and is probed each time."""
+    options = {key: each for key, each in module.hparams.items() if key != "seed"}
+    if options.get("network") or "." in str(options.get("cell")) or "_target_" in options["loss"]:
+        return measure_cost(module, batch)
+    key = digest([module.name, options, batch.mask.shape, module.device.type, mixed])
+    if key not in _probed:
+        _probed[key] = measure_cost(module, batch)
+    return copy.deepcopy(_probed[key])
 
 
 def _notes(module: SequenceModule, settings: Settings) -> Iterator[str]:
@@ -74,7 +88,7 @@ class Run:
         self.peak = PeakMemory(self.device)  # from before a CUDA graph takes its memory
         self._engine = warm_up(module, batch, wanted.mixed)
         with training_precision(module, wanted.mixed):
-            cost = measure_cost(module, batch) if self.writes else _UNMEASURED
+            cost = _cost_of(module, batch, wanted.mixed) if self.writes else _UNMEASURED
             precision = module.network.precision()
         machine = hardware(self.device, precision, wanted.processes, wanted.nodes)
         if settings.trainer.get("profiler") or settings.trainer.get("detect_anomaly"):
@@ -187,8 +201,9 @@ class Run:
             self.record["gradient_by_lag"] = {"lags": list(norms), "norms": list(norms.values())}
         if state.best_validation["score"] is None:
             accuracy["free"] = None
+            mend = "Use optimizer=soap" if self.settings.full_batch else "Lower lr"
             raise Diverged(
-                "The free run overflowed on the validation part. Lower lr, or train in closed "
+                f"The free run overflowed on the validation part. {mend}, or train in closed "
                 "loop with forcing=never."
             )
         self.record["notes"] += overflow_notes(accuracy)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,13 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.fields import option
 from tfbptt.core.fingerprints import Fingerprints, fingerprints
 from tfbptt.core.migrations import as_first_released
-from tfbptt.core.options import Device, Training
+from tfbptt.core.options import LBFGS_ITERATIONS, Device, Training
 from tfbptt.core.records import RESULT, Record, digest, plain
 from tfbptt.core.schemas import Description
 from tfbptt.core.stored import read_run
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.source import MAX_LENGTH, Source
+from tfbptt.execution.trials import Needs
 
 RUN_DIR = "{run_dir}"  # in the keys under LIGHTNING, it stands for the fit's own folder
 LIGHTNING = ("callbacks", "logger", "trainer")
@@ -53,12 +54,14 @@ class Settings(Training):
     model: dict[str, Any] = field(default_factory=lambda: {"name": "hybrid"})
     device: Device = field(default_factory=Device)
     steps: int = option(500, 1, 10**9, by_data=True)  # updates of the weights
-    validations: int = option(10, 1, 10_000)  # evenly spaced; the best is the model that is scored
+    validations: int = option(10, 1, 10_000)  # evenly spaced
     # The share of `steps` that a running mean of the weights remembers.
     average: float = option(0.0, 0, 1, by_data=True)
     # After validation has chosen: steps on the training and the validation rows together.
     refit_steps: int = option(0, 0, 10**9, by_data=True)
-    window: int = option(0, 0, MAX_LENGTH)  # steps of a training window, in place of data.length
+    # Steps of a training window, in place of data.length.
+    window: int = option(0, 0, MAX_LENGTH, by_data=True)
+    keep: str = option("best", among=("best", "last"))  # which validation's weights are the model
     threads: int = option(1, 1, 1024)
     match_parameters: bool = False  # see sizing.py; a key of `train` alone, as `compare` matches
     callbacks: dict[str, Any] = field(default_factory=dict)  # by name: a `_target_` and arguments
@@ -83,14 +86,23 @@ class Settings(Training):
         return self.steps + self.refit_steps
 
     @property
-    def cut(self) -> dict[str, int]:
+    def needs(self) -> Needs:
+        return Needs(self.device.name, self.threads, self.device.count, self.device.nodes)
+
+    @property
+    def passes(self) -> int:
+        """About how many forward and backward passes a step makes."""
+        return self.optimizer.get("iterations", LBFGS_ITERATIONS) if self.full_batch else 1
+
+    @property
+    def cut(self) -> dict[str, Any]:
         """The keywords of its `Windows`. `reach` is the steps of warm-up that the lags need.
 
         Without those the lags read zeros, which the whitening of `condition` would magnify.
         """
         lags = max(self.model.get("output_lags", 1), self.model.get("input_lags", 0))
         reach = lags + self.model.get("difference", 0) if self.condition or self.window else 0
-        return {"window": self.window, "reach": reach}
+        return {"window": self.window, "reach": reach, "whole": self.full_batch}
 
     def config(self) -> Record:
         """The keys that can change the weights. A user's own callback can, unless it says not."""
@@ -161,7 +173,7 @@ def as_stored_in(folder: Path, source: Source) -> Source:
             if _checksum(frames[key], unit) == stored[key]:
                 marked = frames[key].copy(deep=False)
                 marked.attrs[_TIME_UNIT] = unit
-                source = replace(source, **{key: marked})
+                source = source.changed(**{key: marked})
                 break
     return source
 

@@ -49,13 +49,13 @@ class _NoProfiler(profilers.PassThroughProfiler):
 def _callbacks(run: Run, own: list[pl.Callback], on_step: Callable[[int], None]) -> list[Any]:
     """In the order in which they act."""
     settings, state = run.settings, run.state
-    timer = callbacks.StepTimer(state)
+    timer, shared = callbacks.StepTimer(state), run.record["hardware"]["shared"]
     return [
         timer,
-        callbacks.WatchMachine(run.peak, state),
+        *([callbacks.WatchMachine(run.peak, state, shared)] if run.keeps_files else []),
         callbacks.StopOnDivergence(state),
         *([callbacks.AverageWeights(settings.average, state)] if settings.average else []),
-        callbacks.KeepBest(state),
+        callbacks.KeepBest(state, settings.keep == "last"),
         *([WriteEvents(run.events, settings.all_steps)] if run.writes else []),
         *([SaveLast(run)] if run.keeps_files else []),
         callbacks.StopOnSignal(state),

@@ -7,5 +7,6 @@ suggested:
   output_lags: 1
   input_lags: 0
   skip: false
+  adapt: false
   search: full
   trials: 1

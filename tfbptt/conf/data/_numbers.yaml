@@ -1,4 +1,4 @@
-# For measured numbers. A comparison adapts these to the data, and lets validation choose the rest.
+# For measured numbers. The training rows adapt these, and a comparison lets validation choose the rest.
 suggested:
   steps: 1000
   optimizer: tfbptt.optim.soap.SOAP
@@ -7,5 +7,6 @@ suggested:
   output_lags: 4
   input_lags: 3
   skip: true
+  adapt: true
   search: halving
-  trials: 9
+  trials: 10

@@ -9,5 +9,6 @@ suggested:
   output_lags: ${suggested_for_arrays:output_lags}
   input_lags: ${suggested_for_arrays:input_lags}
   skip: ${suggested_for_arrays:skip}
+  adapt: ${suggested_for_arrays:adapt}
   search: ${suggested_for_arrays:search}
   trials: ${suggested_for_arrays:trials}

@@ -1,6 +1,6 @@
 """Compiled CPU kernels: a whole pass, readout and feedback included, is one call each way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -119,7 +119,7 @@ class Fused(Engine):
     ) -> tuple[Tensor, Tensor, Tensor]:
         return _run(stack, stack.layers, x, state, feedback, keep)
 
-    def loss(self, stack: Stack, batch: WholeBatch) -> Tensor:
+    def loss(self, stack: Stack, batch: WholeBatch) -> Callable[[], Tensor]:
         layers, (rows, steps, columns) = stack.layers, batch.x.shape
         operands, outputs = Operands(self.name, batch.target.dtype, _CPU), batch.target.shape[2]
         x = operands.checked("x", batch.x, rows, steps, columns)
@@ -143,17 +143,23 @@ class Fused(Engine):
         if batch.starts:  # a tile may hold more pieces than the batch has sequences
             past = x.new_empty((rows * layout.plan_for(spec)[0].tile, lags, outputs))
         parameters = [each for each in slots if each is not None]
-        # The kernel fills them. Each call has its own, so an earlier loss stays differentiable.
-        grads: list[Any] = [None if each is None else torch.empty_like(each) for each in slots]
-        if batch.keep_W is not None:
-            weights = map(Tensor.detach, slots[_W_OF_EACH_LAYER])
-            slots[_W_OF_EACH_LAYER] = map(torch.mul, weights, batch.keep_W)
         fixed = operands.constants(layers, feedback, batch.keep, rows, steps)
         target = operands.checked("y", batch.target, rows, steps, spec.outputs)
         share = operands.checked("the mask", batch.share, rows, steps)
-        loss, o = x.new_empty(()), x.new_empty(rows * steps * outputs)
-        data = (None, x, None, None, o, None, past, *fixed, truth, target, share, loss)
-        passes.launch(spec, passes.BOTH_WAYS, data, slots, grads)
-        if batch.keep_W is not None:
-            grads[_W_OF_EACH_LAYER] = map(torch.mul, grads[_W_OF_EACH_LAYER], batch.keep_W)
-        return KnownGradient.apply(loss, [each for each in grads if each is not None], *parameters)
+        o, keep_W = x.new_empty(rows * steps * outputs), batch.keep_W
+        data = (None, x, None, None, o, None, past, *fixed, truth, target, share)
+
+        def run() -> Tensor:
+            # The kernel fills them. Each call has its own, so an earlier loss stays differentiable.
+            grads: list[Any] = [None if each is None else torch.empty_like(each) for each in slots]
+            loss, weights = x.new_empty(()), list(slots)
+            if keep_W is not None:
+                whole = map(Tensor.detach, slots[_W_OF_EACH_LAYER])
+                weights[_W_OF_EACH_LAYER] = map(torch.mul, whole, keep_W)
+            passes.launch(spec, passes.BOTH_WAYS, (*data, loss), weights, grads)
+            if keep_W is not None:
+                grads[_W_OF_EACH_LAYER] = map(torch.mul, grads[_W_OF_EACH_LAYER], keep_W)
+            known = [each for each in grads if each is not None]
+            return KnownGradient.apply(loss, known, *parameters)
+
+        return run

@@ -6,7 +6,7 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record
 from tfbptt.execution.launchers import InProcess, Launcher
 from tfbptt.execution.launchers.pool import Pool
-from tfbptt.execution.trials import Trial
+from tfbptt.execution.trials import Needs, Trial
 
 _WORTH_A_POOL = 8000  # training steps, over all trials
 
@@ -32,6 +32,12 @@ def launcher_from(options: Record) -> Launcher | None:
     raise UserError(
         f"The launcher {kind} is not supported. Use hydra/launcher=joblib, slurm or slurm_gpu."
     )
+
+
+def start_all_cores(needs: Needs, steps: float) -> None:
+    """Ahead of `run_on_all_cores`, for a job of about that many steps."""
+    if steps >= _WORTH_A_POOL and needs.processes * needs.nodes == 1:
+        Pool().start(needs)
 
 
 def run_on_all_cores(title: str, trials: Sequence[Trial], steps_after: int = 0) -> list[Record]:

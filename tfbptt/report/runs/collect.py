@@ -95,10 +95,10 @@ def _superseded(records: list[Path]) -> set[Path]:
     for folder in {each for run in records for each in run.parents[:2]}:
         with suppress(UserError):  # it holds no comparison
             record: Any = read_comparison(folder / COMPARISON)
-            arms, kept = record["arms"], [*record["arms"], *record.get("ladder", ())]
+            arms, kept = record["arms"], [*record["arms"], *record["ladder"]]
             tried = [trial["run"] for arm in arms for trial in arm["tuning"] if "run" in trial]
             used = {folder / run for run in (*tried, *(run for e in kept for run in e["runs"]))}
-            current |= {folder / arm["name"]: used for arm in arms}
+            current |= {folder / arm["name"]: used for arm in (*arms, {"name": "ladder"})}
     # A network's fits lie in its arm's folder. A baseline's later fit has a suffix to that name.
     return {
         run
