@@ -110,7 +110,8 @@ class Candidates:
 
     def _decay(self, best: Settings) -> list[Record]:
         now = best.optimizer.get("weight_decay", 0)
-        return [{"weight_decay": e} for e in ((now / 3, now * 3) if best.full_batch else (0.3,))]
+        others = (now / 3, now * 3) if best.full_batch else (1.0 if now else 0.3,)
+        return [{"weight_decay": each} for each in others]
 
     def _cell(self, best: Settings) -> list[Record]:
         return [{"cell": "gru"}] * (best.model.get("cell", HiddenState.cell) == "tanh")

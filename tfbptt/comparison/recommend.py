@@ -64,8 +64,12 @@ def recommend(arms: Sequence[Arm], metric: str, ladder: Ladder | None = None) ->
     if not finished:
         return verdict
     eligible = [arm for arm in finished if arm.name != passed_over]
-    best, comparisons = eligible[0], max(len(arms) - 1, 1)
-    ratios = {arm.name: contrast(arm, best, metric, comparisons).ratio for arm in finished}
+    best, networks = eligible[0], sum(arm.kind == "network" for arm in arms)
+    # As in the findings, an interval against a baseline holds for all networks together.
+    ratios = {
+        arm.name: contrast(arm, best, metric, 1 if arm.kind == best.kind else networks).ratio
+        for arm in finished
+    }
     ratios[best.name] = Ratio(1, 1, 1)
     bar = 1 + NEGLIGIBLE_NATS / max(best.validation or 0, 1e-9) if metric == "nll" else NEGLIGIBLE
     choice = min((arm for arm in eligible if ratios[arm.name].mean <= bar), key=_complexity)
@@ -77,7 +81,6 @@ def recommend(arms: Sequence[Arm], metric: str, ladder: Ladder | None = None) ->
     sentences.append(_standing(choice, tied, undecided, len(finished) < len(arms)))
     # The other kind's best says whether a network is worth its cost.
     if rival := next((arm for arm in finished if arm.kind != choice.kind), None):
-        networks = sum(arm.kind == "network" for arm in arms)
         sentences.append(_against(rival, contrast(rival, choice, metric, networks).ratio, metric))
     sentences.append(_cost(choice, rival))
     if ladder and unroll:

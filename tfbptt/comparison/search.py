@@ -150,8 +150,9 @@ class Search:
 
     def _halve(self, arm: str) -> dict[ArmTrial, Settings]:
         alive = {n: each for n, each in enumerate(self._tried[arm]) if each.in_race}
-        ranked = sorted(alive, key=lambda n: self._error(alive[n]))
-        kept = ranked[: math.ceil(len(alive) * _KEPT)]
+        # Trials that have not yet left the same linear fit have the same error, and count as one.
+        firsts = {self._error(each): n for n, each in reversed(alive.items())}
+        kept = [firsts[error] for error in sorted(firsts)][: math.ceil(len(alive) * _KEPT)]
         for number in alive.keys() - kept:
             alive[number].in_race = False
         return {(arm, n): alive[n].settings for n in sorted(kept) if len(kept) > 1}

@@ -17,7 +17,7 @@ _UNCORRELATED = 0.02
 
 @torch.no_grad()
 def problem_of(network: Network, batch: Batch, draws: Draws | None) -> Problem:
-    """With `draws`, errors that last for several steps count as one.
+    """With `draws`, errors that last for several steps count for less.
 
     A free run's errors last far longer than a forced pass's. Counted one by one, they would
     outweigh the prior, and the longer unroll lengths would fit the noise.
@@ -27,7 +27,8 @@ def problem_of(network: Network, batch: Batch, draws: Draws | None) -> Problem:
     independent: float = max(int(mask.sum()), 1) * (head.outputs if of_numbers else 1)
     if of_numbers and draws:
         o, _ = network.forced(x, y, network.first_carry(len(x), draws), draws)
-        independent /= _correlation_time((o - y).where(mask[..., None], 0))
+        # Only the root: a poor fit's own errors last long too, and the prior would keep it poor.
+        independent /= _correlation_time((o - y).where(mask[..., None], 0)) ** 0.5
     return Problem(independent, of_numbers, _whitening(network, batch))
 
 

@@ -104,6 +104,8 @@ class Defaults:
             values["precision"] = "float64"
         if asked.full_batch:
             return values | {"forced_first": 0.25}
+        if not dataset.inputs and asked.condition and self._residual > _NOISY:
+            values["weight_decay"] = 0.3  # which draws a forecast towards the linear fit
         # Long records reward many steps, and short ones overfit. Wide ones get fewer, for time.
         factor = np.clip(math.sqrt(len(dataset.train.y) / _USUAL_ROWS), 0.4, 2.5)
         factor *= np.clip(_USUAL_READS / (4 * (dataset.inputs + dataset.outputs)), 0.4, 1)
