@@ -12,10 +12,10 @@ from typing import Any
 REFERENCE = Path(__file__).parents[1] / "runs/reference"
 # Each experiment's title, its scores' decimals, published RNNs, and the best published figure.
 EXPERIMENTS = {
-    "wiener_hammerstein": ("Wiener-Hammerstein, RMSE in mV", 3, "GRU 3.97, LSTM 4.45", "0.241"),
-    "silverbox": ("Silverbox, RMSE in mV", 3, "GRU 1.49, LSTM 1.50", "0.289"),
-    "emps": ("EMPS, RMSE in mm", 2, "RNN 89.2, LSTM 74.1", "2.64"),
-    "tanks": ("Cascaded tanks, RMSE in V", 3, "GRU 0.396, LSTM 0.490", "0.306"),
+    "wiener_hammerstein": ("Wiener-Hammerstein, RMSE in mV", 3, "LSTM 1.54, GRU 1.77", "0.241"),
+    "silverbox": ("Silverbox, RMSE in mV", 3, "LSTM 1.05, GRU 1.07", "0.289"),
+    "emps": ("EMPS, RMSE in mm", 2, "RNN 89.2, LSTM 74.1", "2.6"),
+    "tanks": ("Cascaded tanks, RMSE in V", 3, "LSTM 0.452, GRU 0.568", "0.30"),
     "tourism_quarterly": ("Tourism, quarterly, MASE", 3, "DeepAR 1.597", "1.475"),
     "tourism_monthly": ("Tourism, monthly, MASE", 3, "DeepAR 1.409", "1.409"),
     "jsb_tanh": ("JSB Chorales, tanh, NLL", 2, "8.91", "8.10"),
@@ -23,6 +23,7 @@ EXPERIMENTS = {
     "shakespeare": ("Tiny Shakespeare, NLL", 3, "none", "1.47"),
     "etth1": ("ETTh1, horizon 24, MSE", 3, "LSTMa 0.650", ""),
 }
+LADDERS = {"chen": "Chen, sensor noise, MSE", "kuramoto_sivashinsky": "Kuramoto-Sivashinsky, RMSE"}
 
 Record = dict[str, Any]
 
@@ -55,6 +56,10 @@ def summary() -> str:
     for name, (title, decimals, published, best) in EXPERIMENTS.items():
         record = read(name)
         advised = next(a for a in record["arms"] if a["name"] == record["recommendation"]["arm"])
+        run = record["recommendation"].get("run")
+        for rung in record.get("ladder", ()) if run not in advised["runs"] else ():
+            if run in rung["runs"]:
+                advised = rung | {"name": f"{advised['name']}`, `forcing.unroll={rung['unroll']}"}
         ours, other = (
             f"{with_interval(arm[score_kind(record)], decimals)}, `{arm['name']}`"
             for arm in (picked(record), advised)
@@ -74,6 +79,18 @@ def by_arm() -> str:
         scores = [f"{means[arm]:.{decimals}f}" if arm in means else "" for arm in names]
         rows.append([f"`{name}`", *scores])
     return table(["`experiment=`", *(f"`{arm}`" for arm in names)], rows)
+
+
+def ladders() -> str:
+    """The mean test score at some rungs, and at the last."""
+    titles, rows = LADDERS | {name: each[0] for name, each in EXPERIMENTS.items()}, []
+    for name, title in titles.items():
+        if rungs := (record := read(name)).get("ladder"):
+            means = {rung["unroll"]: rung["free"]["mean"] for rung in rungs}
+            top, advice = max(means), record["recommendation"]["unroll"]
+            scores = [f"{means[k]:#.3g}" if k in means else "" for k in (1, 4, 16, 64)]
+            rows.append([title, *scores, f"{means[top]:#.3g} at {top:,}", f"{advice:,}"])
+    return table(["Set", "K = 1", "4", "16", "64", "The last rung", "Advised K"], rows)
 
 
 def headline() -> str:
@@ -107,7 +124,7 @@ def arms(name: str) -> str:
 
 
 def tables() -> list[str]:
-    return [summary(), by_arm()]
+    return [summary(), by_arm(), ladders()]
 
 
 if __name__ == "__main__":

@@ -172,13 +172,13 @@ def test_a_network_no_better_than_the_baseline_seldom_wins(blocks):
     ("factors", "arm", "tied"),
     [
         ((0.9, 0.9, 0.9), "hybrid", []),  # small beside the blocks' spread, and clear when paired
-        ((0.99, 0.99, 0.99), "linear", ["hybrid"]),
+        ((0.992, 0.992, 0.992), "linear", ["hybrid"]),
         ((0.7, 0.9, 1.2), "hybrid", ["linear"]),  # no sure lead, and the lesser error to expect
         ((0.3, 0.5, 1.2), "hybrid", []),  # far ahead on average, though not surely
         ((1.2, 1.2, 1.2), "linear", []),
     ],
 )
-def test_the_least_error_is_recommended_unless_a_simpler_arm_is_within_a_percent(
+def test_the_least_error_is_recommended_unless_a_simpler_arm_is_as_good(
     factors, arm, tied
 ):
     shared = np.random.default_rng(0).lognormal(0, 1, (1, 20))

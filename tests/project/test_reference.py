@@ -30,7 +30,7 @@ FILES = {
 
 def test_the_results_page_has_the_records_tables():
     page = (ROOT / "docs/results.md").read_text()
-    assert sorted(RESULTS["EXPERIMENTS"]) == EXPERIMENTS
+    assert sorted([*RESULTS["EXPERIMENTS"], *RESULTS["LADDERS"]]) == EXPERIMENTS
     for table in RESULTS["tables"]():
         assert table in page, "paste in what `python benchmarks/results.py` prints"
     assert RESULTS["headline"]() in (ROOT / "README.md").read_text()
@@ -66,7 +66,7 @@ def test_an_experiments_record_is_of_its_present_config(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize("name", FILES)
 def test_an_experiment_runs_with_all_three_models(name, cli, shared_data, tmp_path):
     short = ["steps=2", "validations=1", "seeds=1", "trials=1", "model.width=8"]
     models = ["output_recurrent", "hidden_recurrent", "hybrid"]
@@ -78,6 +78,17 @@ def test_an_experiment_runs_with_all_three_models(name, cli, shared_data, tmp_pa
     assert [arm["name"] for arm in arms[:3]] == models
     for arm in arms[3:5]:  # the mean and persistence need no training, so they are the reference's
         assert arm["forced"] == pytest.approx(reference[arm["name"]]["forced"], rel=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RESULTS["LADDERS"])
+def test_an_experiment_on_a_simulation_climbs_its_ladder(name, cli, tmp_path):
+    short = ["steps=2", "validations=1", "seeds=1", "trials=1", "forcing.unroll=4"]
+    arms = "arms=[output_recurrent,output_recurrent+never]"
+    done = cli("compare", f"experiment={name}", arms, *short, "hydra.run.dir=out")
+    assert done.code == 0, done.err
+    ladder = json.loads((tmp_path / "out/compare.json").read_text())["ladder"]
+    assert [rung["unroll"] for rung in ladder] == [1, 2, 4]
 
 
 @pytest.mark.parametrize("name", ["bench", "bench_h100"])

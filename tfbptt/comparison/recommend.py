@@ -14,6 +14,7 @@ from tfbptt.core.stats import CONFIDENCE
 NEGLIGIBLE_NATS = 0.01
 # An arm that is not surely worse ties up to this much error, and beyond it is undecided.
 TIES_UP_TO = 1.25
+_ALIKE = 1.005  # times the least error, up to which the simpler arm is recommended
 _MOST_NAMED = 3
 _USELESS_INTERVAL = 100  # its high end over its low end
 
@@ -72,7 +73,8 @@ def recommend(arms: Sequence[Arm], metric: str, ladder: Ladder | None = None) ->
     }
     ratios[best.name] = Ratio(1, 1, 1)
     bar = 1 + NEGLIGIBLE_NATS / max(best.validation or 0, 1e-9) if metric == "nll" else NEGLIGIBLE
-    choice = min((arm for arm in eligible if ratios[arm.name].mean <= bar), key=_complexity)
+    alike = bar if metric == "nll" else _ALIKE
+    choice = min((arm for arm in eligible if ratios[arm.name].mean <= alike), key=_complexity)
     unbeaten = [arm for arm in finished if ratios[arm.name].low <= bar and arm.name != choice.name]
     tied = [arm for arm in unbeaten if ratios[arm.name].mean <= TIES_UP_TO]
     undecided = [arm for arm in unbeaten if ratios[arm.name].mean > TIES_UP_TO]
