@@ -114,7 +114,11 @@ class Candidates:
         return [{"weight_decay": each} for each in others]
 
     def _cell(self, best: Settings) -> list[Record]:
-        return [{"cell": "gru"}] * (best.model.get("cell", HiddenState.cell) == "tanh")
+        found: list[Record] = [{"cell": "gru"}]
+        if best.full_batch and (best.model["name"], best.forcing["name"]) == ("hybrid", "always"):
+            # Converged, it leans on the true outputs. Few and noisy ones make it use its state.
+            found.append({"cell": "gru", "lags": 1, "input_noise": 0.15})
+        return found * (best.model.get("cell", HiddenState.cell) == "tanh")
 
     def _depth(self, best: Settings) -> list[Record]:
         return [{"depth": 2}] * (not best.full_batch)

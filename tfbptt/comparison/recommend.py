@@ -80,13 +80,13 @@ def recommend(arms: Sequence[Arm], metric: str, ladder: Ladder | None = None) ->
     undecided = [arm for arm in unbeaten if ratios[arm.name].mean > TIES_UP_TO]
 
     sentences = [f"Use {choice.name}: {_MEANINGS[choice.name.rpartition('+')[2]]}."]
+    if ladder and unroll:
+        sentences += _how_far(ladder, unroll, choice)
     sentences.append(_standing(choice, tied, undecided, len(finished) < len(arms)))
     # The other kind's best says whether a network is worth its cost.
     if rival := next((arm for arm in finished if arm.kind != choice.kind), None):
         sentences.append(_against(rival, contrast(rival, choice, metric, networks).ratio, metric))
     sentences.append(_cost(choice, rival))
-    if ladder and unroll:
-        sentences += _how_far(ladder, unroll, choice)
     if diverged := [arm for arm in ranked if arm.diverged]:
         sentences.append(f"Diverged, and ranked last: {_listed(diverged)}.")
     return verdict | {
@@ -132,10 +132,10 @@ def _standing(choice: Arm, tied: Sequence[Arm], undecided: Sequence[Arm], lost: 
     if any(arm.kind == "network" and len(arm.records) == 1 for arm in (choice, *tied, *undecided)):
         return "With one seed, that ranking may be luck."
     if not (tied or undecided):
-        return f"On validation it beats every other arm{' that did not diverge' * lost}."
+        return f"On validation, {choice.name} beats every other arm{' that did not diverge' * lost}."
     others = [*tied, *undecided]
     named = f"{len(others)} other arms" if len(others) > _MOST_NAMED else _listed(others)
-    return f"Validation cannot surely tell it from {named}."
+    return f"Validation cannot surely tell {choice.name} from {named}."
 
 
 def _is_bounded(ratio: Ratio) -> bool:
@@ -157,7 +157,7 @@ def _against(rival: Arm, ratio: Ratio, metric: str) -> str:
     bounds = f"{CONFIDENCE:.0%} interval {ratio.low:,.2f} to {ratio.high:,.2f}"
     if not _is_bounded(ratio):
         bounds = "there are too few rows or seeds to bound that"
-    return f"{subject} has {ratio.mean:,.2f} times its validation {metric.upper()} ({bounds})."
+    return f"{subject} has {ratio.mean:,.2f} times the validation {metric.upper()} ({bounds})."
 
 
 def _cost(choice: Arm, rival: Arm | None) -> str:
