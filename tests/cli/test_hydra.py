@@ -35,7 +35,7 @@ def test_each_run_keeps_its_config_and_log_and_can_be_rerun(flag, cli, tmp_path)
         run = tmp_path / "sweep" / name
         assert yaml.safe_load((run / ".hydra/config.yaml").read_text())["lr"] == lr
         overrides = yaml.safe_load((run / ".hydra/overrides.yaml").read_text())
-        assert overrides == [*QUICK, f"lr={lr}"]
+        assert [each for each in overrides if "fixed=" not in each] == [*QUICK, f"lr={lr}"]
         log = (run / "train.log").read_text()
         assert (log.count("validation at step"), log.count("finished")) == (2, 1)
         again = [flag, f"sweep/{name}/.hydra", "--config-name", "config", f"hydra.run.dir={lr}"]

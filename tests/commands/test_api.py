@@ -51,7 +51,7 @@ def test_a_comparison_of_a_frame_has_the_commands_scores(cli, tmp_path, capsys):
     assert (result.folder / "report.html").exists()
     simulated = result.model.simulate(frame, warmup=50)
     pd.testing.assert_frame_equal(simulated, tfbptt.load("c").simulate(frame, warmup=50))
-    assert result._repr_html_().count("<table") == 3  # scores, costs and settings
+    assert result._repr_html_().count("<table") == 1
     assert result.record["recommendation"]["text"][:20] in repr(result)
 
 

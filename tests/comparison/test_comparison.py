@@ -178,9 +178,7 @@ def test_a_network_no_better_than_the_baseline_seldom_wins(blocks):
         ((1.2, 1.2, 1.2), "linear", []),
     ],
 )
-def test_the_least_error_is_recommended_unless_a_simpler_arm_is_as_good(
-    factors, arm, tied
-):
+def test_the_least_error_is_recommended_unless_a_simpler_arm_is_as_good(factors, arm, tied):
     shared = np.random.default_rng(0).lognormal(0, 1, (1, 20))
     arms = [made_arm("hybrid", shared * np.array(factors)[:, None]), made_arm("linear", shared)]
     verdict = recommend(arms, "rmse")

@@ -71,7 +71,7 @@ def test_the_scores_stay_those_from_before(tmp_path):
         assert (old["free"], old["coverage"]) == (new["free"], new["coverage"])
     assert not after.model.simulate(table).level.equals(scored)
     assert tfbptt.load(tmp_path, after.record["refit"]["arm"]).simulate(table).level.equals(scored)
-    assert "inside the 90% intervals" in repr(after)
+    assert "inside the 90% intervals" in (tmp_path / "report.html").read_text()
 
 
 def test_a_baseline_that_a_wild_test_value_spoils_is_not_delivered(tmp_path):

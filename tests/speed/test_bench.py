@@ -158,7 +158,7 @@ def test_the_command_writes_every_table_and_says_what_it_could_not_measure(
     assert done.code == 0, done.out + done.err
     record = json.loads((tmp_path / "out/bench.json").read_text(), parse_constant=pytest.fail)
     assert (record["format"], record["hardware"]["threads"], record["peers"]) == (1, 1, {})
-    assert len(record["tables"]) == 14
+    assert len(record["tables"]) == 15
     assert all(record["tables"].pop(name)[0]["times"] for name in ("probe", "start"))
     for name, rows in record["tables"].items():
         for each in rows:

@@ -87,13 +87,13 @@ class Plan(Options):
 
     def check_forcing_keys(self, base: Settings, arms: list[str]) -> None:
         """Each `forcing.*` key reaches the arms whose rule has it, of which there must be one."""
+        read = {key for arm in arms for key in RULES.get(arm.partition("+")[2], ())}
         for rule, keys in RULES.items():
-            for key in base.forcing.keys() & keys:
-                if not any(arm.endswith(f"+{rule}") for arm in arms):
-                    raise UserError(
-                        f"forcing.{key} is a key of forcing={rule}, which no arm has. Leave it "
-                        f"out, or add one, as in arms=[hybrid,hybrid+{rule}]."
-                    )
+            for key in (base.forcing.keys() & keys) - read:
+                raise UserError(
+                    f"forcing.{key} is a key of forcing={rule}, which no arm has. Leave it out, or "
+                    f"add one, as in arms=[hybrid,hybrid+{rule}]."
+                )
         if base.forced_first and "forced_first" in self.fixed and "+" not in "".join(arms):
             raise UserError(
                 "forced_first is for arms that train on their own outputs. Set it to 0, or add "

@@ -132,7 +132,9 @@ def _standing(choice: Arm, tied: Sequence[Arm], undecided: Sequence[Arm], lost: 
     if any(arm.kind == "network" and len(arm.records) == 1 for arm in (choice, *tied, *undecided)):
         return "With one seed, that ranking may be luck."
     if not (tied or undecided):
-        return f"On validation, {choice.name} beats every other arm{' that did not diverge' * lost}."
+        return (
+            f"On validation, {choice.name} beats every other arm{' that did not diverge' * lost}."
+        )
     others = [*tied, *undecided]
     named = f"{len(others)} other arms" if len(others) > _MOST_NAMED else _listed(others)
     return f"Validation cannot surely tell {choice.name} from {named}."

@@ -66,7 +66,7 @@ def hybrids(contest: Contest) -> Record:
 def unrolled(contest: Contest) -> Record:
     """Each unroll length beside the whole closed loop, on the same batch. The last is ragged."""
     steps = contest.shape.steps
-    entries: Entries = {}
+    entries: Entries = {"hybrid forced, native": partial(_one_pass, contest, "native")}
     for model in ("output_recurrent", "hybrid"):
         on = partial(_one_pass, contest, model=model)
         entries[model] = partial(on, forcing="never")
