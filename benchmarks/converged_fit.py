@@ -19,13 +19,13 @@ import tfbptt
 STATES, UNITS, WARMUP = 2, 16, 50
 
 
-def next_state(x: jnp.ndarray, u: jnp.ndarray, weights: list[jnp.ndarray]) -> jnp.ndarray:
-    A, B, first, second, bias, _, _ = weights
+def next_state(x: jnp.ndarray, u: jnp.ndarray, params: list[jnp.ndarray]) -> jnp.ndarray:
+    A, B, first, second, bias, _, _ = params
     return A @ x + B @ u + second @ jnp.tanh(first @ jnp.concatenate([x, u]) + bias)
 
 
-def output(x: jnp.ndarray, _u: jnp.ndarray, weights: list[jnp.ndarray]) -> jnp.ndarray:
-    return weights[-2] @ x + weights[-1]
+def output(x: jnp.ndarray, u: jnp.ndarray, params: list[jnp.ndarray]) -> jnp.ndarray:
+    return params[-2] @ x + params[-1]
 
 
 def theirs(path: str, seed: int, evaluations: int) -> tuple[float, float]:

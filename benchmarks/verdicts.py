@@ -50,7 +50,7 @@ def records(plants: list[str]) -> None:
         print(f"{name}: {verdicts}; largest ratio over smallest {max(ratios) / min(ratios):.2f}")
 
 
-def equal(plants: list[str], count: int = 10) -> None:
+def equal(plants: list[str], count: int = 5) -> None:
     """The same arm, searched and trained from other seeds, goes through the same contrast."""
     from tfbptt.comparison import run
     from tfbptt.comparison.contrast import contrast

@@ -1,7 +1,7 @@
 """How often 90% intervals hold the truth, by the steps since the last measurement.
 
 Each model is fitted on 2,000 rows, and then follows 30 futures of its series through two outages.
-Usage: python benchmarks/coverage.py [FIRST_SEED [SEEDS [MODEL ...]]]
+Usage: python benchmarks/interval_coverage.py [FIRST_SEED [SEEDS [MODEL ...]]]
 """
 
 import sys
