@@ -86,7 +86,7 @@ def test_trials_vary_only_what_the_module_has(stages, network, lags_vary):
 
     planned.validate = validate
     planned.tune({})
-    assert len(set(map(str, trials))) >= 6
+    assert len(set(map(str, trials))) >= (6 if lags_vary else 5)  # without lags, the values run out
     assert (len({each.model.get("output_lags") for each in trials}) > 1) == lags_vary
     for each in trials:
         assert each.model.keys() <= {"name", "network", "output_lags", "input_lags", "input_noise"}

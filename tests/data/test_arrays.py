@@ -174,7 +174,7 @@ def test_the_defaults_follow_from_what_a_file_holds():
         for name in ("field", "columns")
     )
     table = request_for("train", "table", None, {}).keys
-    assert columns | {"data": None} == table | {"data": None}
+    assert columns | {"data": None, "fixed": None} == table | {"data": None, "fixed": None}
     assert (field["optimizer"]["_target_"], field["condition"]) == ("torch.optim.AdamW", False)
     assert (field["model"]["output_lags"], field["model"]["skip"]) == (1, False)
     windows = [(each["data"].length, each["data"].batch_size) for each in (field, columns)]

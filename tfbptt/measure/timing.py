@@ -64,12 +64,12 @@ def _in_use(share: float, wanted: str) -> str:
 
 
 def take_turn(
-    call: Callable[[], object], device: torch.device, threads: int = 1, turn_s: float = _TURN_S
+    call: Callable[[], object], device: torch.device, threads: int = 1, turn_s: float | None = None
 ) -> float:
     """The median ms of a call. As in a fit, the clock waits for the device after each one."""
     with using_threads(threads):
         marks = [now(device)]
-        while marks[-1] - marks[0] < turn_s:
+        while marks[-1] - marks[0] < (turn_s or _TURN_S):
             call()
             marks.append(now(device))
     return 1000 * float(np.median(np.diff(marks)))
@@ -81,7 +81,7 @@ def time_in_turns(
     rounds: int,
     threads: Mapping[Any, int] = {},
     processes: int = 1,
-    turn_s: float = _TURN_S,
+    turn_s: float | None = None,
 ) -> Timings:
     """Each round gives every call a turn, so a drift in speed meets all of them alike.
 
