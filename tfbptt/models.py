@@ -207,8 +207,10 @@ class SequenceModule(pl.LightningModule):
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # A schedule that starts later is a refit's, in which forcing stays where it ended.
+        # A single step has no room for forced steps before it.
         first, steps = self.schedule
-        self.progress = 1.0 if first or steps == 1 else self._share_of_schedule()
+        at_end = first or (steps == 1 and self.options.forced_first)
+        self.progress = 1.0 if at_end else self._share_of_schedule()
         if self.options.full_batch and isinstance(optimizer := self.trainer.optimizers[0], LBFGS):
             optimizer.problem = self._problem(batch, self.global_step, self.progress)
         due = self._adapts_alpha and self.global_step % auto_alpha.UPDATE_EVERY == 0

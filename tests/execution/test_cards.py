@@ -252,9 +252,10 @@ def test_a_gpu_scores_as_the_cpu_does(gpu):
 def test_compare_names_the_engine_and_the_device_beside_its_times(cli):
     keys = "steps=2", "seeds=1", "validations=1", "data.length=8", "device=cpu", "engine=loop"
     run = cli("compare", "data=plant", "arms=[hybrid]", *keys)
-    assert re.search(r"(?m)^hybrid +loop ", run.out), run.err
-    assert f"timed on {hardware(torch.device('cpu'))['device_name']}" in run.out
-    assert "a Python loop" in run.out
+    said = " ".join(run.out.split())
+    assert re.search(r"(?m)^hybrid .*\d\* ", run.out), run.err
+    assert f"from {hardware(torch.device('cpu'))['device_name']}, with engine loop" in said
+    assert "* marks a Python loop" in said
 
 
 def test_claims_calls_no_python_loop_tuned(monkeypatch):

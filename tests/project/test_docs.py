@@ -142,6 +142,7 @@ def follow(cli, tmp_path, monkeypatch):
             elif named := re.match(r"# ([\w/]+\.(?:py|yaml))\n", code):
                 save(named[1], code)
             elif language == "python":
+                names.setdefault("__name__", "__main__")  # as in a script, where it has classes
                 exec(code, names)
             else:
                 assert language in SHOWN, f"no rule covers this {language} block:\n{code}"

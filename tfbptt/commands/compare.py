@@ -144,12 +144,13 @@ def _caption(record: ComparisonRecord) -> str:
     spread = f"± is the 95% interval over {seeds} seeds" if seeds > 1 else "from one seed"
     horizon, folds, race = record["horizon"], record["validation_blocks"], record["race"]
     run = f"{horizon:,} step{'s' * (horizon > 1)}" if horizon else "one long run"
+    engines = dict.fromkeys(filter(None, (arm["engine"] for arm in record["arms"])))
     sentences = [
         f"Scores are {record['metric'].upper()}{unit}; {spread}.",
         f"Forced is one step ahead, and free is {run} on the model's own outputs.",
         f"Validation is over {folds} folds; the tested models trained on them all." * (folds > 1),
         "Span is the longest chain of dependent operations.",
-        f"Times are from {record['hardware']['device_name']}.",
+        f"Times are from {record['hardware']['device_name']}, with engine {' and '.join(engines)}.",
         "* marks a Python loop." * any(map(_in_python_loop, record["arms"])),
         f"Do not trust the times: {race['disturbed']}." if race and race["disturbed"] else "",
         "The machine was shared." * (not race and record["hardware"].get("shared", False)),
