@@ -18,7 +18,7 @@ from tfbptt.commands.train import fit_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import RESULT, Record, digest, plain
 from tfbptt.core.stored import refuse_other_code
-from tfbptt.core.timings import engine_text
+from tfbptt.core.timings import in_python_loop
 from tfbptt.execution.launchers import Launcher
 from tfbptt.execution.plans import extending_plan, run_name
 from tfbptt.execution.terminal import note, say
@@ -135,7 +135,7 @@ def early_stop(record: Record) -> str:
 def _in_python_loop(record: Record) -> bool:
     if not (engine := record.get("engine")):
         return False
-    return engine_text(engine, record["model"], record["config"]["forcing"]["name"]) != engine
+    return in_python_loop(engine, record["model"], record["config"]["forcing"]["name"])
 
 
 def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:

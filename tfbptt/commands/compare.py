@@ -11,17 +11,15 @@ from tfbptt.comparison.plan import Plan
 from tfbptt.core.fingerprints import classes_in
 from tfbptt.core.records import COMPARISON, Record
 from tfbptt.core.schemas import ArmRecord, ComparisonRecord, Finding, Interval
-from tfbptt.core.stats import bounded, limits_of
+from tfbptt.core.stats import USELESS_INTERVAL, bounded, limits_of
 from tfbptt.core.stored import OtherRun, read_setup
-from tfbptt.core.timings import engine_text
+from tfbptt.core.timings import in_python_loop
 from tfbptt.data.source import Source
 from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.launchers.choice import run_on_all_cores, start_all_cores
 from tfbptt.execution.trials import owning
 from tfbptt.report.summary import Prose, Summary, TextTable
 from tfbptt.training.settings import Settings, as_stored_in, describe
-
-_USELESS = 100  # an interval's high end over its low end
 
 
 @dataclass
@@ -122,7 +120,7 @@ def _finding(finding: Finding) -> str:
     mean, low, high = (finding["ratio"][key] for key in ("mean", "low", "high"))
     if mean is None:
         return f"{finding['question']} {finding['answer']}. {finding['text']}"
-    bounds = f" ({low:.2f} to {high:.2f})" if low and high and high < _USELESS * low else ""
+    bounds = f" ({low:.2f} to {high:.2f})" if low and high and high < USELESS_INTERVAL * low else ""
     line = f"{finding['question']} {finding['answer']}: error ratio {mean:.2f}{bounds}."
     return f"{line} {finding.get('beside_advice', '')}".rstrip()
 
@@ -136,7 +134,7 @@ def _costs(arm: ArmRecord) -> list[str]:
 
 def _in_python_loop(arm: ArmRecord) -> bool:
     model, _, rule = arm["name"].partition("+")
-    return engine_text(arm["engine"] or "", model, rule or "always") != (arm["engine"] or "")
+    return in_python_loop(arm["engine"] or "", model, rule or "always")
 
 
 def _caption(record: ComparisonRecord) -> str:

@@ -8,7 +8,7 @@ from tfbptt.comparison.contrast import Ratio, contrast
 from tfbptt.comparison.ladder import NEGLIGIBLE, Ladder
 from tfbptt.core.options import WIRINGS
 from tfbptt.core.schemas import Recommendation
-from tfbptt.core.stats import CONFIDENCE
+from tfbptt.core.stats import CONFIDENCE, USELESS_INTERVAL
 
 # A likelihood is a logarithm, so its match is a difference: 1% of a Gaussian's RMSE, in nats.
 NEGLIGIBLE_NATS = 0.01
@@ -16,7 +16,6 @@ NEGLIGIBLE_NATS = 0.01
 TIES_UP_TO = 1.25
 _ALIKE = 1.005  # times the least error, up to which the simpler arm is recommended
 _MOST_NAMED = 3
-_USELESS_INTERVAL = 100  # its high end over its low end
 
 _MEANINGS = {
     "mean": "the training mean",
@@ -141,7 +140,7 @@ def _standing(choice: Arm, tied: Sequence[Arm], undecided: Sequence[Arm], lost: 
 
 
 def _is_bounded(ratio: Ratio) -> bool:
-    return ratio.high <= _USELESS_INTERVAL * ratio.low
+    return ratio.high <= USELESS_INTERVAL * ratio.low
 
 
 def _listed(arms: Sequence[Arm]) -> str:

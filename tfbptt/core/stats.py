@@ -11,6 +11,7 @@ from tfbptt.core.schemas import Interval
 
 CONFIDENCE = 0.95
 MATCHED_WITHIN = 1.05  # parameter counts within this ratio make a fair comparison
+USELESS_INTERVAL = 100  # a ratio's high bound over its low bound
 
 # The least and the most that a figure can be; None is no limit.
 Limits = tuple[float | None, float | None]

@@ -54,10 +54,14 @@ def usual_machine(machines: Iterable[str]) -> str | None:
     return max(counts, key=lambda name: (counts[name], not was_busy(name)), default=None)
 
 
-def engine_text(engine: str, model: str, forcing: str) -> str:
-    """An engine's name, with a mark where the interpreter's time is most of a step's."""
+def in_python_loop(engine: str, model: str, forcing: str) -> bool:
+    """Whether the interpreter's time is most of a step's."""
     steps_in_turn = model != "output_recurrent" or forcing != "always"
-    return f"{engine} (Python loop)" if engine in _INTERPRETED and steps_in_turn else engine
+    return engine in _INTERPRETED and steps_in_turn
+
+
+def engine_text(engine: str, model: str, forcing: str) -> str:
+    return f"{engine} (Python loop)" if in_python_loop(engine, model, forcing) else engine
 
 
 def timed_on(name: str, engines: Iterable[tuple[str, str]]) -> str:

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from tfbptt.core.options import LBFGS_ITERATIONS
+from tfbptt.optim.soap import as_real
 
 _SHRINKING, _MOST_SHRINKS = 0.9, 20
 _CORRECTIONS = 30
@@ -57,7 +58,7 @@ class LBFGS(torch.optim.Optimizer):
 
         [group] = self.param_groups
         trained = [each for each in group["params"] if each.requires_grad]
-        weights = [_as_real(each.detach()) for each in trained]
+        weights = [as_real(each.detach()) for each in trained]
         flat = torch.cat([each.flatten() for each in weights]).cpu()
         parts = list(map(Tensor.view_as, flat.split([each.numel() for each in weights]), weights))
         values, (independent, of_numbers, whitening) = flat.numpy(), self.problem
@@ -108,10 +109,6 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(internal_api="openblas")
 
 
-def _as_real(tensor: Tensor) -> Tensor:
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
 def _gradient_of(weights: list[Tensor]) -> np.ndarray:
     found = (torch.zeros_like(each) if each.grad is None else each.grad for each in weights)
-    return torch.cat([_as_real(each).reshape(-1) for each in found]).cpu().numpy().astype(float)
+    return torch.cat([as_real(each).reshape(-1) for each in found]).cpu().numpy().astype(float)

@@ -43,17 +43,17 @@ class SOAP(torch.optim.Optimizer):
                     weight = _as_matrix(each)
                     _update(weight, _as_matrix(each.grad), self.state[each], group)
                     if not each.is_contiguous():  # then `weight` may be a copy
-                        real = _as_real(each)
+                        real = as_real(each)
                         real.copy_(weight.view(real.shape))
         return loss
 
 
-def _as_real(tensor: Tensor) -> Tensor:
+def as_real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:
-    real = _as_real(tensor)
+    real = as_real(tensor)
     return real if real.ndim == tensor.ndim == 2 else real.reshape(*tensor.shape[:1] or [1], -1)
 
 

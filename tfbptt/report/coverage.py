@@ -1,4 +1,4 @@
-"""How many test values a comparison's prediction intervals hold, for the terminal and the page."""
+"""How many test values a comparison's prediction intervals hold."""
 
 from tfbptt.core.schemas import ComparisonRecord
 from tfbptt.report.summary import TextTable
