@@ -143,3 +143,5 @@ def test_one_step_is_encoded_as_a_file_is():
         read_step({"valve": 1}, inputs, schema, [])
     with pytest.raises(UserError, match="valve is 'open'"):
         read_step({"valve": "open"}, inputs, schema, [])
+    with pytest.raises(UserError, match="a dict with a value for each of: valve, mode"):
+        read_step([0.1, "auto", 1, True], inputs, schema, [])

@@ -41,16 +41,16 @@ def summary(report: Record) -> Summary:
     columns, time = report["columns"], report["time"]
     series = f" in {report['series']:,} series" if report["series"] > 1 else ""
     size = f"{counted(report['rows'], 'row')}{series}, {counted(len(columns), 'column')}"
-    parts: Summary = [f"{report['file']}: {size}"]
+    lines: Summary = [f"{report['file']}: {size}"]
     found = [f"{key}={value}" for key, value in report["dialect"].items() if value is not None]
     if found:
-        parts.append(printable(f"read with  {', '.join(found)}", keep=""))
+        lines.append(printable(f"read with  {', '.join(found)}", keep=""))
     about = [
         listing(report["time_columns"]) or "none, so the rows keep the file's order",
         time and f"from {time['first']} to {time['last']}",
         report["step"] and f"in steps of {report['step']}",
     ]
-    parts.append(f"time       {', '.join(filter(None, about))}\n")
+    lines.append(f"time       {', '.join(filter(None, about))}\n")
     rows = [
         [
             printable(name, keep=""),
@@ -63,6 +63,6 @@ def summary(report: Record) -> Summary:
         ]
         for name, column in columns.items()
     ]
-    parts.append(TextTable(["column", "kind", "missing", "mean", "min", "max"], rows, 2))
+    lines.append(TextTable(["column", "kind", "missing", "mean", "min", "max"], rows, 2))
     remarks = [f"{kind}: {text}" for kind in ("note", "warning") for text in report[f"{kind}s"]]
-    return [*parts, "", *remarks] if remarks else parts
+    return [*lines, "", *remarks] if remarks else lines

@@ -100,16 +100,16 @@ def run(request: Request) -> Reply:
             sampling = ("temperature", "seed")
             unused = [key for key in sampling if getattr(keys, key) != getattr(_PredictKeys, key)]
     write_atomically(out, content)
-    said += [f"note: {key} is not used by a model of a {model.kind}." for key in unused]
+    said += [f"note: {key} is not used by a model trained on a {model.kind}." for key in unused]
     return Reply([*said, f"{model.name} predicted {summary}: {out}"])
 
 
 def _csv(frame: pd.DataFrame) -> bytes:
-    from tfbptt.predictor.clock import spelt
+    from tfbptt.predictor.clock import formatted
 
     for name, pattern in frame.attrs["time_patterns"].items():
         if name in frame:
-            frame[name] = spelt(pd.Index(frame[name]), pattern)
+            frame[name] = formatted(pd.Index(frame[name]), pattern)
     return csv_bytes(frame)
 
 

@@ -5,7 +5,7 @@ Shapes: R rows, I inputs, O outputs.
 
 import numpy as np
 
-_ORDERS = (16, 8, 4, 2, 1)
+_LAGS = (16, 8, 4, 2, 1)
 _MOST_COLUMNS, _MOST_ROWS = 200, 20_000
 _ROWS_FOR_A_COLUMN = 10
 
@@ -17,7 +17,7 @@ def imputed(x: np.ndarray, y: np.ndarray, known: np.ndarray, steps: np.ndarray) 
     If even one lag leaves too few, y stays as it is. `steps` [R] is each row's place in its series.
     """
     blanks = np.r_[0, np.cumsum(~known)]
-    for lags in _ORDERS:
+    for lags in _LAGS:
         columns = 1 + (lags + 1) * x.shape[1] + lags * y.shape[1]
         rows = np.flatnonzero(steps >= lags)
         whole = rows[blanks[rows + 1] == blanks[rows - lags]]
@@ -28,12 +28,12 @@ def imputed(x: np.ndarray, y: np.ndarray, known: np.ndarray, steps: np.ndarray) 
     y, back = y.copy(), np.arange(lags + 1)
 
     def read(at: np.ndarray) -> np.ndarray:
-        parts = x[at[:, None] - back], y[at[:, None] - back[1:]], np.ones(len(at))
-        return np.hstack([each.reshape(len(at), each.size // len(at)) for each in parts])
+        terms = x[at[:, None] - back], y[at[:, None] - back[1:]], np.ones(len(at))
+        return np.hstack([each.reshape(len(at), each.size // len(at)) for each in terms])
 
     whole = whole[:: len(whole) // _MOST_ROWS + 1]
     weight = np.linalg.lstsq(read(whole), y[whole], rcond=1e-7)[0]
-    low, high = y[known].min(0), y[known].max(0)  # a long gap must not run away
+    low, high = y[known].min(0), y[known].max(0)  # so that no long gap diverges
     for row in rows[~known[rows], None]:
         y[row] = (read(row) @ weight).clip(low, high)
     return y

@@ -13,10 +13,8 @@ from tfbptt.data.ordering import order_issues
 from tfbptt.data.splitting import MIN_ROWS, cuts_with_targets
 from tfbptt.data.table import Table
 from tfbptt.data.tables.columns import Columns
-from tfbptt.data.tables.features import choose_columns
-from tfbptt.data.tables.files import read_cells
 from tfbptt.data.tables.grid import cited, counted
-from tfbptt.data.tables.options import DECIMAL_NAMES, MAX_CATEGORIES, Wanted, listed
+from tfbptt.data.tables.options import DECIMAL_NAMES, MAX_CATEGORIES, listed
 from tfbptt.data.tables.timeline import Timeline, at_steps, lay_timeline
 from tfbptt.data.tables.times import RowTimes, named_like_time, read_times
 
@@ -33,11 +31,9 @@ def inspect_table(table: Table) -> dict[str, Any]:
     Once targets are named, only the columns in use can have errors; others get warnings.
     """
     unread, table = table.test_path is not None, table.changed(test_path=None, test_continues=None)
-    wanted = Wanted((*listed(table.targets), *listed(table.inputs)))
-    cells = read_cells(table.path, table, wanted)
-    columns = Columns(cells, table)
-    inputs, targets = choose_columns(columns, table.inputs, table.targets)
-    own_names, groups = list(cells.names), columns.group_keys()  # before several are joined
+    columns, inputs, targets = table.open(table.path, "data.path", table.targets)
+    cells, groups = columns.cells, columns.group_keys()
+    own_names = list(cells.names)  # several group keys will add a column
     warnings: list[Issue] = []
     times, timeline = _timeline(table, columns, {*inputs, *targets}, warnings)
     timing = times.names if times else []
@@ -56,15 +52,14 @@ def inspect_table(table: Table) -> dict[str, Any]:
         coded_dates = extent and timing == [name] and about.get("max", 0) > 9999
         described[name] = {"kind": "date", "missing": 0, "mean": None} if coded_dates else about
         named = name in (*inputs, *targets)
-        if not named and (targets or name in (*timing, *groups)):
-            warnings += [Issue(problem)] if problem else []
+        unused = not named and bool(targets or name in (*timing, *groups))
+        # A column that is mostly empty may be an instrument's settings, beside the table.
+        unlikely = not named and (named_like_time(name) or about["missing"] > len(cells) / 2)
+        if problem and (unused or unlikely):
+            warnings.append(Issue(problem))
         elif problem:
-            # A column that is mostly empty may be an instrument's settings, beside the table.
-            if not named and (named_like_time(name) or about["missing"] > len(cells) / 2):
-                warnings.append(Issue(problem))
-            else:
-                errors.append(problem)
-        else:
+            errors.append(problem)
+        elif not unused:
             warnings += _column_warnings(name, about, len(cells))
             if numbers is not None and (named or about.get("min") != about.get("max")):
                 series = [at_steps(numbers[each.rows], each.places) for each in timeline.tracks]
@@ -114,11 +109,10 @@ def _timeline(
     times = None
     try:
         times = read_times(columns, used)
-        timeline = lay_timeline(columns, times, table.training_rows)
+        return times, lay_timeline(columns, times, table.training_rows)
     except UserError as error:
         warnings.append(Issue(str(error), stops=True))
         return times, lay_timeline(columns, None)
-    return times, timeline
 
 
 def _too_little(rows: int) -> Iterator[str]:
@@ -134,6 +128,7 @@ def _too_little(rows: int) -> Iterator[str]:
 def _describe(
     columns: Columns, name: str, is_group: bool
 ) -> tuple[dict[str, Any], np.ndarray | None, str | None]:
+    """The column's entry in the record, its numbers, and what keeps them from being read."""
     kind = "text" if is_group else columns.kind(name)
     about: dict[str, Any] = {"kind": kind, "missing": 0, "mean": None}
     if kind == "text":
@@ -164,5 +159,5 @@ def _column_warnings(name: str, about: dict[str, Any], rows: int) -> Iterator[Is
     if about.get("categories") == 1 or about.get("min", 0) == about.get("max", 1):
         yield Issue("These columns are constant: {}.", name, alone=f"{cited(name)} is constant.")
     elif about.get("categories", 0) > MAX_CATEGORIES:
-        text = f"An input may have {MAX_CATEGORIES} different texts, and there are more in {{}}."
+        text = f"An input may have at most {MAX_CATEGORIES} categories, and there are more in {{}}."
         yield Issue(text, name, f"{about['categories']:,}")

@@ -10,14 +10,14 @@ from tfbptt.core.errors import UserError
 from tfbptt.data.checks import Column, Issue
 from tfbptt.data.splitting import Cuts
 from tfbptt.data.tables.columns import Columns
-from tfbptt.data.tables.grid import cited, folded, listing, override
+from tfbptt.data.tables.grid import cited, folded, listing
 from tfbptt.data.tables.times import named_like_time
 
 _LOOKED_AT = 30  # columns
 _JUMP = 3  # a target jumps if it changes by this many times its mean change
 _YEARS = "year|jahr|yr|yy|^(fy|an|ann[eé]e|a[nñ]n?o)$"  # in a column's name
-_RUNS = "run|batch|exp|trial|test|series|episode|unit|id$"
-# A calendar's counter starts anew after at most a year's weeks, or after one of these many rows.
+_SERIES = "run|batch|exp|trial|test|series|episode|unit|id$"  # in a column's name
+# A calendar's counter, such as a weekday, starts anew within 53 rows, or after a long cycle.
 _WEEKS, _LONG_CYCLES = 53, (96, 144, 168, 288, 365, 366, 1440)
 _AS_IT_IS = "If the rows are one series in the right order, set data.time=none."
 
@@ -36,10 +36,10 @@ def order_issues(
     numbers = {}
     for name in free:
         if columns.kind(name) == "number":
-            with suppress(UserError):  # a column that is not in use can fail nothing
+            with suppress(UserError):  # an unused column must not cause an error
                 numbers[name] = columns.numbers(name)[rows]
     ys = np.column_stack([each.series[0][: len(rows)] for each in targets])
-    # An index may count in any direction beside the columns, so each is read by itself.
+    # A DataFrame's index may count up while its columns count down, so it is checked apart.
     index = {name: values for name, values in numbers.items() if name in columns.cells.unnamed}
     others = {name: values for name, values in numbers.items() if name not in index}
     backwards = [*_newest_first(others), *_newest_first(index)]
@@ -47,7 +47,7 @@ def order_issues(
 
 
 def _newest_first(numbers: dict[str, np.ndarray]) -> Iterator[Issue]:
-    """The first columns count down together, as a year and a day of the year would."""
+    """Finds first columns that count down together, as a year and a day of the year would."""
     names, steps = [], np.zeros(1)
     for name, values in list(numbers.items())[:6]:
         names.append(name)
@@ -74,8 +74,10 @@ def _stacked(
     rows: np.ndarray,
     ys: np.ndarray,
 ) -> Iterator[Issue]:
-    """Finds a counter that restarts, or labels in blocks. That stops training if the targets `ys`
-    [T, O] jump there, unless the counter may be a calendar's: sales also jump on a Monday.
+    """Finds stacked series, by a counter that starts anew or by labels in blocks.
+
+    Training stops if the targets `ys` [T, O] jump where the counter starts anew. It goes on if the
+    counter may be a calendar's, since sales also jump on a Monday.
     """
     changes = np.nan_to_num(np.abs(np.diff(ys, axis=0)))
 
@@ -84,17 +86,14 @@ def _stacked(
 
     blocks = {}  # for each column whose every label stands in one block, where the blocks end
     for name in free:
-        codes = np.array(
-            columns.cells[name].take(rows).combine_chunks().dictionary_encode().indices
-        )
+        labels = columns.cells[name].take(rows).combine_chunks()
+        codes = np.array(labels.dictionary_encode().indices)
         ends = np.diff(codes) != 0
         if 0 < ends.sum() == codes.max() < len(rows) / 4 and not named_like_time(name):
             blocks[name] = ends
 
     def advice(name: str) -> str:
-        keys = [*columns.group_keys(), name]
-        key = override("data.group", *keys, several=len(keys) > 1)
-        return f"If {cited(name)} tells several series apart, set {key}. {_AS_IT_IS}"
+        return f"{columns.group_advice(name)} {_AS_IT_IS}"
 
     for counter, values in numbers.items():
         steps = np.diff(values)
@@ -107,7 +106,7 @@ def _stacked(
             calendar = not joined and (longest <= _WEEKS or longest in _LONG_CYCLES)
             found = f"{cited(counter)} starts anew on {columns.cells.line(rows[ends.argmax() + 1])}"
             for name in (name for name, own in blocks.items() if (own == ends).all()):
-                stops = jumps(ends) and bool(not calendar or re.search(_RUNS, folded(name)))
+                stops = jumps(ends) and bool(not calendar or re.search(_SERIES, folded(name)))
                 yield Issue(f"{found}, where {cited(name)} changes. {advice(name)}", stops=stops)
                 return
             if jumps(ends):

@@ -55,7 +55,7 @@ class Table(Source, Reading):
     test_path: Any = None  # with it, `path` is split by the first two shares alone
     # Whether its series go on from those of `path`, and need no warm-up. None goes by the times.
     test_continues: bool | None = None
-    # For these two, None means `shared` and `never`.
+    # None means `shared` for the scale, and `never` for the logarithm.
     scale: str | None = option("auto", among=("auto", "shared", "series"), optional=True)
     logarithm: str | None = option("auto", among=("auto", "never", "always"), optional=True)
     usual_length = 128
@@ -86,7 +86,7 @@ class Table(Source, Reading):
     def _scaling(self, train: Split, schema: dict[str, Any], notes: list[str]) -> dict[str, Any]:
         """Whether each series has its own scale, and which targets take a logarithm.
 
-        `auto` gives neither to a table with inputs, whose series are usually runs of one system.
+        `auto` gives neither to a table with inputs, whose series usually record one system.
         """
         ys, forecast = [each.y for each in train.series], not schema["inputs"]
         if self.scale == "series" and not train.labels:
@@ -97,14 +97,14 @@ class Table(Source, Reading):
             ys = list(filter(shows_scale, ys)) or ys  # the others will be left out
             schema["period"] = schema["period"] or season_in(ys) or None
             notes.append(
-                "Each series is on its own scale, and the score is MASE: the error over that of "
-                f"repeating the value from {counted(schema['period'] or 1, 'step')} before. "
-                "data.scale=shared gives one scale and RMSE."
+                "Each series is on its own scale, and the score is MASE: the error, divided by "
+                f"that of repeating the value from {counted(schema['period'] or 1, 'step')} "
+                "before. With data.scale=shared, all share one scale and the score is RMSE."
             )
         elif differ:
             notes.append(
-                "The series differ in size, but share one scale, which suits runs of one system. "
-                "If they are separate things, such as shops, set data.scale=series."
+                "The series differ in size, but share one scale. That suits recordings of one "
+                "system. If they are separate things, such as shops, set data.scale=series."
             )
         logarithm = [self.logarithm == "always"] * len(schema["targets"])
         if self.logarithm == "auto" and forecast:
@@ -133,7 +133,7 @@ class Table(Source, Reading):
         return [first for first, _ in self.cuts(tracks)]
 
     def _parts(self) -> tuple[splitting.Parts, dict[str, Any], list[str]]:
-        """The file's text is dropped when this returns, before the scaled copy is made."""
+        """The three parts, the schema and the notes. The file's text is freed when this returns."""
         files = self.files()
         if len(files) == 2 and files[0].samefile(files[1]):
             raise UserError("data.test_path is the training file. Give another, or leave it out.")
@@ -197,14 +197,17 @@ class Table(Source, Reading):
         }
         return (train, validation, test), schema, notes
 
+    def open(self, source: Any, key: str, targets: Any) -> tuple[Columns, list[str], list[str]]:
+        """The columns of the file that `key` names, and its spelling of the inputs and targets."""
+        wanted = Wanted((*listed(targets), *listed(self.inputs)))
+        columns = Columns(read_cells(source, self, wanted, key), self)
+        return columns, *choose_columns(columns, self.inputs, targets)
+
     def _read(self, source: Any, key: str, targets: Any, like: Timeline | None = None) -> _File:
-        """A test file is read `like` the training file."""
-        names = (*listed(targets), *listed(self.inputs))
-        columns = Columns(read_cells(source, self, Wanted(names), key), self)
-        inputs, chosen = choose_columns(columns, self.inputs, targets)
-        times = read_times(
-            columns, {*inputs, *chosen}, like.times.order if like and like.times else None
-        )
+        """For a test file, `like` is the training file's timeline."""
+        columns, inputs, chosen = self.open(source, key, targets)
+        date_order = like.times.order if like and like.times else None
+        times = read_times(columns, {*inputs, *chosen}, date_order)
         timeline = lay_timeline(columns, times, None if like else self.training_rows, like)
         columns.cells.notes += timeline.warnings
         if not chosen:
@@ -223,18 +226,17 @@ class Table(Source, Reading):
         cells, tracks, times = test.columns.cells, test.timeline.tracks, test.timeline.times
         spelling = dict(zip(main.inputs, test.inputs, strict=True))
         for name in set(main.inputs) & set(main.columns.of_kind("boolean")):
-            if test.columns.kind(spelling[name]) == "text":  # by a word that training lacks
+            if test.columns.kind(spelling[name]) == "text":  # it has a word such as "maybe"
                 test.columns.read_as(spelling[name], "boolean")
         own = {spelling[name]: labels for name, labels in categories.items()}
         xs = encode(test.columns, test.inputs, own, tracks)
         ys = encode(test.columns, test.targets, {}, tracks)
-        shared = 0
         if known and times and known.dated and times.dated and not main.columns.group():
             shared = int(np.isin(times.values, known.values).sum())
-        if shared:
-            cells.note(
-                f"{counted(shared, 'row')} have times that the training file has too. If they "
-                "are the same rows, the test score is too good."
-            )
+            if shared:
+                cells.note(
+                    f"It has {counted(shared, 'row')} with times that the training file has too. "
+                    "If they are the same rows, the test score is too good."
+                )
         main.columns.cells.notes += [f"Test file: {note}" for note in cells.notes]
         return list(map(Series, xs, ys)), test.timeline

@@ -11,13 +11,14 @@ from tfbptt.predictor.rollout import VALUES_AT_ONCE, Rollout
 
 
 def forecast_array(
-    new_run: Callable[..., Rollout], grid: tuple[int, ...], history: Any, steps: int, x: Any
+    start: Callable[..., Rollout], grid: tuple[int, ...], history: Any, steps: int, x: Any
 ) -> np.ndarray:
-    """The `steps` after each sequence of the history. `new_run(batch=N)` starts N sequences."""
-    run = new_run()
-    inputs, targets = len(run.x_scaler.mean), len(run.y_scaler.mean)
-    if run.classes and getattr(history, "ndim", None) == 2:  # [sequences, steps], as in training
-        return forecast_array(new_run, grid, history[..., None], steps, x)[..., 0]
+    """The `steps` after each sequence of the history. `start(batch=N)` starts N sequences."""
+    rollout = start()
+    inputs, targets = len(rollout.x_scaler.mean), len(rollout.y_scaler.mean)
+    classes = rollout.classes
+    if classes and getattr(history, "ndim", None) == 2:  # [sequences, steps], as in training
+        return forecast_array(start, grid, history[..., None], steps, x)[..., 0]
     y = _flat_steps("The history", history, targets, grid)
     count, known = y.shape[:2]
     if x is None and inputs:
@@ -26,13 +27,13 @@ def forecast_array(
         raise UserError("This model has no inputs. Leave x out.")
     x = np.empty((count, known + steps, 0, *grid)) if x is None else x
     x = _flat_steps("x", x, inputs, grid, (count, known + steps))
-    if run.classes and len(bad := np.setdiff1d(y[~np.isnan(y)], np.arange(run.classes))):
-        raise UserError(f"The history holds {bad[0]:g}. Give classes from 0 to {run.classes - 1}.")
-    forecast = np.empty((count, steps, targets), int if run.classes else float)
+    if classes and len(bad := np.setdiff1d(y[~np.isnan(y)], np.arange(classes))):
+        raise UserError(f"The history holds {bad[0]:g}. Give classes from 0 to {classes - 1}.")
+    forecast = np.empty((count, steps, targets), int if classes else float)
     for batch in _batches(y):
-        run = new_run(batch=len(batch))
-        run.advance(x[batch, :known], y[batch])
-        forecast[batch] = run.in_units(run.advance(x[batch, known:]))
+        rollout = start(batch=len(batch))
+        rollout.advance(x[batch, :known], y[batch])
+        forecast[batch] = rollout.in_units(rollout.advance(x[batch, known:]))
     return forecast.reshape(count, steps, -1, *grid)
 
 

@@ -13,7 +13,7 @@ _CYCLES = 8  # so many of the last weeks, days or years show which steps a calen
 _LAST = np.datetime64("9999-12-31")
 
 
-def off_grid(times: np.ndarray, step: float | None) -> int:
+def stray_last_rows(times: np.ndarray, step: float | None) -> int:
     """How many last rows lie between the regular times, such as a logger's "stopped" entry."""
     if not step or step > 27 * DAY or len(times) < _RECENT:
         return 0
@@ -36,7 +36,7 @@ def following(
     times as steps, such as the nights between a shop's opening hours.
     """
     if not step and times.dtype.kind == "M" and len(times) > _RECENT:
-        # Uneven steps may be a calendar of finer ones, as Mondays, Wednesdays and Fridays are.
+        # Mondays, Wednesdays and Fridays are uneven steps, but also days of which some are skipped.
         seconds = np.diff(wall_clock(times, zone)) // np.timedelta64(1, "s")
         step, skips = float(np.gcd.reduce(seconds)), True
     if not step or (len(times) < 2 and times.dtype.kind != "M"):
@@ -52,7 +52,7 @@ def following(
     ahead = rule(wall_clock(times, zone), steps, step, skips)
     if ahead is None or not zone:
         return ahead
-    summer = np.ones(steps, bool)  # of the hour that autumn has twice
+    summer = np.ones(steps, bool)  # the hour that autumn has twice is taken in summer time
     local = pd.DatetimeIndex(ahead).tz_localize(zone, summer, "shift_forward")
     return local.tz_convert(None).to_numpy()
 
@@ -63,7 +63,7 @@ def _seconds(times: np.ndarray) -> np.ndarray:
 
 
 def _hidden_zone(times: np.ndarray) -> str | None:
-    """The zone in which all times have one time of day. In UTC, summer time would shift it."""
+    """Daily times in UTC shift with summer time. This finds the zone in which they do not."""
     for zone in (None, *ZONES):
         wall = wall_clock(times[-400:], zone)
         if len(np.unique(wall - wall.astype("datetime64[D]"))) == 1:
@@ -78,8 +78,8 @@ def _counted_on(times: np.ndarray, steps: int, step: float) -> np.ndarray:
     ahead = (
         times[-1] + extent / max(np.round(np.diff(recent) / step).sum(), 1) * np.r_[1 : steps + 1]
     )
-    fitting = (n for n in range(16) if np.allclose(recent.round(n), recent, 1e-13, 0))
-    return ahead.round(next(fitting, 300))
+    decimals = (n for n in range(16) if np.allclose(recent.round(n), recent, 1e-13, 0))
+    return ahead.round(next(decimals, 300))
 
 
 def _by_fixed_step(times: np.ndarray, steps: int, step: float, skips: bool) -> np.ndarray | None:
@@ -113,7 +113,7 @@ def _by_months(times: np.ndarray, steps: int, step: float, skips: bool) -> np.nd
             ticks = (months - months[-1]).astype(int) // size
             ahead = _next_ticks(ticks, steps, [max(12 // size, 1)] if skips else None)
             return None if ahead is None else on(day, months[-1] + ahead * size) + clock
-    # Such as the last working day, or the third Friday.
+    # pandas knows further rules, such as the last working day or the third Friday.
     with warnings.catch_warnings(action="ignore"):  # pandas warns that the result's type changes
         rule = len(times) > 3 and pd.infer_freq(pd.DatetimeIndex(times[-_RECENT:]))
     return pd.date_range(times[-1], periods=steps + 1, freq=rule)[1:].to_numpy() if rule else None
@@ -130,7 +130,7 @@ def _next_ticks(ticks: np.ndarray, steps: int, cycles: list[int] | None) -> np.n
             continue
         seen = np.bincount((np.unique(ticks[ticks > -laps * cycle]) - 1) % cycle, minlength=cycle)
         kept = np.flatnonzero(seen > laps / 4)
-        if len(kept) and seen[kept].mean() >= 0.85 * laps:  # holidays take a few
+        if len(kept) and seen[kept].mean() >= 0.85 * laps:  # holidays leave a few out
             lap, place = np.divmod(np.arange(steps), len(kept))
             return lap * cycle + kept[place] + 1
     regular = cycles is None or (np.diff(ticks[-len(ticks) // 2 :]) == 1).all()

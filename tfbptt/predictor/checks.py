@@ -21,9 +21,10 @@ def warnings_about(
     reach: int,
     starts: Sequence[int] = (),
 ) -> list[str]:
-    """`starts` counts each series' rows before its first prediction, by default all of its y.
+    """The model reads `reach` steps back. `starts` counts each series' rows before its first
+    prediction, by default all that have targets.
 
-    It also changes `series`: as in training, a value that would ruin the rest becomes NaN.
+    This also changes `series`: as in training, a value that would ruin the scaling becomes NaN.
     """
     known = min(starts or [len(rows.y) for rows in series])
     issues = [
@@ -51,8 +52,8 @@ def _value_issues(series: Sequence[ModelRows], schema: Record) -> Iterator[Issue
         gaps = zip(column.series, tracks, strict=True)
         if lines := [line for x, t in gaps for line in t.cells.lines[t.rows[np.isnan(x)]]]:
             yield Issue(
-                "Inputs are missing in {}. The last known value stands in, or if there is none "
-                "the training mean. Fill them in if you know them.",
+                "Inputs are missing in {}. The model reads the last known value instead, or the "
+                "training mean if there is none. Fill them in if you know them.",
                 column.name,
                 f"{counted(len(lines), 'row')}: {tracks[0].cells.line_word} {listing(lines, 5)}",
             )
@@ -76,7 +77,7 @@ def short_history(reach: int, known: int) -> Iterator[Issue]:
 
 
 def _history_issues(rows: ModelRows, names: list[str], scales: Scales | None) -> Iterator[Issue]:
-    """Compares a series with its own training size: the range of all would hide a small one."""
+    """Compares a series with its own training values. The range of all would hide a small one."""
     label = rows.track.label
     own = scales.by_label.get(label) if scales and label else None
     for index, (name, y) in enumerate(zip(names, rows.y.T, strict=True)):

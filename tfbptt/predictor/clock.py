@@ -37,7 +37,10 @@ _TEXT_PATTERNS = (
 
 
 class Clock:
-    """`zone` is the times' zone, if any. `pattern` is the strftime format that a text file uses."""
+    """Learns from a sample of rows how the table writes its times.
+
+    `zone` is their zone, if any. `pattern` is the strftime format that a text file uses.
+    """
 
     def __init__(self, cells: Cells, times: RowTimes) -> None:
         self.cells, self.times, self._number_code = cells, times, None
@@ -49,7 +52,7 @@ class Clock:
         texts = list(map(" ".join, zip(*columns, strict=True)))
         self._whole = not times.dated and all(each.lstrip("-").isdigit() for each in texts)
         self._whole &= cells[times.names[0]].type == "string"  # a column of floats stays one
-        if not times.dated:  # but perhaps the seconds of a time of day
+        if not times.dated:  # the numbers may still be a time of day, in seconds
             self.pattern = _pattern_of(pd.Index(times.values[rows]), texts, ("%H:%M", "%H:%M:%S"))
             return
         self.zone = cells.zones.get(times.names[0]) or self._zone_of(texts, times.values[rows])
@@ -57,8 +60,8 @@ class Clock:
         numbers = pd.to_numeric(pd.Series(texts), errors="coerce")
         if len(columns) == 1 and numbers.notna().all():
             tried = ((code, _as_numbers(sample, code)) for code in _NUMBER_CODES)
-            fitting = (code for code, own in tried if np.allclose(own, numbers, 1e-15, 1e-4))
-            self._number_code = next(fitting, None)
+            matching = (code for code, own in tried if np.allclose(own, numbers, 1e-15, 1e-4))
+            self._number_code = next(matching, None)
         elif len(columns) == 1 and cells.line_word == "line":
             self.pattern = _pattern_of(sample, texts, _patterns(texts[-1]))
 
@@ -70,7 +73,7 @@ class Clock:
             for zone in ZONES:
                 if list((wall_clock(utc, zone) - utc) / np.timedelta64(1, "s")) == offsets:
                     return zone
-            self.cells.note("The file's offsets fit no common zone, so all times have its last.")
+            self.cells.note("No common time zone has the file's offsets, so its last one is used.")
         return datetime.timezone(datetime.timedelta(seconds=offsets[-1]))
 
     def as_in_table(self, values: np.ndarray) -> pd.Index:
@@ -100,11 +103,11 @@ def _as_numbers(times: pd.DatetimeIndex, code: Any) -> pd.Index:
 
 
 def _pattern_of(times: pd.Index, texts: list[str], patterns: Iterable[str]) -> str | None:
-    fitting = (each for each in patterns if ":" in texts[0] or ":" not in each)
-    return next((each for each in fitting if list(spelt(times, each)) == texts), None)
+    possible = (each for each in patterns if ":" in texts[0] or ":" not in each)
+    return next((each for each in possible if list(formatted(times, each)) == texts), None)
 
 
-def spelt(times: pd.Index, pattern: str) -> pd.Index:
+def formatted(times: pd.Index, pattern: str) -> pd.Index:
     """The times as text in that pattern. Plain numbers are read as seconds since midnight."""
     times = times if times.dtype.kind == "M" else pd.to_datetime(times, unit="s")
     times = times.tz_localize(None).to_period("Q") if "%q" in pattern else times
@@ -114,7 +117,7 @@ def spelt(times: pd.Index, pattern: str) -> pd.Index:
 
 def _patterns(text: str) -> Iterator[str]:
     for day_first in (False, True):
-        with warnings.catch_warnings(action="ignore"):  # of an order other than the one asked for
+        with warnings.catch_warnings(action="ignore"):  # pandas warns if it takes another order
             guess = guess_datetime_format(text, day_first)
         if guess:
             yield from (guess.replace("%z", offset) for offset in ("%:z", "%z", "Z"))

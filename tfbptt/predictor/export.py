@@ -31,7 +31,7 @@ _STAND_INS = {
 
 
 class Step(nn.Module):
-    """All is float64, in the user's units. The state is the last known x, and the carry."""
+    """Works in float64 and the user's units. Its state holds the last known x and the carry."""
 
     def __init__(self, model: Forecaster, x_scaler: Scaler, y_scaler: Scaler) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ def write_onnx(model: Predictor, out: Path, series: str | None = None) -> None:
 
 
 def to_onnx(model: Predictor, series: str | None = None) -> bytes:
-    """`series` names the one whose scale applies, where each has its own."""
+    """If each series has its own scale, `series` names the one to export."""
     if not (find_spec("onnxscript") and find_spec("onnxruntime")):
         raise UserError("Exporting needs ONNX. Run: pip install onnx onnxscript onnxruntime")
     scalers = model.scalers(series)

@@ -18,40 +18,51 @@ from tfbptt.predictor.reading import ModelRows
 _EPSILON = float(np.finfo(np.float32).eps)
 
 
-class Labels:
-    """Makes the time and group columns, with a row for each prediction, series after series."""
+class Frames:
+    """Puts predictions beside their times and groups, series after series.
+
+    `outputs` holds each series' targets [T, O], or those and their intervals' ends [T, 3 O].
+    """
 
     def __init__(self, table: Any, series: Sequence[ModelRows], schema: Record) -> None:
         self._table, self._series = as_pandas(table), series
         self._cells, times = series[0].track.cells, series[0].timeline.times
         self._clock = Clock(self._cells, times) if times else None
-        targets = schema["targets"]
-        self._taken = {*targets, *interval_columns(targets)}
+        self._names = [*schema["targets"], *interval_columns(schema["targets"])]
         self._time = self._unused(" ".join(schema.get("time") or ["time"]))
         self._group = schema.get("group") or "group"
-        pattern = self._clock and self._clock.pattern
-        self.time_patterns = {self._time: pattern} if pattern else {}
 
     def _unused(self, name: str) -> str:
-        """A name that no target has: beside a target named `step`, the label is `step_`."""
-        return self._unused(f"{name}_") if name in self._taken else name
+        """A name that no target has: beside a target named `step`, the column is `step_`."""
+        return self._unused(f"{name}_") if name in self._names else name
 
-    def for_rows(self, rows: Sequence[np.ndarray]) -> dict[str, pd.Index]:
-        """The labels of the table's own rows. `rows` has their numbers for each series."""
-        groups, clock = self._groups(list(map(len, rows))), self._clock
-        if not clock:
-            return groups
-        return {self._time: clock.as_in_table(clock.times.values[np.concatenate(rows)])} | groups
+    def simulated(self, outputs: list[np.ndarray], keep_index: bool) -> pd.DataFrame:
+        """For each series' last rows. The index is a DataFrame's own, or a file's rows from 0."""
+        pairs = zip(self._series, outputs, strict=True)
+        rows = np.concatenate([each.track.rows[len(each.x) - len(o) :] for each, o in pairs])
+        clock = self._clock
+        times = {self._time: clock.as_in_table(clock.times.values[rows])} if clock else {}
+        frame = self._frame(outputs, times | self._groups(outputs))
+        if keep_index:
+            is_frame = isinstance(self._table, pd.DataFrame | pd.Series)
+            frame.index = self._table.index[rows] if is_frame else pd.Index(rows)
+        return frame
 
-    def index(self, rows: Sequence[np.ndarray]) -> pd.Index:
-        """A DataFrame's own labels; for a file, the rows' places from 0."""
-        own = isinstance(self._table, pd.DataFrame | pd.Series)
-        return self._table.index[np.concatenate(rows)] if own else pd.Index(np.concatenate(rows))
+    def forecast(self, outputs: list[np.ndarray], keep_index: bool) -> pd.DataFrame:
+        """For the steps past each series' end. The index is their times and groups."""
+        times = self._next_times(self._clock, len(outputs[0])) if self._clock else {}
+        frame = self._frame(outputs, labels := times | self._groups(outputs))
+        return frame.set_index(list(labels)) if keep_index and labels else frame
 
-    def after_the_end(self, steps: int) -> dict[str, pd.Index]:
-        groups, clock = self._groups([steps] * len(self._series)), self._clock
-        if not clock:
-            return groups
+    def _frame(self, outputs: list[np.ndarray], labels: dict[str, pd.Index]) -> pd.DataFrame:
+        values = np.concatenate([each for each in outputs if len(each)])
+        predictions = pd.DataFrame(values, columns=self._names[: values.shape[1]])
+        frame = pd.concat([predictions, pd.DataFrame(labels)], axis=1)
+        pattern = self._clock and self._clock.pattern
+        frame.attrs["time_patterns"] = {self._time: pattern} if pattern else {}
+        return frame
+
+    def _next_times(self, clock: Clock, steps: int) -> dict[str, pd.Index]:
         step, skips = self._series[0].timeline.step_size, self._series[0].timeline.skips
         known = (clock.times.values[each.track.rows] for each in self._series)
         found = [following(times, steps, step, clock.zone, skips) for times in known]
@@ -59,16 +70,16 @@ class Labels:
         if not (unknown := [rows.track.label for rows, times in pairs if times is None]):
             if skips:
                 self._cells.note("The times repeat the table's calendar, and ignore holidays.")
-            return {self._time: clock.as_in_table(np.concatenate(found))} | groups  # type: ignore[arg-type]
-        which = f" of {listing(unknown, 5)}" if groups else ""
+            return {self._time: clock.as_in_table(np.concatenate(found))}  # type: ignore[arg-type]
+        which = "" if unknown == [None] else f" of {listing(unknown, 5)}"
         name = self._unused("step")
         self._cells.note(
             f"The times{which} are too few or too uneven to be continued, or would pass the year "
             f"9999, so the column {name} counts the steps past the end."
         )
-        return {name: pd.Index(np.tile(np.arange(1, steps + 1), len(found)))} | groups
+        return {name: pd.Index(np.tile(np.arange(1, steps + 1), len(found)))}
 
-    def _groups(self, counts: Sequence[int]) -> dict[str, pd.Index]:
+    def _groups(self, outputs: list[np.ndarray]) -> dict[str, pd.Index]:
         """The series' labels, in a DataFrame's own type. A file's are integers if all can be."""
         tracks = [each.track for each in self._series]
         if tracks[0].label is None:
@@ -80,20 +91,13 @@ class Labels:
             labels = pd.Index(column.iloc[[track.rows[0] for track in tracks]])
         elif all(re.fullmatch(r"0|-?[1-9]\d{0,17}", each) for each in labels):
             labels = labels.astype(int)
-        return {self._unused(self._group): labels.repeat(counts)}
-
-
-def frame_of(outputs: list[np.ndarray], targets: list[str], labels: dict[str, Any]) -> pd.DataFrame:
-    """From each series' targets [T, O], or with each one's low and high end [T, 3 O]."""
-    values = np.concatenate([each for each in outputs if len(each)])
-    names = [*targets, *interval_columns(targets)][: values.shape[1]]
-    return pd.concat([pd.DataFrame(values, columns=names), pd.DataFrame(labels)], axis=1)
+        return {self._unused(self._group): labels.repeat(list(map(len, outputs)))}
 
 
 def rounded_frame(
     predictions: pd.DataFrame, targets: list[str], scaler: Scaler | None
 ) -> pd.DataFrame:
-    """Rounds to the digits that float32 holds of a scaled value, or with no scaler of the value."""
+    """Rounds to the digits that float32 holds of each value, after the `scaler` if there is one."""
     frame = predictions.copy()
     places = interval_columns(targets) | {name: place for place, name in enumerate(targets)}
     for column, (name, dtype) in enumerate(frame.dtypes.items()):

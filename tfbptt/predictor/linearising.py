@@ -23,14 +23,14 @@ class Jacobians(NamedTuple):
 
 
 @torch.enable_grad()
-def jacobians(model: Forecaster, run: Rollout, x: np.ndarray) -> Jacobians:
-    """At the run's present state and the inputs x [I]. `model` is the run's model in float64."""
-    x_scaler, y_scaler = run.x_scaler.map(torch.tensor), run.y_scaler.map(torch.tensor)
-    state = flattened(run.carry)
+def jacobians(model: Forecaster, rollout: Rollout, x: np.ndarray) -> Jacobians:
+    """At the rollout's present state and the inputs x [I]. `model` is its model in float64."""
+    x_scaler, y_scaler = rollout.x_scaler.map(torch.tensor), rollout.y_scaler.map(torch.tensor)
+    carry, state = rollout.carry, flattened(rollout.carry)
 
     def step(both: Tensor) -> Tensor:
         before, inputs = both.split([len(state), len(x)])
-        o, after = model.free(x_scaler.scale(inputs)[None, None], unflattened(before, run.carry))
+        o, after = model.free(x_scaler.scale(inputs)[None, None], unflattened(before, carry))
         return torch.cat([flattened(after), y_scaler.unscale(o[0, 0])])
 
     whole = jacobian(step, torch.cat([state, torch.tensor(x)])).numpy()

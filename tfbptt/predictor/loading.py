@@ -30,11 +30,11 @@ def load(
     *,
     network: Any = None,
 ) -> Predictor:
-    """The model of a run, or of a comparison its recommended arm, or the `arm` named.
+    """Loads a run's folder, a comparison's folder, or a checkpoint that your own Trainer wrote.
 
-    After `refit=true` the recommended arm is the one trained on all rows, unless it is named.
+    A comparison gives the model that it recommends, or its refit after `refit=true`. `arm` names
+    a model instead, and that is never the refit.
 
-    It may also be the checkpoint file that your own Trainer wrote.
     Only built-in classes are built. For a run with a cell of your own, pass its class as `cell`;
     for one with a network of your own, pass its class or a `functools.partial` as `network`.
     """
@@ -52,8 +52,8 @@ def load(
         elif not (folder / name).is_file():
             raise UserError(
                 f"{folder} holds no trained model. Give the folder that `tfbptt train` or "
-                f"`tfbptt compare` printed, which has {BEST} or {COMPARISON}, or a checkpoint. Of "
-                "a sweep, give one run's. A search names its best in optimization_results.yaml."
+                f"`tfbptt compare` printed, which has {BEST} or {COMPARISON}, or a checkpoint. For "
+                "a sweep, give one run's folder: optimization_results.yaml names a search's best."
             )
         elif arm is not None:
             raise UserError(f"{folder} is a single run, which has no arms. Leave out arm={arm}.")
@@ -64,7 +64,7 @@ def load(
             raise UserError(f"The run in {folder} diverged. Use another, or train with a lower lr.")
         saved = load_checkpoint(refit or folder / name)
         if "fit" in saved:
-            raise UserError(f"{folder / name} is where a run resumes. Give the run's folder.")
+            raise UserError(f"{folder / name} only serves to resume a run. Give the run's folder.")
         saved["data"] = saved["data"] or _unscaled(saved["hyper_parameters"])
         predictor = Predictor(saved, partial(_forecaster, saved, cell, network))
         predictor.record = record
@@ -102,14 +102,14 @@ def _passed(record: Record, cell: type[Recurrent] | None, network: Any) -> dict[
 
 
 def _arm_folder(folder: Path, arm: str | None) -> tuple[Path, Path | None]:
-    """The arm's run with the best validation score, and the refit that stands in for it."""
+    """The folder of the arm's best run on validation, and the refit to load instead, if any."""
     record = read_record(folder / COMPARISON)
     runs = {each["name"]: each["best_run"] for each in record["arms"]}
     name = arm or record["recommendation"]["arm"]
     if name is None:
         raise UserError(f"Every arm in {folder} diverged, so there is no model to load.")
     check_choice("arm", name, runs)
-    # The advice may be a shorter unroll length than the arm's own.
+    # The recommended run may have a shorter unroll length than the arm's best one.
     run = (not arm and record["recommendation"].get("run")) or runs[name]
     if any(Path(each).is_absolute() or ".." in Path(each).parts for each in (run, runs[name])):
         raise UserError(f"{folder / COMPARISON} points outside its folder. Restore it.")
@@ -157,7 +157,7 @@ def _forecaster(
         if not (own or cell):
             raise
         raise UserError(
-            "The stored weights do not fit the class that you passed: "
+            "The stored weights do not match the class that you passed: "
             f"{' '.join(str(error).split())} Pass it as it was in training."
         ) from None
     return transformed(network.eval().requires_grad_(False), typed)
@@ -166,7 +166,7 @@ def _forecaster(
 def _own_network(stored: dict[str, Any], given: Any) -> dict[str, Any]:
     """The caller's class, with the stored arguments where the caller gives none."""
     if given is None:
-        return stored  # whose class is only a path, which building refuses
+        return stored  # its class is only a path, so `build_network` will ask for the class
     recipe = recipe_of("network", given)
     for name, each in stored.items():
         if name not in recipe and names_code(each):

@@ -27,14 +27,8 @@ from tfbptt.network.heads import HEADS
 from tfbptt.predictor import linearising
 from tfbptt.predictor.arrays import forecast_array
 from tfbptt.predictor.checks import short_history, warnings_about
-from tfbptt.predictor.frames import Labels, frame_of, interval_columns, rounded_frame
-from tfbptt.predictor.reading import (
-    ModelRows,
-    read_for_model,
-    read_step,
-    up_to_last_known,
-    without_last_events,
-)
+from tfbptt.predictor.frames import Frames, interval_columns, rounded_frame
+from tfbptt.predictor.reading import ModelRows, read_for_model, read_step
 from tfbptt.predictor.rollout import Rollout, is_foldable, reads_targets, steps_unmeasured
 from tfbptt.predictor.text import sample_text
 from tfbptt.scoring.intervals import LEVELS, Intervals
@@ -109,13 +103,9 @@ class Predictor:
             for rows, start in zip(series, starts, strict=True)
         ]
         if short := [s.track.label for s, o in zip(series, outputs, strict=True) if not len(o)]:
-            warned.append(f"No rows follow the warm-up in: {listing(short, 8)}.")
-        labels = Labels(table, series, self._schema)
-        predicted = [each.track.rows[start:] for each, start in zip(series, starts, strict=True)]
-        frame = frame_of(outputs, self.targets, labels.for_rows(predicted))
-        if keep_index:
-            frame.index = labels.index(predicted)
-        return self._noted(frame, series, labels, warned)
+            warned.append(f"No rows follow the warm-up in these series: {listing(short, 8)}.")
+        frame = Frames(table, series, self._schema).simulated(outputs, keep_index)
+        return self._noted(frame, series, warned)
 
     def _read_to_simulate(
         self, table: Any, warmup: int | str, horizon: int | None, reading: Record
@@ -128,7 +118,7 @@ class Predictor:
                     "warmup=known predicts only rows after the last target, and horizon predicts "
                     "rows from the targets before them. Give one of the two."
                 )
-            series = list(map(up_to_last_known, self._read(table, None, reading)))
+            series = [each.up_to_last_target() for each in self._read(table, None, reading)]
             if all(len(each.y) == len(each.x) for each in series):
                 raise UserError(
                     "warmup=known leaves no rows to predict, since the last one has a target. Add "
@@ -149,8 +139,8 @@ class Predictor:
             )
         if horizon and sum(max(n - horizon, 0) for n in sizes) * horizon > MAX_FREE_STEPS:
             raise UserError(
-                f"horizon={horizon} from each of {sum(sizes):,} rows passes the limit of "
-                f"{MAX_FREE_STEPS:,} steps. Lower it, or give a part of the table."
+                f"horizon={horizon} needs a free run from each of {sum(sizes):,} rows, and the "
+                f"limit is {MAX_FREE_STEPS:,} steps in all. Lower it, or give fewer rows."
             )
         return series, [min(int(warmup), each) for each in sizes]
 
@@ -178,7 +168,7 @@ class Predictor:
                 raise UserError("With an array, forecast takes only steps and x. Give a table.")
             if self._scales:
                 raise UserError("Each series has a scale of its own. Give a table that names them.")
-            forecast = forecast_array(self._new_run, self._grid, table, steps, x)
+            forecast = forecast_array(self._new_rollout, self._grid, table, steps, x)
             _warn(merged(short_history(self._reach, len(table[0]))), stacklevel=3)
             return forecast
         if x is not None:
@@ -189,16 +179,13 @@ class Predictor:
                 f"This model needs its inputs ({', '.join(self.inputs)}) at every step. Add the "
                 "future inputs as rows with empty targets, and set warmup=known."
             )
-        series = list(map(without_last_events, self._read(table, None, reading)))
+        series = [each.without_stray_end() for each in self._read(table, None, reading)]
         origin = f"A forecast of steps={steps} for {len(series):,} series"
         check_size(origin, rows=steps * len(series), columns=len(self.targets))
         warned = warnings_about(series, self._schema, self._scales, self._reach)
         outputs = [self._predicted(rows.extended(steps), len(rows.y), level) for rows in series]
-        labels = Labels(table, series, self._schema)
-        frame = frame_of(outputs, self.targets, beside := labels.after_the_end(steps))
-        if keep_index and beside:
-            frame = frame.set_index(list(beside))
-        return self._noted(frame, series, labels, warned)
+        frame = Frames(table, series, self._schema).forecast(outputs, keep_index)
+        return self._noted(frame, series, warned)
 
     def _check_level(self, level: float | None) -> None:
         if level is None:
@@ -219,19 +206,21 @@ class Predictor:
         """The targets [T, O] from row `start` on. A `level` appends their intervals: [T, 3 O]."""
         places = rows.track.places
         x, y = at_steps(rows.x, places), at_steps(rows.y, places[: len(rows.y)])
-        run, first = self._warmed(rows, start), places[start - 1] + 1 if start else 0
-        o = run.ahead(x[first:], y[first:], horizon) if horizon else run.advance(x[first:])
-        o = o[(steps := places[start:]) - first]
-        values = run.in_units(o)
+        rollout, steps = self._warmed(rows, start), places[start:]
+        first = places[start - 1] + 1 if start else 0  # the step after the warm-up, even if absent
+        o = rollout.ahead(x[first:], y[first:], horizon) if horizon else rollout.advance(x[first:])
+        o = o[steps - first]
+        values = rollout.in_units(o)
         if level is None or not self._intervals:
             return values
-        ahead = steps_unmeasured(y, steps, np.maximum(steps - (horizon or len(x)), first - 1))
+        last_read = np.maximum(steps - (horizon or len(x)), first - 1)
+        ahead = steps_unmeasured(y, steps, last_read)
         if not self._reach:  # the data starts at rest, which is as good as a measurement
             ahead = np.minimum(ahead, steps[:, None])
         width = self._intervals.at(level, ahead, [rows.track.label])
         width[np.isinf(ahead) & (steps < self.warmup)[:, None]] = np.nan  # its state is not settled
         if (low := next(iter(interval_columns(self.targets)))) != f"{self.targets[0]}_low":
-            rows.track.cells.note(f"To differ from the targets, intervals have names like {low}.")
+            rows.track.cells.note(f"Intervals have names like {low}, to differ from the targets.")
         if np.isnan(width).any():
             reach = int(min(self._intervals.reach.min(), self._intervals.ends[-1]))
             rows.track.cells.note(
@@ -239,12 +228,12 @@ class Predictor:
                 f"are only up to {counted(reach, 'step')} after a known target. More rows, or a "
                 "longer data.horizon in training, may reach further."
             )
-        ends = [run.y_scaler.unscale(o.double().numpy() + sign * width) for sign in (-1, 1)]
+        ends = [rollout.y_scaler.unscale(o.double().numpy() + sign * width) for sign in (-1, 1)]
         return np.hstack([values, np.stack(ends, 2).reshape(len(o), 2 * len(self.targets))])
 
     def rounded(self, predictions: pd.DataFrame) -> pd.DataFrame:
         """What `simulate` or `forecast` gave, with only the digits that carry information."""
-        if self._run.classes:
+        if self._rollout.classes:
             return predictions.copy()
         # Values on one linear scale share their decimal places. Probabilities, logarithms and
         # series on their own scales keep their significant digits instead.
@@ -252,14 +241,14 @@ class Predictor:
         return rounded_frame(predictions, self.targets, self._y_scaler if even else None)
 
     def reset(self, history: Any = None, **reading: Any) -> None:
-        """Start `step` anew: from rest, or after a table of known inputs and targets."""
-        self._run = self._new_run()
+        """Starts `step` anew: from rest, or after a table of known inputs and targets."""
+        self._rollout = self._new_rollout()
         if history is not None:
             series = self._read(history, None, reading)
             if len(series) > 1:
                 raise UserError(f"The history has {len(series)} series. Give one.")
             _warn(warnings_about(series, self._schema, self._scales, self._reach), stacklevel=2)
-            self._run = self._warmed(series[0], len(series[0].y))
+            self._rollout = self._warmed(series[0], len(series[0].y))
 
     def step(
         self,
@@ -281,7 +270,7 @@ class Predictor:
                     "a sensor, use a model that does, such as hybrid."
                 )
         _warn(warned, stacklevel=2)
-        values = self._run.in_units(self._run.advance(x, y))[0]
+        values = self._rollout.in_units(self._rollout.advance(x, y))[0]
         return dict(zip(self.targets, values.tolist(), strict=True))
 
     def jacobians(self, inputs: Mapping[str, object] | None = None) -> linearising.Jacobians:
@@ -291,7 +280,7 @@ class Predictor:
         x = read_step(inputs, self.inputs, self._schema, [])[0]
         if np.isnan(x).any():
             raise UserError("The Jacobians depend on the inputs. Give a value for each.")
-        return linearising.jacobians(self.traceable, self._run, x)
+        return linearising.jacobians(self.traceable, self._rollout, x)
 
     def coefficients(self, series: str | None = None) -> pd.DataFrame:
         """A linear model's weights in the user's units: a row for each term, such as y(t-1)."""
@@ -334,7 +323,7 @@ class Predictor:
 
     def _require_started(self) -> None:
         self._require_table()
-        if self._scales and self._run.y_scaler is self._y_scaler:
+        if self._scales and self._rollout.y_scaler is self._y_scaler:
             raise UserError("Each series has a scale of its own. Start with reset(history).")
 
     @cached_property
@@ -352,7 +341,7 @@ class Predictor:
         check_range("temperature", temperature, 0, 100)
         check_range("seed", seed, 0, 2**63)
         alphabet = self._schema["alphabet"]
-        return sample_text(self._new_run(), alphabet, prompt, steps, temperature, seed)
+        return sample_text(self._new_rollout(), alphabet, prompt, steps, temperature, seed)
 
     def _require_table(self) -> None:
         if self.kind == "text":
@@ -372,23 +361,20 @@ class Predictor:
             )
         return read_for_model(table, self._schema, warmup, **reading)
 
-    def _new_run(self, y_scaler: Scaler | None = None, batch: int = 1) -> Rollout:
-        scalers = self._x_scaler, y_scaler or self._y_scaler
-        return Rollout(self._model, *scalers, self._head, batch)
+    def _new_rollout(self, y_scaler: Scaler | None = None, batch: int = 1) -> Rollout:
+        return Rollout(self._model, self._x_scaler, y_scaler or self._y_scaler, self._head, batch)
 
     def _warmed(self, rows: ModelRows, count: int) -> Rollout:
+        """A rollout that has read the series' first `count` rows."""
         own = self._scales.scaler_for(rows.track.label, rows.y[:count]) if self._scales else None
-        run, places = self._new_run(own), rows.track.places[:count]
-        run.advance(at_steps(rows.x[:count], places), at_steps(rows.y[:count], places))
-        return run
+        rollout, places = self._new_rollout(own), rows.track.places[:count]
+        rollout.advance(at_steps(rows.x[:count], places), at_steps(rows.y[:count], places))
+        return rollout
 
-    def _noted(
-        self, frame: pd.DataFrame, series: list[ModelRows], labels: Labels, warned: list[str]
-    ) -> pd.DataFrame:
+    def _noted(self, frame: pd.DataFrame, rows: list[ModelRows], warned: list[str]) -> pd.DataFrame:
         """Puts every note in `attrs["notes"]`. Those in `warned` are also Python warnings."""
         _warn(warned, stacklevel=4)
-        frame.attrs["notes"] = [*self.notes, *series[0].track.cells.notes, *warned]
-        frame.attrs["time_patterns"] = labels.time_patterns
+        frame.attrs["notes"] = [*self.notes, *rows[0].track.cells.notes, *warned]
         return frame
 
 

@@ -21,7 +21,7 @@ from tfbptt.data.tables.options import Reading, Wanted, listed
 from tfbptt.data.tables.spellings import spelt
 from tfbptt.data.tables.timeline import Timeline, Track, lay_timeline
 from tfbptt.data.tables.times import read_times
-from tfbptt.predictor.calendar import off_grid
+from tfbptt.predictor.calendar import stray_last_rows
 
 
 class ModelRows(NamedTuple):
@@ -41,6 +41,21 @@ class ModelRows(NamedTuple):
         places = np.r_[self.track.places, self.track.steps + np.arange(steps)]
         x = np.pad(self.x, ((0, steps), (0, 0)), constant_values=np.nan)
         return self._replace(x=x, track=self.track._replace(places=places))
+
+    def up_to_last_target(self) -> "ModelRows":
+        """With y cut after the last row that has a target."""
+        known = np.flatnonzero(~np.isnan(self.y).all(1))
+        return self._replace(y=self.y[: known.max(initial=-1) + 1])
+
+    def without_stray_end(self) -> "ModelRows":
+        """Without the last rows, if they lie between the regular times."""
+        if self.time is None or not (count := stray_last_rows(self.time, self.timeline.step_size)):
+            return self
+        cells, _, rows, places = self.track
+        first = cells.line(rows[-count])
+        cells.note(f"From {first} on, the rows are left out, as they lie between the time steps.")
+        track = self.track._replace(rows=rows[:-count], places=places[:-count])
+        return self._replace(x=self.x[:-count], y=self.y[:-count], track=track)
 
 
 def read_for_model(
@@ -64,7 +79,7 @@ def read_for_model(
         options.time = time
     if options.group is None and group and matches(group[0], cells.names):
         options.group = group[0]
-    # Where the file does not show its decimal mark, that of a training file like it applies.
+    # The training file's decimal mark settles 1,234, if both files have the same separator.
     alike = cells.dialect.get("separator") == schema.get("separator")
     decimal = schema.get("decimal") if alike else None
     columns = Columns(cells, options, wanted.withheld_among(cells.names), decimal)
@@ -109,6 +124,7 @@ def _refuse_ungrouped(cells: Cells, group: list[str]) -> None:
 
 
 def _options(schema: Record, reading: Record) -> Reading:
+    """The user's keys, and the training file's where the user gives none."""
     for key in reading:
         check_choice("option", key, [each.name for each in fields(Reading)])
     given = {key: value for key, value in reading.items() if value is not None}
@@ -121,31 +137,18 @@ def _options(schema: Record, reading: Record) -> Reading:
     return Reading(**given)
 
 
-def up_to_last_known(rows: ModelRows) -> ModelRows:
-    known = np.flatnonzero(~np.isnan(rows.y).all(1))
-    return rows._replace(y=rows.y[: known.max(initial=-1) + 1])
-
-
-def without_last_events(rows: ModelRows) -> ModelRows:
-    """Drops last rows that lie between the regular times, such as a logger's "stopped" entry."""
-    if rows.time is None or not (count := off_grid(rows.time, rows.timeline.step_size)):
-        return rows
-    track = rows.track._replace(rows=rows.track.rows[:-count], places=rows.track.places[:-count])
-    first = track.cells.line(rows.track.rows[-count])
-    track.cells.note(f"From {first} on, the rows are left out, as they lie between the time steps.")
-    return rows._replace(x=rows.x[:-count], y=rows.y[:-count], track=track)
-
-
 def read_step(
     values: Mapping[str, object] | None, names: list[str], schema: Record, notes: list[str]
 ) -> np.ndarray:
     """One step's values of those columns, as `read_for_model` gives them: [1, features]."""
+    if values is not None and not hasattr(values, "items"):
+        raise UserError(f"A step takes a dict with a value for each of: {listing(names)}.")
     given = {} if values is None else {str(name): value for name, value in values.items()}
     categories, missing = schema.get("categories", {}), schema.get("missing")
     step = Cells("The step", list(given), [], np.ones(1, int), notes=notes)
     encoded: list[float] = []
     for name in names:
-        value = given[name if name in given else step.find(name, "the model's input")]
+        value = given[name if name in given else step.find(name, "which the model reads")]
         known = categories.get(name)
         if isinstance(value, float | int) and abs(value) < 1e100 and known is None and not missing:
             encoded.append(value)  # the usual case, which needs no table of one cell
@@ -155,13 +158,13 @@ def read_step(
         try:
             features = features_of(Columns(cells, Reading(missing=missing)), name, known)
         except UserError:
-            message = f"The input {cited(name)} is '{cited(text)}'. Give a number, or None."
+            message = f"In this step, {cited(name)} is '{cited(text)}'. Give a number, or None."
             raise UserError(message) from None
         encoded += [each[0] for each in features]
     if (lacking := np.isnan(encoded)).any():
         which = listing(list(compress(feature_names(names, categories), lacking)), 5)
         notes.append(
-            f"The step lacks {which}. The last known value stands in, or if there is none the "
-            "training mean."
+            f"The step lacks {which}. The model reads the last known value instead, or the "
+            "training mean if there is none."
         )
     return np.array([encoded], float)

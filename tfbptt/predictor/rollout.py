@@ -36,7 +36,7 @@ class Rollout:
         self.classes = head.outputs if isinstance(head, Categorical) else 0
         self._last_x = np.zeros((batch, len(x_scaler.mean)))
         rows = min(VALUES_AT_ONCE // len(y_scaler.mean), 4096 * batch)
-        # A carry that grows is usually attention's, whose memory grows with the steps squared.
+        # A carry that grows usually serves attention, which needs memory for the steps squared.
         rows = min(rows, rows_at_once(self.carry) if is_foldable(model) else 1024)
         self._chunk = max(rows // batch, 1)
 
@@ -72,7 +72,7 @@ class Rollout:
 
     @torch.no_grad()
     def advance(self, x: np.ndarray, y: np.ndarray | None = None) -> Tensor:
-        """The outputs o for the inputs x: forced by the targets y, or without them free."""
+        """The outputs o for the inputs x: a forced pass over the targets y, or else a free run."""
         outputs = []
         for start in range(0, x.shape[-2], self._chunk):
             steps = np.s_[..., start : start + self._chunk, :]

@@ -25,36 +25,36 @@ from tfbptt.data.tables.spellings import FALSE, INFINITE, MISSING, MISSING_TEXT,
 _SAMPLE = 400
 
 
-def joined(cells: Cells, keys: Sequence[str]) -> str:
-    """The name of a column with labels such as north/tea, which is added if there are several."""
+def series_column(cells: Cells, keys: Sequence[str]) -> str:
+    """The column that names each row's series. Several keys get a new one, with 'north/tea'."""
     if (name := KEY_JOINT.join(keys)) not in cells.names:
-        parts = []
+        pieces = []
         for coded in (cells[key].combine_chunks().dictionary_encode() for key in keys):
             texts = map(spellings.label, coded.dictionary.to_pylist())
             # The escape keeps a/b and c apart from a and b/c. An empty key leaves no label.
             labels = [re.sub(r"([/\\])", r"\\\1", each) or None for each in texts]
-            parts.append(pa.array(labels, pa.string()).take(coded.indices))
+            pieces.append(pa.array(labels, pa.string()).take(coded.indices))
         cells.names.append(name)
         cells.columns.append(
-            pa.chunked_array([pc.binary_join_element_wise(*parts, "/").fill_null("")])
+            pa.chunked_array([pc.binary_join_element_wise(*pieces, "/").fill_null("")])
         )
     return name
 
 
 @dataclass
 class Columns:
-    """Each column is read when it is asked for, so one that is not used can fail nothing."""
+    """A column is read only when it is asked for, so an unused one cannot cause an error."""
 
     cells: Cells
     options: Reading
-    withheld: frozenset[str] = frozenset()  # not searched for the time or the decimal mark
-    usual_decimal: str | None = None  # for a file that does not show its own
+    withheld: frozenset[str] = frozenset()  # targets to predict, which show no time or decimal mark
+    usual_decimal: str | None = None  # the training file's, for a file that does not show its own
 
     def __post_init__(self) -> None:
         self._codes = {code.strip().lower() for code in listed(self.options.missing)}
         named = listed(self.options.categories)
-        self._named = {name for each in named for name in matches(each, self.cells.names)}
-        self._kinds = dict.fromkeys(self._named, "text")
+        self._categories = {name for each in named for name in matches(each, self.cells.names)}
+        self._kinds = dict.fromkeys(self._categories, "text")
         self._given_mark = DECIMALS.get(self.options.decimal or "", self.options.decimal)
         self._marks: dict[str, str | None] = {}
         self._absent: dict[str, np.ndarray] = {}
@@ -66,10 +66,10 @@ class Columns:
         return self._kinds[name]
 
     def holds_categories(self, name: str, rows: np.ndarray) -> bool:
-        """Judges by these rows alone, and fixes the column's kind to the one that they show."""
+        """Only these rows decide. From now on, the whole column is read as their kind."""
         cells = replace(self.cells, names=[name], columns=[self.cells[name].take(rows)])
         kind = Columns(cells, self.options)._find_kind(name)
-        if kind != "empty" and name not in self._named:
+        if kind != "empty" and name not in self._categories:
             self.read_as(name, kind)
         return self.kind(name) == "text" or (kind == "number" and name in cells.categorical)
 
@@ -92,7 +92,7 @@ class Columns:
             if set(words) <= TRUE | FALSE | MISSING | self._codes | {"0", "1"}:
                 return "boolean"
         if 2 * (kinds["date"] + kinds["clock"]) > len(sample):
-            # 10.03.04 may be either, but a clock's minutes do not stay within 1 to 12.
+            # 10.03.04 may be a date or a clock, but minutes do not stay within 1 to 12.
             dotted = all(re.fullmatch(r"\d+\.(0[1-9]|1[012])\.\d+", cell) for cell in sample)
             return "date" if kinds["date"] or dotted else "clock"
         # Many different numbers beside one frequent word are numbers with a code for missing.
@@ -104,7 +104,7 @@ class Columns:
         """Cells from all over a column of text, none of them missing."""
         column, rows = self.cells[name], np.flatnonzero(~self.absent(name))
         if len(rows) > _SAMPLE:
-            # A step that is no round number keeps a periodic column from fooling the sample.
+            # Evenly spaced rows could all meet one phase of a season. The golden ratio's cannot.
             rows = rows[np.unique((np.arange(_SAMPLE) * 0.6180339887 % 1 * len(rows)).astype(int))]
         return [column[int(row)].as_py() for row in rows]
 
@@ -117,7 +117,7 @@ class Columns:
         return self._absent[name]
 
     def numbers(self, name: str) -> np.ndarray:
-        """float64 with NaN for what is missing. A cell that is neither is refused."""
+        """float64, with NaN where a value is missing. Any other word is refused."""
         column = self.cells[name]
         if column.type != pa.string():
             values = column.to_numpy().copy()
@@ -126,7 +126,9 @@ class Columns:
             values = np.where((true | false) & ~self.absent(name), true, np.nan)
             if (others := np.isnan(values) & ~self.absent(name)).any():
                 count = self.cells.tally(others, "cell")
-                self.cells.note(f"{cited(name)} is neither true nor false in {count}: missing.")
+                self.cells.note(
+                    f"{cited(name)} is neither true nor false in {count}, read as missing."
+                )
         else:
             values = self._parse(name, self._decimal(name))
         for code in self._codes:
@@ -195,7 +197,7 @@ class Columns:
         text = self.cells.text(name, row)
         written = "," if "," in text else "."
         separator = str(self.cells.dialect.get("separator"))
-        # Fixed decimals put the mark in every cell; thousands leave it out of small numbers.
+        # If the mark stands for decimals, every cell has it. If for thousands, small ones lack it.
         mixed = bool((~marked & matching(self.cells[name], "^-?[1-9]")).any())
         if written == ".":
             likely = None if separator == "semicolon" or (mixed and separator != "comma") else "."
@@ -218,7 +220,7 @@ class Columns:
     def labels(self, name: str, *, of_series: bool = False) -> tuple[list[str], np.ndarray]:
         """The column's distinct labels in order of appearance, and each row's (-1 if missing).
 
-        A series may well be called NA, so among labels `of_series` only an empty one is missing.
+        A series may well be called NA, so with `of_series` only an empty cell is missing.
         """
         column = self.cells[name].combine_chunks().dictionary_encode()
         absent = {""} if of_series else MISSING_TEXT | self._codes
@@ -244,7 +246,13 @@ class Columns:
 
     def group(self) -> str | None:
         """The column that holds each row's series."""
-        return joined(self.cells, keys) if (keys := self.group_keys()) else None
+        return series_column(self.cells, keys) if (keys := self.group_keys()) else None
+
+    def group_advice(self, *names: str) -> str:
+        """Suggests adding these columns to `data.group`."""
+        keys = [*self.group_keys(), *names]
+        key = override("data.group", *keys, several=len(keys) > 1)
+        return f"If {' with '.join(map(cited, names))} tells several series apart, set {key}."
 
     def series(self) -> list[tuple[str | None, np.ndarray]]:
         """The label and the rows of each series that `data.group` tells apart."""
@@ -259,7 +267,7 @@ class Columns:
         if len(labels) > MAX_SERIES:
             raise UserError(
                 f"data.group={cited(name)} gives {len(labels):,} series; the limit is "
-                f"{MAX_SERIES:,}. Check the column, or use a part of the file."
+                f"{MAX_SERIES:,}. Check the column, or give fewer series."
             )
         rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         # By label, so that the order of the file's rows changes nothing.

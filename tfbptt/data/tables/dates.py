@@ -28,8 +28,8 @@ _FIRST_MONTHS = MONTHS | {"q1": 1, "q2": 4, "q3": 7, "q4": 10}
 _ZONES = {"": 0, "z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
 _ZONES |= {"edt": -4, "est": -5, "cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
 
-# All patterns are for lower-case text. The groups y, m and d are year, month and day; which of
-# these the groups a, b and c are depends on the column's order.
+# All patterns are for lower-case text. The groups y, m and d are year, month and day. The groups
+# a, b and c are fields whose meaning depends on the column's order, such as day first.
 _Y, _M, _D = r"(?P<y>\d{4})", r"(?P<m>\d\d?)", r"(?P<d>\d\d?)"
 _NAME, _NTH = "|".join(MONTHS), r"(?:st|nd|rd|th|\.)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}|[a-z]{3,7}tag|mittwoch|[a-z]{2})\.?,? "
@@ -132,7 +132,7 @@ def split_clock(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
 
 
 def clock_seconds(column: pa.Array, *, day: bool) -> np.ndarray:
-    """Seconds since midnight in UTC, or NaN. Hours pass 24 only if this is no time of `day`."""
+    """Seconds since midnight in UTC, or NaN. Without `day`, 30:00 is a valid duration."""
     coded = column.dictionary_encode()
     text = pc.utf8_normalize(pc.utf8_lower(coded.dictionary), "NFKC")
     text = pc.replace_substring_regex(text, r"^(\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
@@ -182,9 +182,9 @@ def from_weeks(year: np.ndarray, week: np.ndarray) -> np.ndarray:
 
 
 def readings(texts: list[str], order: str) -> dict[str, np.ndarray]:
-    """The dates that `texts` are under `order`, or else under each order that fits them best.
+    """Reads `texts` in that order, such as day_first, or else in each order that suits them best.
 
-    `texts` are a column's distinct dates in the file's order. Several results mean ambiguity.
+    `texts` are a column's distinct dates as the file lists them. Several results mean ambiguity.
     """
     fields = [_fields(text) for text in texts]
     if order:
@@ -228,7 +228,7 @@ def _in_order(fields: list[dict[str, str]], order: str) -> np.ndarray:
     year, month, day = np.array(parts, float).T
     digits = np.array([len(each[0]) for each in parts])
     if (short := digits == 2).any():
-        # The century turns at the widest gap, so 68 and 69 stay together. All end before 2040.
+        # The widest gap follows the newest year, so 68 and 69 stay together. It is before 2040.
         seen = np.unique(year[short])
         last = seen[np.diff(seen, append=seen[0] + 100).argmax()]
         year[short] += (2000 if last < 40 else 1900) - 100 * (year[short] > last)

@@ -47,7 +47,7 @@ def choose_columns(columns: Columns, inputs: Any, targets: Any) -> tuple[list[st
 
 
 def only_target(columns: Columns, taken: list[str]) -> str:
-    """The target where none is named: the one column of numbers that is not `taken`."""
+    """If the user names no target, it is the one column of numbers that is not `taken`."""
     cells = columns.cells
     numeric = [n for n in columns.of_kind("number") if n not in (*taken, *columns.group_keys())]
     numeric = [name for name in numeric if name not in cells.unnamed]
@@ -103,7 +103,7 @@ def encode(
 
 
 def features_of(columns: Columns, name: str, known: Sequence[str] | None) -> Iterable[np.ndarray]:
-    """A column's numbers or, for each of its `known` categories, whether a row has it."""
+    """A column's numbers. With `known` categories, a column of 0 and 1 for each of those."""
     if known is None:
         return [bounded_numbers(columns, name)]
     labels, codes = columns.labels(name)

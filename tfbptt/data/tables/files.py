@@ -23,7 +23,7 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.text import printable
 from tfbptt.data.source import existing_file
 from tfbptt.data.tables import typed
-from tfbptt.data.tables.columns import joined
+from tfbptt.data.tables.columns import series_column
 from tfbptt.data.tables.grid import Cells, Row, cited, listing, matches, matching
 from tfbptt.data.tables.layout import Block, lay_out, to_block
 from tfbptt.data.tables.options import (
@@ -41,7 +41,7 @@ from tfbptt.data.tables.spellings import BLANKS, is_value, spelt
 _UNSUPPORTED = {  # by how the file begins
     rb"\xd0\xcf\x11\xe0": "an old (xls) or password-protected workbook. Save it",
     rb"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or save it",
-    rb"MATLAB 7\.3|\x89HDF": "HDF5, as MATLAB's -v7.3 is. Save it with -v7, or",
+    rb"MATLAB 7\.3|\x89HDF": "an HDF5 file. In MATLAB, save it with -v7. Elsewhere, save it",
     rb"\x93NUMPY[^\n]*'\|O'": "an array of objects, which can run code. Save it",
     rb"\x80[\x02-\x05]": "a pickle, which can run code. Save it",
     rb"%PDF": "a PDF. Save the table",
@@ -73,7 +73,7 @@ def read_cells(source: Any, options: Reading, wanted: Wanted, key: str = "data.p
         raise UserError(f"{cells.origin} has no rows of data. Point {key} at a table with data.")
     for names in groups:
         if all(matches(name, cells.names) for name in names):
-            joined(cells, [cells.find(name, "data.group") for name in names])
+            series_column(cells, [cells.find(name, "data.group") for name in names])
     return cells
 
 
@@ -83,19 +83,19 @@ def _read_file(file: Path, options: Reading, wanted: Wanted) -> Cells:
     with file.open("rb") as stream:
         start = stream.read(4096)
 
-    def known(formats: dict[bytes, Any]) -> Any:
+    def look_up(formats: dict[bytes, Any]) -> Any:
         return next((formats[each] for each in formats if re.match(each, start, re.DOTALL)), None)
 
-    if what := known(_UNSUPPORTED):
+    if what := look_up(_UNSUPPORTED):
         raise UserError(f"{origin} is {what} as CSV, xlsx or Parquet.")
     try:
-        if reader := known(_TYPED):
+        if reader := look_up(_TYPED):
             return reader(file, origin)
         if start.startswith(b"PK\x03\x04"):
             # openpyxl warns of styles, which do not matter.
             with warnings.catch_warnings(action="ignore"), file.open("rb") as stream:
                 return _read_workbook(stream, origin, options, wanted)
-        opened = partial(getattr(known(_PACKED), "open", open), file)
+        opened = partial(getattr(look_up(_PACKED), "open", open), file)
         return _read_text(opened, origin, options, wanted)
     except (UserError, MemoryError):
         raise
@@ -116,7 +116,7 @@ def _read_text(opened: Callable[..., IO], origin: str, options: Reading, wanted:
         size, sample = _scan(stream, origin)
     # UTF-16 and -32, which are full of zero bytes, do not survive being cut into lines.
     sample = start if start.rstrip(b"\0").count(0) > len(start) / 8 else sample
-    found = chardet.detect(sample, compat_names=False, **_candidates(start, wanted))
+    found = chardet.detect(sample, compat_names=False, **_encodings_to_try(start, wanted))
     encoding = options.encoding or (found["encoding"] or "utf-8").removesuffix("-sig")
     errors = "strict" if options.encoding else "replace"
     text = start.decode(encoding, "ignore").lstrip("\ufeff")
@@ -146,17 +146,17 @@ def _read_text(opened: Callable[..., IO], origin: str, options: Reading, wanted:
     return cells
 
 
-def _candidates(start: bytes, wanted: Wanted) -> dict[str, Any]:
-    """For chardet. A few bytes cannot tell m³ from mł, but a column that the user names can."""
+def _encodings_to_try(start: bytes, wanted: Wanted) -> dict[str, Any]:
+    """chardet's options. A few bytes cannot tell m³ from mł, but the user's column names can."""
     telling = [each for each in wanted.names if not each.isascii()]
     fits = [e for e in _LEGACY if telling and all(n in start.decode(e, "replace") for n in telling)]
-    # Otherwise rarer encodings win Western files that are not theirs, as Big5 does with 'Größe,°C'.
+    # With rare encodings allowed, chardet misreads Western files: it takes 'Größe,°C' for Big5.
     usual = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "exclude_encodings": ["big5"]}
     return {"include_encodings": fits, "no_match_encoding": fits[0]} if fits else usual
 
 
 def _scan(stream: IO[bytes], origin: str) -> tuple[int, bytes]:
-    """The file's number of lines, and a sample that shows its encoding. It is never held whole."""
+    """Counts the file's lines and takes a sample that shows its encoding, block by block."""
     size, sample = 0, b""
     while block := stream.read(MAX_LINE) + stream.readline(MAX_LINE):
         if re.match(rb"[^\r\n]{%d}" % MAX_LINE, block):
@@ -194,7 +194,7 @@ def _blocks(batch: list[str], stream: IO[str], mark: str, origin: str) -> Iterat
 
 
 def _split(batch: list[str], rest: Iterable, done: int, mark: str, origin: str) -> Iterator[Row]:
-    """`done` lines precede the batch. The `rest` is read only to close a quote."""
+    """The batch's rows, which follow `done` lines. The `rest` is read only to close a quote."""
     if mark == ONE_COLUMN:
         yield from enumerate(([text.strip().strip('"')] for text in batch), done + 1)
         return
@@ -224,7 +224,7 @@ def _split(batch: list[str], rest: Iterable, done: int, mark: str, origin: str) 
 
 
 def _try_split(lines: list[str], mark: str) -> list[Row]:
-    """The lines that hold anything, split at `mark`; from a broken quote on, ignoring quotes."""
+    """The lines that are not empty, split at `mark`. After a broken quote, quotes are ignored."""
     rows: list[Row] = []
     try:
         rows.extend(_split(lines, (), 0, mark, ""))
@@ -238,17 +238,17 @@ def _read_workbook(stream: IO[bytes], origin: str, options: Reading, wanted: Wan
     """Reads the stored values of one sheet. No formula is run."""
     import openpyxl
 
-    # zipfile reads no more of a part than its stated size.
-    parts = zipfile.ZipFile(stream).infolist()
-    if not any(part.filename.endswith("workbook.xml") for part in parts):
+    # The stated sizes can be trusted, since zipfile reads no more of a member than it states.
+    sizes = [(each.filename, each.file_size) for each in zipfile.ZipFile(stream).infolist()]
+    if not any(name.endswith("workbook.xml") for name, _ in sizes):
         raise UserError(
             f"{origin} is a zip archive but not an xlsx workbook. Unpack it, or save the table as "
             "CSV, xlsx or Parquet."
         )
-    check_size(origin, unpacked=sum(part.file_size for part in parts))
-    # Every part but the sheets is held whole, as objects many times the size of its XML.
-    held = [p for p in parts if p.filename.endswith(".xml") and "worksheets/" not in p.filename]
-    check_size(origin, unpacked=16 * sum(part.file_size for part in held))
+    check_size(origin, unpacked=sum(size for _, size in sizes))
+    # openpyxl loads all but the sheets whole, as objects many times the size of their XML.
+    loaded = (size for name, size in sizes if name.endswith(".xml") and "worksheets/" not in name)
+    check_size(origin, unpacked=16 * sum(loaded))
     book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
     sheet, others = _pick_sheet(book.worksheets, origin, options.sheet, wanted)
     for _, top in islice(_sheet_rows(sheet), 10):  # too wide a sheet is slow to fill a block
@@ -287,6 +287,7 @@ def _pick_sheet(sheets: list[Any], origin: str, name: Any, wanted: Wanted) -> tu
     heads = {sheet.title: list(islice(_sheet_rows(sheet), 100)) for sheet in visible}
 
     def merit(sheet: Any) -> tuple[bool, int, int]:
+        """First comes a sheet with enough data, and then one with the wanted names."""
         head = heads[sheet.title]
         rows = sum(any(map(is_value, cells[:20])) for _, cells in head)
         return rows >= 30 or bool(wanted.withheld), named_row(head, wanted.names)[1], min(rows, 30)

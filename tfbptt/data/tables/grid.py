@@ -24,11 +24,11 @@ class Cells:
     columns: list[pa.ChunkedArray]  # trimmed text, or float64 where the source has types
     lines: np.ndarray  # where each row stands in the file
     line_word: str = "row"
-    dialect: dict[str, str | int] = field(default_factory=dict)  # what was found, by option
+    dialect: dict[str, str | int] = field(default_factory=dict)  # such as the separator, by key
     notes: list[str] = field(default_factory=list)
-    zones: dict[str, str | None] = field(default_factory=dict)  # of the columns typed as times
-    durations: frozenset[str] = frozenset()  # the columns typed so, which now hold seconds
-    categorical: frozenset[str] = frozenset()  # the columns typed so, whatever they hold
+    zones: dict[str, str | None] = field(default_factory=dict)  # of the columns of type timestamp
+    durations: frozenset[str] = frozenset()  # the columns of type duration, which now hold seconds
+    categorical: frozenset[str] = frozenset()  # the columns of that type, even if they hold numbers
     index: frozenset[str] = frozenset()  # the columns that were a DataFrame's index
     unnamed: frozenset[str] = frozenset()  # those of them that had no name
 
@@ -63,20 +63,20 @@ class Cells:
         found = found or [n for n in self.names if folded(re.sub(r"\.\d+$", "", n)) == folded(name)]
         if len(found) > 1:
             raise UserError(
-                f"'{cited(name)}' ({key}) fits {len(found)} columns of {self.origin}. "
+                f"'{cited(name)}' ({key}) matches {len(found)} columns of {self.origin}. "
                 f"Name one of: {listing(found)}."
             )
         for other, column in zip(self.names[:50], self.columns, strict=False):
             if column.type == pa.string() and among(column, {name.lower()}).sum() > 2:
                 raise UserError(
-                    f"'{cited(name)}' ({key}) is no column of {self.origin}, but a value of its "
+                    f"'{cited(name)}' ({key}) is not a column of {self.origin}, but a value of its "
                     f"column {cited(other)}. Pivot the table, as pandas' pivot does, so that it "
                     f"has a row for each step and a column for each value of {cited(other)}."
                 )
-        spelt = {folded(each): each for each in self.names}
-        close = difflib.get_close_matches(folded(name), spelt, n=1)
-        close = close or [each for each in spelt if each.startswith(folded(name))]  # level (m)
-        hint = f" Did you mean {cited(spelt[close[0]])}?" if close else ""
+        names = {folded(each): each for each in self.names}
+        close = difflib.get_close_matches(folded(name), names, n=1)
+        close = close or [each for each in names if each.startswith(folded(name))]  # level (m)
+        hint = f" Did you mean {cited(names[close[0]])}?" if close else ""
         raise UserError(
             f"{self.origin} has no column '{cited(name)}' ({key}).{hint} "
             f"Its columns: {listing(self.names)}."
@@ -93,14 +93,11 @@ def matching(column: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
 
 def among(column: pa.ChunkedArray, words: Set[str]) -> np.ndarray:
     """Which cells are one of these lower-case words, in any letter case."""
-    longest = max((len(word.encode()) for word in words), default=0)
-    found = np.array(pc.less_equal(pc.binary_length(column), longest))
-    lower = pc.utf8_lower(column.filter(found))
-    found[found.copy()] = np.array(pc.is_in(lower, pa.array(list(words), pa.string())))
-    return found
+    return np.array(pc.is_in(pc.utf8_lower(column), pa.array(list(words), pa.string())))
 
 
 def cited(text: str, limit: int = 60) -> str:
+    """The user's text as a message may show it: short, and with no control characters."""
     return printable(text[:limit], keep="") + ("…" if len(text) > limit else "")
 
 
@@ -141,7 +138,7 @@ def distinct_names(header: Sequence[str]) -> list[str]:
 
 
 def matches(name: str, names: Sequence[str]) -> list[str]:
-    """The columns that `name` may mean: the closest spellings alone."""
+    """The columns that `name` may mean. An exact spelling beats one in another letter case."""
     for form in (str.strip, lambda text: text.strip().casefold(), folded):
         if found := [each for each in names if form(each) == form(name)]:
             return found

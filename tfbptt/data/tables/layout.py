@@ -35,7 +35,7 @@ def to_block(rows: list[Row]) -> Block:
 def lay_out(
     blocks: Iterator[Block], origin: str, options: Reading, wanted: Wanted, separator: str, end: int
 ) -> Cells:
-    """The first block holds the header. Only text has a `separator` and a last line, `end`."""
+    """The first block holds the header. `end` counts a text's lines; a workbook gives "" and 0."""
     lines, rows = next(blocks, to_block([]))
     head = _head(lines, rows, origin, options.header or 0)
     if not head:
@@ -44,14 +44,14 @@ def lay_out(
     header = find_header(head, wanted) if options.header is None else None
     if options.header and not (header := next((r for r in head if r[0] == options.header), None)):
         raise UserError(f"data.header={options.header}, but that line of {origin} holds nothing.")
-    start, spelt = _start_and_names(header, head, separator)
-    check_size(origin, rows=end - start + 1, columns=len(spelt))
+    start, given = _start_and_names(header, head, separator)
+    check_size(origin, rows=end - start + 1, columns=len(given))
     body = chain([(lines[lines >= start], rows.filter(lines >= start))], blocks)
-    columns, lines, lengths, overflow = _by_column(body, len(spelt), origin)
+    columns, lines, lengths, overflow = _by_column(body, len(given), origin)
 
-    names = grid.distinct_names(spelt)
+    names = grid.distinct_names(given)
     withheld = wanted.withheld_among(names)
-    used = [i for i, n in enumerate(names) if spelt[i] or n in withheld or filled(columns[i]).any()]
+    used = [i for i, n in enumerate(names) if given[i] or n in withheld or filled(columns[i]).any()]
     columns = [columns[index] for index in used]
     word = "line" if separator else "row"
     cells = Cells(origin, [names[index] for index in used], columns, lines, word)
@@ -64,9 +64,9 @@ def lay_out(
     elif top < header[0]:
         cells.note(
             f"The column names are taken from {word} {header[0]}, and what stands above it is "
-            "skipped. data.header sets another."
+            f"skipped. If they stand in another {word}, give its number with data.header."
         )
-    keep = _Body(cells, lengths, listed(options.missing), wanted).rows([spelt[i] for i in used])
+    keep = _Body(cells, lengths, listed(options.missing), wanted).rows([given[i] for i in used])
     if separator:  # a workbook's cells cannot slip to other columns
         needed = max((index + 1 for index in used if names[index] not in withheld), default=0)
         short = keep & (lengths < needed) & (len(used) > 1)  # one column has no short rows
@@ -151,19 +151,19 @@ def _check_lengths(cells: Cells, long: np.ndarray, short: np.ndarray, separator:
 
 
 class _Body:
-    """Tells data from the other rows below the header, judging by the columns not withheld."""
+    """Finds the rows of data among the rows below the header. Withheld columns have no say."""
 
     def __init__(self, cells: Cells, lengths: np.ndarray, codes: list[str], wanted: Wanted) -> None:
         self.cells, self.lengths, self.wanted = cells, lengths, wanted
         self.codes = {code.lower() for code in codes}
         withheld = wanted.withheld_among(cells.names)
         self.seen = [index for index, name in enumerate(cells.names) if name not in withheld]
-        self.keep = np.ones(len(cells), bool)
-        self.filled = np.zeros(len(cells), bool)
+        self.keep = np.ones(len(cells), bool)  # the rows that still count as data
+        self.filled = np.zeros(len(cells), bool)  # the rows with any text in a column that is seen
         for index in self.seen:
             self.filled |= filled(cells.columns[index])
         sample = [(0, self._texts(row)) for row in np.flatnonzero(self.filled)[:60]]
-        self.valued = value_columns(sample)
+        self.valued = value_columns(sample)  # the columns of numbers or times
         typical = sample[len(sample) // 2][1] if sample else []
         self.dated = [i for i, text in enumerate(typical) if kind_of(text) in ("date", "clock")]
 
@@ -193,7 +193,8 @@ class _Body:
         if len(cells.names) == 1 and empty.any():
             cells.note(f"{cells.tally(empty, 'empty cell')} read as missing.")
         elif len(self.seen) == len(cells.names) or keyed:
-            # Otherwise a row that seems empty may be a step with a withheld target and no inputs.
+            # Without a time or a group, a row that seems empty may be a step: its target is
+            # withheld, and it has no inputs.
             self._skip(np.flatnonzero(empty), "as empty")
         return self.keep
 

@@ -34,7 +34,7 @@ class Reading(Options):
     group: Any = None  # the column that tells series apart, or several such as [store,item]
     missing: Any = None  # values that mean "missing", beside the usual spellings
     categories: Any = None  # columns to read as categories though they hold numbers
-    duplicates: str = option("refuse", among=("refuse", "first", "last", "keep"))  # of one time
+    duplicates: str = option("refuse", among=("refuse", "first", "last", "keep"))  # equal times
     date_format: str | None = None  # day_first, month_first, year_first, or such as %d/%m/%Y
     separator: str | None = None  # comma, semicolon, tab, pipe, space, none, or one character
     decimal: str | None = None  # point or comma
@@ -67,7 +67,7 @@ class Reading(Options):
 
     @property
     def timeless(self) -> bool:
-        """The user says that no column is the time."""
+        """Whether the user says that no column is the time."""
         words = [word.lower() for word in listed(self.time)]
         return self.time is not None and words in ([], ["none"], ["false"])
 
@@ -103,5 +103,5 @@ def check_size(origin: str, *, rows: int = 0, columns: int = 0, unpacked: int = 
     ):
         if count > limit:
             raise UserError(
-                f"{origin} {size.format(count)} or more; the limit is {limit:,}. Use a part of it."
+                f"{origin} {size.format(count)} or more; the limit is {limit:,}. Make it smaller."
             )

@@ -15,7 +15,7 @@ HEAD_ROWS = 1_000  # how many rows are looked at
 _BY_PREFERENCE = "\t;|,"
 MARKS = (*_BY_PREFERENCE, ONE_COLUMN, " ")
 _LOOKED_AT = 60  # columns that suffice to tell a header from data
-_RUN = 8  # so many full rows of values in succession are the data, and not export details
+_STREAK = 8  # so many full rows of values in succession are the data, and not export details
 _UNIT = re.compile(
     r"[\[(].*[\])]|[-%°1]?|[°º].|deg ?.?|.{1,4}/.{1,4}|[dmy]{2,4}[-/.].*|hh:mm.*|units?|utc"
     r"|[kmcµμnhM]?(?:m[23²³]?|s|g|l|L|V|A|W|Wh|Pa|bar|Hz|N|Nm|J|K|C)"
@@ -27,7 +27,7 @@ _END_OF_SETTINGS = re.compile(r"\W*(end.?of.?header|header.?end|begin.?data|\[da
 
 def find_separator(tables: dict[str, list[Row]], origin: str, wanted: Wanted) -> str:
     """`tables` holds the file's first lines, without the empty ones, split at each of MARKS."""
-    # Rows that hold withheld targets must not decide, so the best match of the names does.
+    # Withheld targets must not decide, so then the mark wins that finds most of the wanted names.
     named = {mark: named_row(tables[mark], wanted.names) for mark in MARKS if wanted.withheld}
     if scores := {m: (n, m != " ", row[0], len(row[1])) for m, (row, n) in named.items() if row}:
         best = max(scores, key=lambda mark: scores[mark])
@@ -36,7 +36,7 @@ def find_separator(tables: dict[str, list[Row]], origin: str, wanted: Wanted) ->
     splitting = [mark for mark in _BY_PREFERENCE if widths[mark] > 1]
     if splitting == ["\t"] and _mixes_blanks(tables, widths, wanted):
         return " "
-    # Best is a mark that splits some line into names, about as many as the rows have cells.
+    # Otherwise the best mark splits some line into names, about as many as the rows have cells.
     wide = {m: [r for r in tables[m][:200] if len(r[1]) >= widths[m] - 1] for m in splitting}
     if headed := [m for m in wide if any(_filled(r) > 1 and _names_only(r[1]) for r in wide[m])]:
         return max(headed, key=lambda mark: bool(value_columns(tables[mark])))
@@ -58,7 +58,7 @@ def find_separator(tables: dict[str, list[Row]], origin: str, wanted: Wanted) ->
             return " "
     if splitting and not (single and splitting == [","]):
         return splitting[0]
-    # Most rows may be short, or there may be none.
+    # If most rows are short, or there are none, only the header shows the separator.
     return next((m for m in _BY_PREFERENCE if _splits_header(tables[m], single)), ONE_COLUMN)
 
 
@@ -107,15 +107,15 @@ def without_preamble(rows: list[Row]) -> list[Row]:
     remarks = {line for line, cells in rows if re.match(COMMENT, " ".join(cells))}
     data = [row for row in rows if row[0] not in remarks][-100:]
     widths = {each for row in data[len(data) // 2 :] for each in (len(row[1]), _filled(row))}
-    # A comment's mark may be a cell of its own. That is a column's name only above row numbers.
+    # A lone # begins a comment, unless it stands above row numbers as their column's name.
     firsts = [cells[0] for _, cells in data]
     numbered = all(map(str.isdigit, firsts)) and len(set(firsts)) == len(firsts)
 
-    def fits(row: Row) -> bool:
+    def like_data(row: Row) -> bool:
         mark = row[1][0] in ("#", "%", "//")
         return _filled(row) - mark in widths or (len(row[1]) in widths and (numbered or not mark))
 
-    return [row for row in rows if row[0] not in remarks or not data or fits(row)]
+    return [row for row in rows if row[0] not in remarks or not data or like_data(row)]
 
 
 def find_header(rows: Sequence[Row], wanted: Wanted) -> Row | None:
@@ -141,7 +141,7 @@ def named_row(rows: Sequence[Row], names: Sequence[str]) -> tuple[Row | None, in
     for line, cells in rows if sought else ():
         cells = uncommented(cells)
         count = len(sought.intersection(map(folded, cells)))
-        # Of equals the later wins, as a title may hold a name too, unless it is a repeat or data.
+        # A title may hold a name too, so in a tie the later row wins, unless it repeats or is data.
         later = best and count == most and cells != best[1] and not any(map(is_value, cells))
         if count > most or later:
             best, most = (line, cells), count
@@ -171,31 +171,33 @@ def kinds_at(cells: list[str], columns: Sequence[int]) -> set[str]:
 
 
 def _likeliest_header(rows: Sequence[Row]) -> Row | None:
-    """The fullest row of words above the first run of values."""
+    """The row of words above the first rows of values that has most signs of a header."""
     columns = value_columns(rows)
     width = Counter(map(_filled, rows[-100:])).most_common(1)[0][0]
     if not columns:
         return max(rows[:20], key=lambda row: min(_filled(row), width))
     candidates: list[Row] = []
-    run = 0
+    streak = 0  # rows of values since the last candidate
     for index, row in enumerate(rows):
         kinds = kinds_at(row[1], columns)
-        numbered = run == 0 and _numbered(row[1], rows[index + 1 : index + 2])
+        numbered = streak == 0 and _numbered(row[1], rows[index + 1 : index + 2])
         # Below a header, a word among values is a stray one, and the rows above it are data.
         above = candidates[-1] if candidates else rows[index - 1]
-        stray = run > 0 and _filled(above) >= _filled(row) and (candidates or len(columns) == 1)
+        stray = streak > 0 and _filled(above) >= _filled(row) and (candidates or len(columns) == 1)
         if (numbered or "word" in kinds) and not stray:
             candidates.append(row)
-            run = 0
+            streak = 0
         elif "value" in kinds:
-            run += 1
-            if run >= _RUN and _filled(row) >= width:
+            streak += 1
+            if streak >= _STREAK and _filled(row) >= width:
                 break
     data = [row for row in rows[-100:] if "value" in kinds_at(row[1], columns)]
     labels = {(i, cell) for _, cells in data for i, cell in enumerate(cells[:_LOOKED_AT]) if cell}
 
     def merit(row: Row) -> tuple[int, ...]:
-        """The signs of a header, the strongest first."""
+        """The signs of a header, the strongest first. It is as wide as the data, has no cell of
+        the data, is not all numbers, is no comment, names a time, is no row of units, and has
+        many different names."""
         cells = row[1]
         names = [cells[index] for index in columns if index < len(cells)]
         return (

@@ -148,7 +148,7 @@ def plain_numbers(column: pa.ChunkedArray, mark: str) -> np.ndarray | None:
 
 
 def unit_of(sample: list[str]) -> str:
-    """The unit that most of these cells end in, such as '%' or ' kg'; else ''."""
+    """The unit that most of these cells end in, such as '%' or ' kg'. '' if most have none."""
     found = (_NUMBER.fullmatch(unicodedata.normalize("NFKC", cell)) for cell in sample)
     units = Counter(each[1] or "" for each in found if each)
     return max(units, key=lambda unit: units[unit], default="")

@@ -9,18 +9,18 @@ import numpy as np
 from tfbptt.core.errors import UserError
 from tfbptt.data.source import CONTEXT
 from tfbptt.data.tables.columns import Columns
-from tfbptt.data.tables.grid import Cells, cited, counted, listing, override
+from tfbptt.data.tables.grid import Cells, counted, listing
 from tfbptt.data.tables.times import RowTimes
 
 # Up to this share of absent steps is put back as rows of missing values. More than that is
 # the data's own calendar, such as trading days, and the rows count as consecutive.
 MAX_RESTORED = 0.1
-_OUTAGES = 3
+_OUTAGES = 3  # up to so many gaps are outages, however long, since a calendar repeats its gaps
 DAY = 86_400.0  # seconds
 MONTH = 30.436875 * DAY
 _UNITS = {"year": 12 * MONTH, "month": MONTH, "week": 7 * DAY, "day": DAY}
 _UNITS |= {"hour": 3600.0, "minute": 60.0, "second": 1.0}
-JITTER = 0.3  # of a step
+JITTER = 0.3  # a time may be off by this share of a step
 
 
 class Track(NamedTuple):
@@ -61,16 +61,16 @@ def lay_timeline(
 ) -> Timeline:
     """Sorts each series, finds the size of a step, and decides whether to put absent steps back.
 
-    For a table that is split, only the training rows decide, and `training` counts them.
-    A test file's gaps are treated `like` its training file's, if the two have the same step.
+    `training` gives each series' number of training rows, and then only those rows decide.
+    `like` is the training file's timeline. A file with the same step treats gaps as that one did.
     """
     series = [(name, _in_order(columns, times, r) if times else r) for name, r in columns.series()]
     tracks = [Track(columns.cells, name, rows, np.arange(len(rows))) for name, rows in series]
     if times is None:
         return Timeline(tracks)
     counts = training(tracks) if training else [len(track.rows) for track in tracks]
-    judging = [times.numbers[t.rows[:count]] for t, count in zip(tracks, counts, strict=True)]
-    intervals = np.concatenate(list(map(np.diff, judging)))
+    trained = [times.numbers[t.rows[:count]] for t, count in zip(tracks, counts, strict=True)]
+    intervals = np.concatenate(list(map(np.diff, trained)))
     if not intervals.any():
         return Timeline(tracks, times)
     step = _usual_step(intervals[intervals > 0], times.dated)
@@ -78,21 +78,22 @@ def lay_timeline(
         return Timeline(tracks, times, warnings=uneven)
     absent = _absent_steps(intervals, step)
     skips = bool(absent.sum() > MAX_RESTORED * len(intervals))
-    if training:  # a calendar repeats its gaps, and a few long ones are outages
+    if training:
         skips &= bool(np.count_nonzero(absent) > _OUTAGES)
     if like and like.step_size and abs(step / like.step_size - 1) < JITTER:
         skips = like.skips
-    words, period = _in_words(step, times.dated), _period(step) if times.dated else None
+    words = _in_words(step, times.dated)
+    period = _period(step) if times.dated else None
     if skips and period:  # a working week has five steps, and a day of opening hours fewer than 24
-        moments = np.concatenate(judging)
+        moments = np.concatenate(trained)
         period = len(np.unique(np.round((moments - moments.min()) / step) % period))
 
-    own = [np.diff(times.numbers[track.rows]) for track in tracks]
-    warnings = _unevenness(np.concatenate(own), step, times.dated)
-    gaps = [_absent_steps(each, step) for each in own]
+    all_intervals = [np.diff(times.numbers[track.rows]) for track in tracks]
+    warnings = _unevenness(np.concatenate(all_intervals), step, times.dated)
+    gaps = [_absent_steps(each, step) for each in all_intervals]
     if (absent := np.concatenate(gaps)).any():
         row = np.concatenate([track.rows[:-1] for track in tracks])[absent.argmax()]
-        effect = "They are put back as missing values, which are never scored."
+        effect = "The absent steps are put back as missing values, which are never scored."
         if skips:
             effect = "The rows on both sides count as consecutive."
         warnings += (
@@ -101,7 +102,7 @@ def lay_timeline(
             f"{times.text(row)} ({columns.cells.line(row)}). {effect}",
         )
     if absent.any() and not skips:
-        longest = max(CONTEXT, int(MAX_RESTORED * len(absent)))  # a mistyped year takes no memory
+        longest = max(CONTEXT, int(MAX_RESTORED * len(absent)))  # or a mistyped year fills memory
         added = (np.insert(np.minimum(each, longest), 0, 0).cumsum().astype(int) for each in gaps)
         tracks = [t._replace(places=t.places + n) for t, n in zip(tracks, added, strict=True)]
     return Timeline(tracks, times, words, period, warnings, step, skips)
@@ -134,9 +135,9 @@ def _in_order(columns: Columns, times: RowTimes, rows: np.ndarray) -> np.ndarray
         raise UserError(
             f"{cells.origin}, {cells.line(second)}: duplicate time. {times.text(second)} "
             f"({listing(times.names)}) is on {cells.line(first)} too. "
-            f"{_group_hint(columns, times)}To keep one row of each time set "
-            "data.duplicates=first or last; to keep all as steps, data.duplicates=keep; to keep "
-            "the file's order instead of sorting by this column, data.time=none."
+            f"{_group_hint(columns, times)}data.duplicates=first or last keeps one row of each "
+            "time, and data.duplicates=keep keeps all as steps. data.time=none keeps the file's "
+            "order, and sorts by no column."
         )
     if back and not forward:
         cells.note("The rows run from newest to oldest and are read in reverse.")
@@ -162,10 +163,9 @@ def _group_hint(columns: Columns, times: RowTimes) -> str:
         if name in keys or 0 < codes.max() < most:
             found[name] = codes
     others = [name for name in found if name not in (*keys, columns.group())]
-    for names in ([*keys, *more] for count in (1, 2) for more in combinations(others[:8], count)):
-        if not pd.MultiIndex.from_arrays([moments, *(found[n] for n in names)]).has_duplicates:
-            key = override("data.group", *names, several=len(names) > 1)
-            return f"If {' with '.join(map(cited, names))} tells several series apart, set {key}. "
+    for more in (*combinations(others[:8], 1), *combinations(others[:8], 2)):
+        if pd.MultiIndex.from_arrays([moments, *(found[n] for n in (*keys, *more))]).is_unique:
+            return columns.group_advice(*more) + " "
     return ""
 
 
@@ -174,7 +174,7 @@ def _usual_step(intervals: np.ndarray, dated: bool) -> float:
     months = round(median / MONTH)
     if dated and months and median != 28 * DAY and abs(median - months * MONTH) < 2 * DAY:
         return months * MONTH
-    # Timestamps jitter and are rounded; a round step that fits them is the true one.
+    # Timestamps jitter and are rounded, so a round step close to their mean is the true one.
     step = float(intervals[np.abs(intervals / median - 1) < JITTER].mean())
     units = [unit for unit in _UNITS.values() if unit <= 1.01 * step] if dated else []
     whole = (round(step / unit) * unit for unit in units)

@@ -41,7 +41,7 @@ class RowTimes:
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        """If dated, the seconds since the first, which keep the digits of a fast sampling."""
+        """Dates become seconds since the first one, so that float64 can hold even nanoseconds."""
         values = self.values
         return (values - values.min()) / np.timedelta64(1, "s") if self.dated else values
 
@@ -77,13 +77,13 @@ def read_times(columns: Columns, used: Set[str], usual_order: str | None = None)
                 errors[names[0]] = error
             continue
         steps = np.concatenate([np.diff(times.numbers[rows]) for _, rows in columns.series()])
-        # An hour of the day also rises in most steps, but it is no time to sort by.
+        # A likely time may go back in a tenth of its steps. Other columns may not: an hour of the
+        # day, or a waiting time, may also rise in most steps, but is no time to sort by.
         named = re.fullmatch(f"(t|{_TIME_WORDS}){_UNIT}", folded(names[0]))
-        # Nor is a column of durations, such as waits, unless it is the index.
-        plain = sure or named or names[0] in columns.cells.durations & columns.cells.index
-        if max((steps > 0).sum(), (steps < 0).sum()) >= (0.9 if plain else 1) * len(steps):
+        likely = sure or named or names[0] in columns.cells.durations & columns.cells.index
+        if max((steps > 0).sum(), (steps < 0).sum()) >= (0.9 if likely else 1) * len(steps):
             return times
-        if steps.any() and not errors and (sure or (plain and _on_a_grid(times.numbers))):
+        if steps.any() and not errors and (sure or (likely and _evenly_spaced(times.numbers))):
             unordered.append(times)
     if unordered:
         return unordered[0]
@@ -102,7 +102,7 @@ def read_times(columns: Columns, used: Set[str], usual_order: str | None = None)
     return None
 
 
-def _on_a_grid(numbers: np.ndarray) -> bool:
+def _evenly_spaced(numbers: np.ndarray) -> bool:
     """Whether shuffled or stacked rows hold evenly spaced times, each about equally often."""
     moments, counts = np.unique(numbers, return_counts=True)
     steps = np.diff(moments)
@@ -132,13 +132,13 @@ def _candidates(columns: Columns, used: Set[str]) -> Iterator[tuple[list[str], b
         yield [name], True
     if "%" in (columns.options.date_format or ""):
         yield from (([name], True) for name in texts + numbers if named_like_time(name))
-    parts: list[str] = []
+    fields: list[str] = []  # year, month, day and so on, as far as the table has them
     for pattern in _CALENDAR[:4] + (_AFTER_HH if called("hh", numbers) else _CALENDAR[4:]):
-        if not (part := called(pattern, [name for name in numbers + texts if name not in parts])):
+        if not (field := called(pattern, [name for name in numbers + texts if name not in fields])):
             break
-        parts.append(part)
-    if len(parts) > 1:
-        yield parts, False
+        fields.append(field)
+    if len(fields) > 1:
+        yield fields, False
     timely = [name for name in numbers if named_like_time(name)]
     yield from (([name, clock], False) for name in timely for clock in clocks)
     durations = [name for name in numbers if name in columns.cells.durations]
@@ -272,6 +272,6 @@ def _dates(
                 f"no other shows whether day or month comes first. Set {' or '.join(choices)}."
             )
         order = usual_order
-        cells.note(f"The ambiguous dates are read {order}, as in training.")
+        cells.note(f"The dates are ambiguous, and are read as in training: {order}.")
     numeric = re.match(r"\d\d?[-/.]\d\d?[-/.]", texts[0])
     return dates.after(found[order][rows], seconds), order if numeric else None

@@ -48,7 +48,7 @@ def read_parquet(file: Path, origin: str) -> Cells:
     sizes = (pc.binary_length(c.dictionary).take(c.indices) for each in packed for c in each.chunks)
     check_size(origin, unpacked=sum(pc.sum(each).as_py() or 0 for each in sizes))
     cells = _cells(origin, table.column_names, table.columns, len(table))
-    # Arrow gives all packed text, and no numbers, as categories. pandas notes the true ones.
+    # Arrow's types say that all text and no numbers are categories. pandas' metadata knows better.
     written = fields.pandas_metadata or {}
     cells.index = frozenset(map(str, written.get("index_columns", [])))
     cells.unnamed = frozenset(name for name in cells.index if name.startswith("__index_level_"))
@@ -82,7 +82,7 @@ def _side_by_side(arrays: Mapping[str, np.ndarray], origin: str) -> Cells:
     plain = {n: a.squeeze() for n, a in arrays.items() if a.dtype.kind in "biufMUS"}
     plain = {name: each for name, each in plain.items() if each.ndim in (1, 2)}
     if not (rows := max(map(len, plain.values()), default=0)):
-        raise UserError(f"{origin} holds no vector or matrix. Save each column as one, by itself.")
+        raise UserError(f"{origin} holds no vector or matrix. Save each column as a vector.")
     plain = {name: each.reshape(rows, -1) for name, each in plain.items() if len(each) == rows}
     check_size(origin, rows=rows, columns=sum(each.shape[1] for each in plain.values()))
     names, columns = [], []
