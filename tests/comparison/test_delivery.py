@@ -43,7 +43,7 @@ def test_the_delivered_model_knows_the_newest_rows(tmp_path, arm):
     else:
         scored = run_fit(tmp_path / arm, source, arm, steps=80, validations=1, lr=0.03)
     record = read_comparison(STORED)
-    record["recommendation"]["arm"] = arm
+    record["recommendation"] |= {"arm": arm, "run": arm}
     record |= {"arms": [record["arms"][0] | {"name": arm, "best_run": arm}], "data": scored["data"]}
     assert refit(record, source, tmp_path, IN_PROCESS)["refit"] == {"arm": arm, "rows": 600}
     after = tfbptt.load(tmp_path).simulate(table, 500, level=90).level
@@ -80,7 +80,7 @@ def test_a_baseline_that_a_wild_test_value_spoils_is_not_delivered(tmp_path):
     source = Table(path=table, **PLANT)
     scored = BaselineFit(tmp_path / "linear", "linear", source, 1)()
     record = read_comparison(STORED)
-    record["recommendation"]["arm"] = "linear"
+    record["recommendation"] |= {"arm": "linear", "run": "linear"}
     arm = record["arms"][0] | {"name": "linear", "best_run": "linear"}
     record |= {"arms": [arm], "data": scored["data"]}
     with pytest.raises(tfbptt.UserError, match="far worse on the validation rows"):

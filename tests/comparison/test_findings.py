@@ -55,6 +55,7 @@ def test_an_arm_with_several_times_the_error_is_no_tie_and_its_simplicity_buys_n
     arms = [made_arm("hybrid", shared * [[0.001], [0.1], [0.3]]), made_arm("linear", shared)]
     verdict = recommend(arms, "rmse")
     assert (verdict["arm"], verdict["tied"], verdict["undecided"]) == ("hybrid", [], ["linear"])
+    assert "linear is well behind" in verdict["text"] and "as good" not in verdict["text"]
 
 
 def test_a_lead_that_choosing_the_settings_may_have_given_does_not_count():
@@ -83,7 +84,7 @@ def test_a_finding_names_what_else_differs_between_its_arms():
     assert not any("own best" in text or "effort=" in text for text in texts().values())
     assert "Without inputs" in texts(has_inputs=False)["feedback"]
     arms[1].settings["depth"] = 2
-    assert "Each has its own best depth;" in texts()["own_outputs"]
+    assert "Each has its own best depth." in texts()["own_outputs"]
     for run in arms[2].runs.values():
         run["converged"] = False
-    assert "effort=6 may change this: hybrid." in texts(effort=2)["hidden_state"]
+    assert "hybrid had not stopped improving, so effort=6" in texts(effort=2)["hidden_state"]

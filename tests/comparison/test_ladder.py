@@ -45,14 +45,14 @@ def test_the_advice_is_the_shortest_length_that_is_as_good_as_the_best(
 ):
     advice, finding = judged(errors)
     assert (advice["arm"], advice["unroll"], finding["verdict"]) == (arm, unroll, verdict)
-    assert "advice" not in finding["text"]
+    assert "advi" not in finding["text"] and not finding["beside_advice"]
     assert ("0.70 times the error of teacher forcing" in advice["text"]) == (unroll > 1)
 
 
 def test_a_best_length_between_the_ends_is_advised_and_the_finding_says_why_it_differs():
     advice, finding = judged((1, 0.9, 0.8, 1.1, 1.3), [arm_at("hybrid", 0.9)])
     assert (advice["arm"], advice["unroll"], finding["verdict"]) == (NEVER, 4, "hurts")
-    assert "That is for 16 steps. The advice is 4" in finding["text"]
+    assert "That is at unroll length 16. The advised 4" in finding["text"]
 
 
 def test_advice_on_another_model_than_the_recommended_one_says_so():

@@ -49,7 +49,9 @@ def decided(folder, search, **table):
     kept = ("name", "diverged", "converged", "validation", "settings", "tuning", "runs", "best_run")
 
     def untimed(entry):
-        text = re.sub(r"(A|One) fit takes .*? the CPU\.", "", entry["text"])
+        text = re.sub(
+            r"Training .*? takes .*? with engine \w+( \(Python loop\))?\.", "", entry["text"]
+        )
         return entry | {"text": text, "time_ratio": None}
 
     saved = {str(e.relative_to(folder)): load_checkpoint(e) for e in folder.rglob("best.ckpt")}

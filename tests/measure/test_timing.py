@@ -36,12 +36,12 @@ def spend(monkeypatch):
 def timed(monkeypatch, spend):
     """Times calls of the given seconds, where the machine's free share follows `shares`."""
 
-    def run(costs, shares):
+    def run(costs, shares, rounds=4):
         shares = iter(shares)
         monkeypatch.setattr(timing, "free_share", lambda _: next(shares))
         costs = {name: iter(each) for name, each in costs.items()}
         calls = {name: lambda each=each: spend(next(each)) for name, each in costs.items()}
-        return timing.time_in_turns(calls, CPU, rounds=4)
+        return timing.time_in_turns(calls, CPU, rounds)
 
     return run
 
@@ -60,6 +60,11 @@ def test_rounds_beside_a_burst_of_load_are_taken_again(timed):
 def test_lasting_load_and_unsteady_speed_are_reported(timed):
     assert "left 50% of a core free" in timed({"a": [1] * 9}, [0.5] * 9).disturbed
     assert "unsteady" in timed({"a": [1, 1, 3, 1, 3]}, [1] * 9).disturbed
+
+
+def test_one_slow_turn_changes_no_median_and_raises_no_alarm(timed):
+    found = timed({"a": [1, 1, 5, 1], "b": [1] * 4}, [1] * 4, rounds=3)
+    assert (found.median("a"), found.disturbed) == (1000, None)
 
 
 def test_more_threads_than_cores_cannot_all_be_free():

@@ -1,18 +1,21 @@
 """The defaults that follow from the training rows are the same for `train` and `compare`."""
 
 import json
+from importlib.resources import files
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from running import record_in
 from support import plant_table
 
 from tfbptt.commands.keywords import request_for
 from tfbptt.commands.train import fit_of
+from tfbptt.comparison.candidates import USUAL_TRIALS
 from tfbptt.core.records import COMPARISON
 from tfbptt.training.settings import Settings
-from tfbptt.training.subjects import changed
+from tfbptt.training.subjects import LBFGS_DECAY, changed
 
 COLUMNS = {"inputs": ["valve"], "targets": ["level"]}
 
@@ -97,6 +100,14 @@ def test_train_has_the_settings_of_a_comparisons_first_trial(cli, tmp_path):
     differing = {key for key, each in one["config"].items() if first["config"][key] != each}
     assert differing == {"keep", "refit_steps", "forcing"}  # the last is only spelt out
     assert [p["free"] for p in one["curve"]] == [p["free"] for p in first["curve"]]
+
+
+def test_the_constants_that_repeat_a_config_file_agree_with_it():
+    def config(name):
+        return yaml.safe_load(files("tfbptt.conf").joinpath(name).read_text())
+
+    assert config("optimizer/lbfgs.yaml")["weight_decay"] == LBFGS_DECAY
+    assert config("data/_numbers.yaml")["suggested"]["trials"] == USUAL_TRIALS
 
 
 def test_no_recurrent_weights_are_dropped_of_a_cell_without_them():

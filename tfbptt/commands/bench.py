@@ -8,25 +8,8 @@ from tfbptt.commands.request import FAILED, Reply, Request
 from tfbptt.core.records import Record
 from tfbptt.execution.terminal import note
 from tfbptt.report.summary import Summary, TextTable
-from tfbptt.speed.bench import BENCH, Bench, run_bench
-
-_TITLES = {
-    "tanh": "tanh cell",
-    "gru": "GRU",
-    "lstm": "LSTM",
-    "mingru": "minGRU",
-    "closed": "Output recurrence in closed loop",
-    "forced": "Output recurrence, teacher-forced",
-    "hybrid": "The hybrid's loss in closed loop",
-    "unroll": "Unroll lengths K, beside the whole closed loop",
-    "threads": "One thread, and two (×2)",
-    "step": "A whole training step",
-    "truncated": "Full and truncated BPTT",
-    "recompute": "Full and recomputed BPTT",
-    "length": "One length, and ten times it (×10)",
-    "probe": "The probe of work, span and memory",
-    "start": "Commands, from start to end",
-}
+from tfbptt.speed.bench import BENCH, run_bench
+from tfbptt.speed.bench.tables import TABLES, Bench
 
 
 def run(request: Request) -> Reply:
@@ -37,7 +20,7 @@ def run(request: Request) -> Reply:
     summary: Summary = [f"Median times in ms, forward and backward, in float32 on {machine}."]
     for name, rows in record["tables"].items():
         if rows:
-            summary += [f"\n{_TITLES[name]}", *_times(rows)]
+            summary += [f"\n{TABLES[name][0]}", *_times(rows)]
     columns = ("what", "against", "target", "measured", "verdict")
     targets = [[each[key] for key in columns] for each in record["targets"]]
     summary += ["\nTargets", TextTable(columns, targets, text_columns=5)]
@@ -46,24 +29,19 @@ def run(request: Request) -> Reply:
 
 
 def _times(rows: Sequence[Record]) -> Summary:
-    """A contender a line and a shape a column, then why any time is absent."""
-    names = {
-        name: None
-        for row in rows
-        for key in ("times", "not_measured", "wrong")
-        for name in row[key]
-    }
-    shapes = [", ".join(map(str, row["shape"].values())) for row in rows]
+    """A table with a line for each contender and a column for each shape, and notes on its gaps."""
+    names = [name for row in rows for name in (*row["times"], *row["not_measured"], *row["wrong"])]
     shapes = [
-        f"{row.get('case', '')} {shape}".strip() for row, shape in zip(rows, shapes, strict=True)
+        f"{row.get('case', '')} {', '.join(map(str, row['shape'].values()))}".strip()
+        for row in rows
     ]
     lines = []
-    for name in names:
+    for name in dict.fromkeys(names):
         label = f"{name} (auto)" if name == rows[0].get("engine") else name
         lines.append([label, *(figure(row["times"].get(name, {}).get("ms")) for row in rows)])
     notes = {}
     for shape, row in zip(shapes, rows, strict=True):
-        if row.get("disturbed"):
+        if row["disturbed"]:
             notes["disturbed"] = f"Do not trust these times: {row['disturbed']}."
         for name, why in row["not_measured"].items():
             notes[name] = f"{name} is not measured: {why}"

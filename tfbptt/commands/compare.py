@@ -10,14 +10,15 @@ from tfbptt.commands.request import Reply, Request
 from tfbptt.comparison.plan import Plan
 from tfbptt.core.fingerprints import classes_in
 from tfbptt.core.records import COMPARISON, Record
-from tfbptt.core.schemas import ArmRecord, ComparisonRecord, Finding, Interval
-from tfbptt.core.stats import USELESS_INTERVAL, bounded, limits_of
+from tfbptt.core.schemas import ArmRecord, ComparisonRecord, Finding
+from tfbptt.core.stats import USELESS_INTERVAL, limits_of
 from tfbptt.core.stored import OtherRun, read_setup
 from tfbptt.core.timings import in_python_loop
 from tfbptt.data.source import Source
 from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.launchers.choice import run_on_all_cores, start_all_cores
 from tfbptt.execution.trials import owning
+from tfbptt.report.numbers import cell
 from tfbptt.report.summary import Prose, Summary, TextTable
 from tfbptt.training.settings import Settings, as_stored_in, describe
 
@@ -29,7 +30,7 @@ class _OwnKeys:
 
 
 def run(request: Request) -> Reply:
-    """Writes the record and its page. Unless a launcher is chosen, the fits share the cores."""
+    """Writes the record and its page. Unless a launcher is chosen, the runs share the cores."""
     source = as_stored_in(request.folder, source_from(request.keys["data"]))
     with owning(request.folder):
         return _compare(source, request)
@@ -84,13 +85,13 @@ def differences(keys: Record, folder: Path) -> OtherRun | None:
 
 def summary(record: ComparisonRecord) -> Summary:
     """The advice, one line for each finding, and one table. The page has the rest."""
-    metric = record["metric"]
+    limits = limits_of(record["metric"])
     rows = [
         [
             arm["name"],
             f"{arm['diverged']} diverged" if arm["diverged"] else figure(arm["validation"]),
-            _interval(arm["forced"], metric),
-            "overflowed" if arm.get("overflowed") else _interval(arm["free"], metric),
+            cell(arm["forced"], limits),
+            "overflowed" if arm.get("overflowed") else cell(arm["free"], limits),
             *_costs(arm),
         ]
         for arm in record["arms"]
@@ -98,13 +99,13 @@ def summary(record: ComparisonRecord) -> Summary:
     advised = record["recommendation"].get("run")
     if not any(advised in arm["runs"] for arm in record["arms"]):
         for rung in (each for each in record["ladder"] if advised in each["runs"]):
-            scores = figure(rung["validation"]), "", _interval(rung["free"], metric)
+            scores = figure(rung["validation"]), "", cell(rung["free"], limits)
             rows.append(
                 [f"advised: unroll {rung['unroll']}", *scores, "", "", figure(rung["span"])]
             )
     if ceiling := record["ceiling"]:
         rows.append(["best possible", "", figure(ceiling["forced"]), figure(ceiling["free"])])
-    header = ["arm", "validation", "test, forced", "test, free", "weights", "fit s", "span"]
+    header = ["arm", "validation", "test, forced", "test, free", "weights", "train s", "span"]
     return [
         *map(Prose, filter(None, [record["recommendation"]["text"], record.get("overflow")])),
         "",
@@ -141,11 +142,11 @@ def _caption(record: ComparisonRecord) -> str:
     unit, seeds = f" in {record['unit']}" * bool(record["unit"]), len(record["seeds"])
     spread = f"± is the 95% interval over {seeds} seeds" if seeds > 1 else "from one seed"
     horizon, folds, race = record["horizon"], record["validation_blocks"], record["race"]
-    run = f"{horizon:,} step{'s' * (horizon > 1)}" if horizon else "one long run"
+    length = f"{horizon:,} step{'s' * (horizon > 1)}" if horizon else "the whole part"
     engines = dict.fromkeys(filter(None, (arm["engine"] for arm in record["arms"])))
     sentences = [
         f"Scores are {record['metric'].upper()}{unit}; {spread}.",
-        f"Forced is one step ahead, and free is {run} on the model's own outputs.",
+        f"Forced is one step ahead; free is on the model's own outputs, for {length}.",
         f"Validation is over {folds} folds; the tested models trained on them all." * (folds > 1),
         "Span is the longest chain of dependent operations.",
         f"Times are from {record['hardware']['device_name']}, with engine {' and '.join(engines)}.",
@@ -154,12 +155,3 @@ def _caption(record: ComparisonRecord) -> str:
         "The machine was shared." * (not race and record["hardware"].get("shared", False)),
     ]
     return " ".join(filter(None, sentences))
-
-
-def _interval(score: Interval, metric: str) -> str:
-    mean, low, high = score["mean"], score["low"], score["high"]
-    if mean is None or high is None or low == high:
-        return figure(mean)
-    if (limited := bounded(score, limits_of(metric))) != score:
-        return f"{figure(mean)} ({figure(limited['low'])} to {figure(limited['high'])})"
-    return f"{figure(mean)} ± {figure(float(f'{high - mean:.2g}'))}"

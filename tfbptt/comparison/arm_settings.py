@@ -49,9 +49,10 @@ class Sizes:
         return self._counters.setdefault(digest([name, options]), new)
 
     def matched(self, fits: Mapping[Key, Settings]) -> dict[Key, Settings]:
-        """Their `width` stands for the configured hybrid's, and is the same in all of them.
+        """Each of the settings with its own width. A user's network stays as it is.
 
-        The count moves to the nearest at which all match. A user's network stays as it is.
+        They come with one common `width`, and aim at the parameter count of a hybrid that wide, or
+        at the nearest count that whole widths let all of them match.
         """
         if self.base.model.get("network"):
             return dict(fits)

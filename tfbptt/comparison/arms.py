@@ -28,7 +28,7 @@ class Arm:
     tuning: list[Record]
     folds: Sequence[Sequence[Validation | None]] = ()  # for each run, on the other folds
     choice: Choice = NO_CHOICE  # arms that were given the same settings share one
-    # Where the arms were timed after their fits: a step's mean time, and that of the last step.
+    # If the arms were timed again after their runs: a step's mean time, and the last step's.
     raced_ms: float | None = None
     raced_last_ms: float | None = None
 
@@ -79,7 +79,7 @@ class Arm:
         return statistics.fmean(pooled_score(metric, each) or 0 for each in self._validations)
 
     def expected_error(self, metric: str) -> float:
-        """On new data: the validation error, less the flattery that choosing on it has added."""
+        """On new data: the validation error, raised by as much as the tuning has flattered it."""
         return error_of(metric, self.validation) * math.exp(self.choice.flattery)
 
     def best_run(self, metric: str) -> str:
@@ -154,27 +154,32 @@ class Arm:
 
 
 def pooled_score(metric: str, parts: Sequence[Validation | None]) -> float | None:
-    """Over several validation parts; None if the model ran away on any."""
+    """Over several validation parts; None if the model diverged on any."""
     if not all(each and each["blocks"] for each in parts):
         return None
     total, count = totals_and_counts(parts).sum(1)
     return float(from_mean(metric, total / count))
 
 
-def duration(seconds: float) -> str:
+def training_time_text(subject: str, arm: Arm, rival: Arm | None) -> str:
+    """A sentence on how long a run trains, with the engines and the device. Empty if unknown."""
+    if (seconds := arm.fit_seconds) is None:
+        return ""
+    text, arms = f"Training {subject} takes {_duration(seconds)}", [arm]
+    if rival and (rivals_seconds := rival.fit_seconds) is not None:
+        text += f", against {_duration(rivals_seconds)} for {rival.name}"
+        arms.append(rival)
+    if runs := {each.name: each.records[0] for each in arms if each.records[0].get("engine")}:
+        engines = dict.fromkeys(
+            engine_text(run["engine"] or "", run["model"], name.partition("+")[2] or "always")
+            for name, run in runs.items()
+        )
+        devices = sorted({run["hardware"]["device"].upper() for run in runs.values()})
+        text += f", on the {' and '.join(devices)} with engine {' and '.join(engines)}"
+    return f"{text}."
+
+
+def _duration(seconds: float) -> str:
     if seconds < 0.001:
         return "under 1 ms"
     return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.0f} ms"
-
-
-def timed_with(*arms: Arm) -> str:
-    """The networks' engines and device, to follow a time. A Python loop is marked as one."""
-    runs = {arm.name: arm.records[0] for arm in arms if arm.records[0].get("engine")}
-    names = dict.fromkeys(
-        engine_text(run["engine"] or "", run["model"], name.partition("+")[2] or "always")
-        for name, run in runs.items()
-    )
-    devices = {run["hardware"]["device"].upper() for run in runs.values()}
-    return f", with engine {' and '.join(names)} on the {' and '.join(sorted(devices))}" * bool(
-        runs
-    )

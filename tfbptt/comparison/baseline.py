@@ -1,4 +1,4 @@
-"""A baseline as a trial, with a run folder like a network's."""
+"""The job that makes a baseline's run, with a folder like a network's."""
 
 import time
 from collections.abc import Sequence
@@ -23,9 +23,8 @@ from tfbptt.data.season import season_of
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows
 from tfbptt.execution.trials import OnStep, Trial
-from tfbptt.scoring.accuracy import spoilt, validate, validation_record
+from tfbptt.scoring.accuracy import accuracy_record, spoilt, validate, validation_record
 from tfbptt.scoring.intervals import calibrate
-from tfbptt.training.reporting import scored_on_test
 from tfbptt.training.settings import Settings, code_of, describe
 
 
@@ -33,7 +32,7 @@ from tfbptt.training.settings import Settings, code_of, describe
 class BaselineFit(Trial):
     """Tries up to `trials` recipes on validation, and scores the best on the test part.
 
-    A refit gives the one `recipe` that was chosen.
+    For a refit, `recipe` is the one that was chosen, and no other is tried.
     """
 
     name: str
@@ -58,8 +57,8 @@ class BaselineFit(Trial):
 
     @property
     def identity(self) -> str:
-        folds = [{"folds": len(self.folds), "refit": bool(self.dataset and self.dataset.refit)}]
-        folds = folds if self.folds else []
+        refit = bool(self.dataset and self.dataset.refit)
+        folds = [{"folds": len(self.folds), "refit": refit}] if self.folds else []
         delay = [{"dead_time": self._dead_time}] if self._dead_time else []
         checksum = self._description["data"]["checksum"]
         return digest([checksum, self.name, self.trials, *folds, *delay])
@@ -96,7 +95,9 @@ class BaselineFit(Trial):
             again = fit_baseline(baseline.recipe, dataset, dataset.refit)
             if not spoilt(metric, validation["score"], validate(again.forecaster, data).deciding):
                 baseline = again
-        accuracy = scored_on_test(baseline.forecaster, data, intervals)
+        accuracy, overflowed = accuracy_record(baseline.forecaster, data, intervals)
+        if overflowed:
+            accuracy["overflowed"] = True
         diverged = validation["score"] is None
         saved = {"model": self.name, "baseline": baseline.saved(), "data": data.facts}
         save_checkpoint(self.folder / BEST, saved | {"intervals": intervals and vars(intervals)})

@@ -10,10 +10,10 @@ from tfbptt.data.season import differences_of
 from tfbptt.training.defaults import LONGEST_WINDOW, Defaults
 from tfbptt.training.settings import Settings
 
-USUAL_TRIALS = 10  # as in conf/data/_numbers.yaml
+USUAL_TRIALS = 10  # as in conf/data/_numbers.yaml; a test holds them equal
 _MOST_LAGS, _MOST_LAGS_OF_LBFGS, _MOST_READS = 128, 10, 400
 
-# From the best settings so far to the changes that challenge them.
+# Given the best settings so far, a stage gives the changes to try on them.
 Stage = Callable[[Settings], list[Record]]
 
 
@@ -28,7 +28,7 @@ class Candidates:
         for key in () if self.numbers and not dataset.inputs else ("difference", "per_target"):
             if any(each.get(key) for each in plan.alternatives):
                 raise UserError(
-                    f"{key} serves forecasts of numbers without inputs. "
+                    f"{key} is only for forecasts of numbers, on data without inputs. "
                     "Take it out of alternatives."
                 )
         self.longest = int(dataset.train.lengths.max())
@@ -44,7 +44,7 @@ class Candidates:
         self.several = self.forecast and dataset.outputs > 1
 
     def stages(self, arm: str) -> Iterator[Stage]:
-        """What most often matters comes first. More trials than usual go through more values."""
+        """What matters most often comes first. With more trials than usual, more values follow."""
         if not self.numbers:
             yield from (self._dropout, self._lags, self._depth)
         elif not self.plan.adapts:
@@ -71,10 +71,8 @@ class Candidates:
         """For a forecast: what the best linear model reads, and the changes over each season."""
         if not self.forecast:
             return []
-        direct, lag = (
-            self.several and self.linear.get("form") == "direct",
-            self.linear.get("difference", 0),
-        )
+        direct = self.several and self.linear.get("form") == "direct"
+        lag = self.linear.get("difference", 0)
         as_linear = {
             "lags": self._lags_within_reach(self.linear.get("output_lags", 1), direct),
             "difference": lag * (lag <= self.context),
@@ -116,7 +114,7 @@ class Candidates:
     def _cell(self, best: Settings) -> list[Record]:
         found: list[Record] = [{"cell": "gru"}]
         if best.full_batch and (best.model["name"], best.forcing["name"]) == ("hybrid", "always"):
-            # Converged, it leans on the true outputs. Few and noisy ones make it use its state.
+            # A converged hybrid leans on the true outputs. One noisy lag makes it use its state.
             found.append({"cell": "gru", "lags": 1, "input_noise": 0.15})
         return found * (best.model.get("cell", HiddenState.cell) == "tanh")
 

@@ -21,10 +21,10 @@ Scored = Sequence[Validation | None]  # one trial's scores on each fold
 
 
 class Choice(NamedTuple):
-    """What choosing adds to the logarithm of the winner's error on new data."""
+    """The luck in a choice, on the scale of the error's logarithm."""
 
-    flattery: float
-    variance: float
+    flattery: float  # by how much the winner's validation error understates that on new data
+    variance: float  # of the error, between the winners that other rows would have given
 
 
 NO_CHOICE = Choice(0.0, 0.0)
@@ -57,7 +57,8 @@ def choose(metric: str, trials: Sequence[Scored], lead: float = _LEAD) -> tuple[
         ratios = (picked * rows).sum(1) / (errors[winner] * rows).sum(1)
         return np.log(from_mean(metric, ratios))
 
-    # A pick that fails on the rows it did not see would swamp a mean, and was not made here.
+    # The clipping keeps one pick that fails badly, and that was never really made, from swamping
+    # the mean.
     unseen, seen = (log_ratios(rows).clip(-0.5, 0.5) for rows in (drawn == 0, drawn >= 0))
     return ended[winner], Choice(max(float(unseen.mean()), 0), float(seen.var()))
 

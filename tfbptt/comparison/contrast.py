@@ -1,8 +1,8 @@
 """One arm's validation error over another's, with an interval over rows, seeds and settings.
 
 The rows count as four long groups, as in the few-group t-test of Ibragimov and Müller (2010). Where
-errors are slow, even those are alike, so an AR(1) model of the blocks widens the interval, as in
-Andrews and Monahan (1992). benchmarks/equal_arms.py measures the size and the power.
+errors change slowly, even those are correlated, so an AR(1) model of the blocks widens the interval
+(Andrews and Monahan, 1992). benchmarks/equal_arms.py measures how often the test errs.
 """
 
 import math

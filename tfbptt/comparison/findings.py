@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tfbptt.comparison.arms import Arm, duration, timed_with
+from tfbptt.comparison.arms import Arm, training_time_text
 from tfbptt.comparison.contrast import Contrast, Ratio, contrast
 from tfbptt.comparison.ladder import Ladder
 from tfbptt.core.schemas import Finding, Interval
@@ -12,34 +12,26 @@ from tfbptt.core.stats import CONFIDENCE
 
 # Errors within this factor are no different. A likelihood is a logarithm, so its factor is smaller.
 MARGIN, MARGIN_OF_NLL = 1.05, 1.01
-_NO_SKILL = 0.8  # of the mean's error
-_MOST_ADVISED = 100
+_NO_SKILL = 0.8  # a network with more than this share of the baseline `mean`'s error has no skill
+_MOST_ADVISED = 100  # seeds, or times as many rows
 
 
 class Question(NamedTuple):
     text: str
     pairs: Sequence[tuple[str, str]]  # the first pair of arms that the comparison has answers it
-    helps: str
-    hurts: str
+    helps: str = "Yes"  # the answer if the pair's first arm has the lesser error
+    hurts: str = "No, it does harm"
 
 
 # The output-recurrent net comes first for feedback: a hidden state can make up for its faults.
 _WITH_FEEDBACK = ("output_recurrent", "hybrid")
 _ON_THE_LADDER = ("own_outputs", "feedback_gradient")
 QUESTIONS = {
-    "nonlinearity": Question("Is a network worth it?", [], "Yes", "No, it is worse"),
+    "nonlinearity": Question("Is a network worth it?", [], hurts="No, it is worse"),
     "hidden_state": Question(
-        "Is BPTT through a hidden state needed?",
-        [("hybrid", "output_recurrent")],
-        "Yes",
-        "No, it does harm",
+        "Is BPTT through a hidden state needed?", [("hybrid", "output_recurrent")]
     ),
-    "feedback": Question(
-        "Does reading past outputs help?",
-        [("hybrid", "hidden_recurrent")],
-        "Yes",
-        "No, it does harm",
-    ),
+    "feedback": Question("Does reading past outputs help?", [("hybrid", "hidden_recurrent")]),
     "own_outputs": Question(
         "Does teacher forcing hurt the free run?",
         [(f"{model}+{rule}", model) for rule in ("never", "scheduled") for model in _WITH_FEEDBACK],
@@ -49,8 +41,6 @@ QUESTIONS = {
     "feedback_gradient": Question(
         "Is the gradient through the model's own outputs needed?",
         [(f"{model}+never", f"{model}+detached") for model in _WITH_FEEDBACK],
-        "Yes",
-        "No, it does harm",
     ),
 }
 
@@ -101,7 +91,7 @@ def _beside_advice(verdict: str, ladder: Ladder) -> str:
         return "The advice is still teacher forcing, since no unroll length gains much over it."
     if verdict == "cannot_tell":
         return f"The advice is still to unroll {unroll} steps, where the least error is expected."
-    return f"That is for {ladder.top:,} steps. The advice is {unroll}, which gave less error."
+    return f"That is at unroll length {ladder.top:,}. The advised {unroll} gave less error."
 
 
 def _cautions(key: str, pair: Sequence[Arm], has_inputs: bool, effort: float) -> Iterator[str]:
@@ -120,14 +110,17 @@ def _cautions(key: str, pair: Sequence[Arm], has_inputs: bool, effort: float) ->
             if value != second.settings[name] and name not in ("width", "forced_first")
         ]
         if unlike:
-            yield f"Each has its own best {', '.join(unlike)}; trials=1 compares one net."
+            yield f"Each has its own best {', '.join(unlike)}. With trials=1 they share them."
     if key == "feedback_gradient" and second.settings.get("optimizer") == "LBFGS":
         yield (
             f"Without the gradient, L-BFGS soon finds no better weights, so {second.name} is "
             "teacher-forced for longer, and stays near teacher forcing."
         )
     if improving := [arm.name for arm in pair if not arm.converged]:
-        yield f"Still improving, so effort={3 * effort:g} may change this: {', '.join(improving)}."
+        yield (
+            f"{' and '.join(improving)} had not stopped improving, so effort={3 * effort:g} may "
+            "change this finding."
+        )
 
 
 def _finding(
@@ -161,7 +154,7 @@ def _finding(
     found = contrast(first, second, metric, picks)
     if found.single_seed:
         text = (
-            f"{first.name} has {_figure(found.ratio.mean)} times the error of {second.name}. One "
+            f"{first.name} has {_number(found.ratio.mean)} times the error of {second.name}. One "
             "seed cannot show how much of that is luck, so set seeds=3."
         )
         mean: Interval = {"mean": found.ratio.mean, "low": None, "high": None}
@@ -173,21 +166,18 @@ def _finding(
         bounds = min(found.ratio.low, fair.ratio.low), max(found.ratio.high, fair.ratio.high)
         found = fair._replace(ratio=Ratio(found.ratio.mean, *bounds))
         remark = (
-            f"That is for one network. With each at its own best settings the ratio is "
-            f"{_figure(fair.ratio.mean)}, and the interval covers both."
+            "That is with the same settings for both. With each at its own best settings the ratio "
+            f"is {_number(fair.ratio.mean)}, and the interval covers both ratios."
         )
     ratio, verdict = found.ratio, verdict_of(found.ratio, margin)
     answers = {"helps": question.helps, "hurts": question.hurts, "cannot_tell": "Cannot tell"}
     sentences = [
-        f"{first.name} has {_figure(ratio.mean)} times the error of {second.name} "
-        f"({CONFIDENCE:.0%} interval {_figure(ratio.low)} to {_figure(ratio.high)}).",
+        f"{first.name} has {_number(ratio.mean)} times the error of {second.name} "
+        f"({CONFIDENCE:.0%} interval {_number(ratio.low)} to {_number(ratio.high)}).",
         remark,
     ]
-    own, other = first.fit_seconds, second.fit_seconds
-    if own and other:
-        sentences.append(
-            f"A fit takes {duration(own)} against {duration(other)}{timed_with(first, second)}."
-        )
+    if (own := first.fit_seconds) and (other := second.fit_seconds):
+        sentences.append(training_time_text(first.name, first, second))
         finding["time_ratio"] = own / other
     if verdict == "cannot_tell":
         sentences.append(_what_would_settle(found, margin, len(first.records)))
@@ -204,7 +194,7 @@ def _finding(
     }
 
 
-def _figure(value: float) -> str:
+def _number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:#.3g}"
 
 
@@ -221,6 +211,6 @@ def _what_would_settle(found: Contrast, margin: float, seeds: int) -> str:
     if found.by_seeds > found.by_rows:
         # Few seeds also widen Student's interval, so fewer than `more` times as many will do.
         advised = min(max(more * seeds // 3, 2 * seeds), _MOST_ADVISED)
-        return f"The seeds disagree most, so seeds={advised} may settle it."
+        return f"Most of the doubt comes from the seeds, so seeds={advised} may settle it."
     amount = f"about {max(more, 2)} times as many" if more < _MOST_ADVISED else "far more"
-    return f"The validation rows disagree most, so it takes {amount} of them to settle it."
+    return f"Most of the doubt comes from the validation rows, so {amount} would settle it."

@@ -1,4 +1,4 @@
-"""A comparison's folder. A rerun may change the plan, but not the data or a fit's keys."""
+"""A comparison's folder. A rerun may change the plan, but not the data or a run's keys."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -16,7 +16,7 @@ Placed = TypeVar("Placed", bound=Trial)
 
 
 class Folder:
-    """`asked` describes the data, and the keys that a comparison shares with a fit."""
+    """`asked` describes the data, and the keys that a comparison shares with `train`."""
 
     def __init__(self, path: Path, asked: Description) -> None:
         self.path, self.asked = path, asked
@@ -37,14 +37,14 @@ class Folder:
             raise error
 
     def _refusal(self, stored: Setup, config: Record, trials: Iterable[Trial]) -> OtherRun | None:
-        """None if the folder has no identity, and nothing in it contradicts the config."""
+        """Why the folder is another's. None if it noted no identity, and all its runs agree."""
         if data := stored["data"]:
             same_files = data["files"] == self.asked["data"]["files"]
             error = OtherRun(self.path, stored["config"], config, same_files)
             differing = {*error.stored, *error.absent} - {"arms", "seeds", "tune"}
             if differing or data["checksum"] != self.asked["data"]["checksum"]:
                 return error
-        # Where the config is unknown, the runs name the keys. The hybrid's has all of them.
+        # If the folder noted no config, its runs show which keys differ. A hybrid has all the keys.
         for trial in sorted(trials, key=lambda each: each.about().get("model") != "hybrid"):
             try:
                 trial.latest()
@@ -57,7 +57,7 @@ class Folder:
         return OtherRun(self.path, {}, {}) if stored["identity"] else None
 
     def placed(self, trial: Placed) -> Placed:
-        """In the subfolder that it names, or beside it if an earlier plan's trial lies there."""
+        """Gives the job its subfolder, with a suffix if an earlier plan's run lies there."""
         trial.folder = self.path / trial.folder
         taken = self._own and (trial.folder / RESULT).exists()
         if taken and read_run(trial.folder / RESULT).get("identity") != trial.identity:

@@ -20,7 +20,7 @@ def overflow_warning(arms: Sequence[ArmRecord]) -> str:
     return (
         f"On the test part, the free run of {', '.join(names)} overflowed. The advice rests on "
         "validation alone, so look for a wild value in the test rows, and do not rely on such a "
-        "model for runs as long as the test's."
+        "model for free runs as long as the test part's."
     )
 
 
@@ -39,15 +39,15 @@ def notes_on(arms: Sequence[Arm], data: Windows, base: Settings, plan: Plan) -> 
         yield f"Work and span are not counted: {reason}."
     if far := [arm for arm in arms if 0 < warmup < arm.reach]:
         yield (
-            f"The test part has {warmup} steps before its first score, and these read further "
-            f"back, so their test scores suffer at first: {', '.join(arm.name for arm in far)}. "
+            f"The test part has {warmup} steps before its first score, and these arms read "
+            f"further back, so their test scores suffer: {', '.join(arm.name for arm in far)}. "
             f"The test file should begin with {max(arm.reach for arm in far)} steps of warm-up, "
             "which data.warmup sets."
         )
     if base.refit_steps:
         yield (
-            "Validation scores are from before the networks' refit on the training and validation "
-            "rows together, and test scores from after it."
+            "After validation, the networks trained on with the validation rows too. The "
+            "validation scores are from before that, and the test scores from after it."
         )
     if len(plan.alternatives) >= plan.trials:
         yield (
@@ -64,7 +64,7 @@ def notes_on(arms: Sequence[Arm], data: Windows, base: Settings, plan: Plan) -> 
             f"Still improving at the last step: {', '.join(improving)}. The same command with "
             f"effort={3 * plan.effort:g} trains three times as long."
         )
-    if plan.effort < 1:  # as the learning rate fades, even a short fit's curve ends flat
+    if plan.effort < 1:  # as the learning rate fades, even a short run's curve ends flat
         yield (
             f"With effort={plan.effort:g}, a finding may only show which network learns sooner. "
             "Leave effort out before you rely on one."

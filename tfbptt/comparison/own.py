@@ -24,8 +24,8 @@ class Lineup(NamedTuple):
 
 
 def own_lineup(base: Settings, plan: Plan, data: Windows) -> Lineup:
-    """It also takes out of the plan's `tune` what this network does not have."""
-    # A GPU fit may run on another machine, and this one may have no GPU.
+    """The arms that the network fits. It also stops the plan tuning what the network lacks."""
+    # A launcher may send the runs to another machine's GPU, while this machine has none.
     device = pick_device("cpu" if base.device.name == "cpu" else "auto")
     data = windows_for(data.source, base, data.dataset)
     settings = {name: arm_settings(base, name, data) for name in WIRINGS}
@@ -46,7 +46,7 @@ def own_lineup(base: Settings, plan: Plan, data: Windows) -> Lineup:
     arms = plan.arm_names(data.dataset.protocol.metric, fitting)
     for name in dict.fromkeys(each.partition("+")[0] for each in arms):
         check_on(device, settings[name], data)  # refuses a leak, and a named arm that does not fit
-    # Of all models that it fits, so that an arm which is added later changes no other's origins.
+    # All models that it fits count, so that adding an arm later changes no other arm's origins.
     foldable = all(each.foldable for each in fitting.values())
     plan.rule_out(_unvaried(base, next(iter(fitting.values())), foldable))
     notes = []

@@ -21,11 +21,11 @@ def pace(networks: Sequence[Arm], metric: str) -> Pace | None:
     if not finished or not on_like_hardware([each for arm in finished for each in arm.records]):
         return None
     kind: Literal["forced", "free"] = "forced" if metric == "nll" else "free"
-    # Up to the last validation: a refit after it is on no curve.
+    # The time counts up to the last validation, since the curves end there, before any refit.
     seconds = min(
         statistics.median(each["curve"][-1]["train_s"] for each in arm.records) for arm in finished
     )
-    # Not the arms' own scores, which may pool earlier blocks that are on no curve.
+    # An arm's own score may pool several folds, while the curves are of the validation part alone.
     scores = (statistics.fmean(validation_score(r) or 0 for r in arm.records) for arm in finished)
     best = min(scores, key=lambda score: badness(metric, score))
     target = best * (1 + _SLACK[metric])

@@ -14,7 +14,7 @@ from tfbptt.training.subjects import SUBJECTS, subjects_set_by
 
 @dataclass
 class Plan(Options):
-    """The config keys that `tfbptt compare` adds to a fit's."""
+    """The config keys that `tfbptt compare` adds to those of a run."""
 
     arms: list[str] | None = None  # MODEL or MODEL+FORCING; None is all that suit the data
     seeds: int = option(3, 1, 1000)
@@ -53,7 +53,7 @@ class Plan(Options):
         return self.search == "halving"
 
     def leave_alone(self, given: list[str], preset: Collection[str] = ()) -> None:
-        """Stops tuning what the `given` keys set. The trials start from the `preset` ones."""
+        """No trial varies a `given` key. The trials start from a `preset` key's own value."""
         self.given = [*given, *preset]
         self.fixed = subjects_set_by(given)
         self._tune_as_given = self.tune if "tune" in given else None
@@ -68,7 +68,7 @@ class Plan(Options):
             self.tune, self.fixed = stored_tune, self.fixed - {*stored_tune}
 
     def rule_out(self, subjects: Mapping[str, str]) -> None:
-        """Stops tuning those subjects. If the user asked for one, its reason is the refusal."""
+        """Stops tuning the `subjects`, each with a reason. Refuses one that the user asked for."""
         asked = {
             "alternatives": [key for each in self.alternatives for key in each],
             "tune": self._tune_as_given or [],

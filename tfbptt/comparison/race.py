@@ -1,4 +1,4 @@
-"""The arms' step times, taken in turns on a machine that the fits have left."""
+"""The arms' step times, taken in turns once all runs have ended."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,10 +16,10 @@ _ROUNDS, _TURN_S = 3, 0.004
 
 
 def race_arms(arms: Sequence[tuple[Arm, Fit]]) -> Race | None:
-    """For fits whose own times mislead: they shared the machine, or changed their kind of step.
+    """Times the arms again if their runs shared the machine, or began with teacher-forced steps.
 
-    It gives each arm its times. None for other fits, and for those that this process cannot repeat
-    on like hardware.
+    The runs' own times would then mislead. It stores the new ones in each arm. It gives None if
+    there is no need, or if this process does not have the hardware that the runs had.
     """
     records = [each for arm, _ in arms for each in arm.records]
     settings, ran_on = arms[0][1].settings, records[0]["hardware"]
@@ -32,12 +32,12 @@ def race_arms(arms: Sequence[tuple[Arm, Fit]]) -> Race | None:
         here = hardware(device, settings.device.precision)
     if here["device_name"] != ran_on["device_name"]:
         return None
-    from tfbptt.measure.step import training_step  # loads Lightning, which a refusal does without
+    from tfbptt.measure.step import training_step  # late, so that no refusal waits for Lightning
 
     steps = {}
 
     def entered(fit: Fit, settings: Settings) -> str:
-        """The name of that step in the race. Rungs share their teacher-forced one."""
+        """Adds the step to those that are timed, and gives its name. Equal steps are timed once."""
         if (name := digest(settings.config())) not in steps:
             data = windows_for(fit.source, settings, fit.dataset)
             module = build_module(settings, data).to(device)
@@ -51,12 +51,12 @@ def race_arms(arms: Sequence[tuple[Arm, Fit]]) -> Race | None:
     for (arm, fit), pair in zip(arms, names, strict=True):
         (forced, last), share = map(timings.median, pair), fit.settings.forced_first
         arm.raced_ms, arm.raced_last_ms = share * forced + (1 - share) * last, last
-        step_ms.setdefault(arm.name, arm.raced_ms)  # a rung has the name of an arm before it
+        step_ms.setdefault(arm.name, arm.raced_ms)  # rungs come last, and repeat their arm's name
     return {"step_ms": step_ms, "disturbed": timings.disturbed, "hardware": here}
 
 
 def _forced(settings: Settings) -> Settings:
-    """Those of its first steps."""
+    """The settings that hold during the `forced_first` steps."""
     if not settings.forced_first:
         return settings
     return replace(settings, forcing={"name": "always"}, forced_first=0.0)

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 from tfbptt.baselines import BASELINES
-from tfbptt.comparison.arms import Arm, duration, timed_with
+from tfbptt.comparison.arms import Arm, training_time_text
 from tfbptt.comparison.contrast import Ratio, contrast
 from tfbptt.comparison.ladder import NEGLIGIBLE, Ladder
 from tfbptt.core.options import WIRINGS
 from tfbptt.core.schemas import Recommendation
 from tfbptt.core.stats import CONFIDENCE, USELESS_INTERVAL
 
-# A likelihood is a logarithm, so its match is a difference: 1% of a Gaussian's RMSE, in nats.
+# NLL is a logarithm, so it is compared by its difference. This is like 1% of a Gaussian's RMSE.
 NEGLIGIBLE_NATS = 0.01
 # An arm that is not surely worse ties up to this much error, and beyond it is undecided.
 TIES_UP_TO = 1.25
-_ALIKE = 1.005  # times the least error, up to which the simpler arm is recommended
+_ALIKE = 1.005  # a simpler arm is recommended if it has at most this many times the least error
 _MOST_NAMED = 3
 
 _MEANINGS = {
@@ -81,11 +81,11 @@ def recommend(arms: Sequence[Arm], metric: str, ladder: Ladder | None = None) ->
     sentences = [f"Use {choice.name}: {_MEANINGS[choice.name.rpartition('+')[2]]}."]
     if ladder and unroll:
         sentences += _how_far(ladder, unroll, choice)
-    sentences.append(_standing(choice, tied, undecided, len(finished) < len(arms)))
-    # The other kind's best says whether a network is worth its cost.
+    sentences += _standing(choice, tied, undecided, len(finished) < len(arms))
+    # The best baseline, or the best network if a baseline won, shows what a network is worth.
     if rival := next((arm for arm in finished if arm.kind != choice.kind), None):
         sentences.append(_against(rival, contrast(rival, choice, metric, networks).ratio, metric))
-    sentences.append(_cost(choice, rival))
+    sentences.append(training_time_text("the advised model", choice, rival))
     if diverged := [arm for arm in ranked if arm.diverged]:
         sentences.append(f"Diverged, and ranked last: {_listed(diverged)}.")
     return verdict | {
@@ -101,18 +101,17 @@ def recommend(arms: Sequence[Arm], metric: str, ladder: Ladder | None = None) ->
 def _how_far(ladder: Ladder, unroll: int, choice: Arm) -> Iterator[str]:
     """The advised rung, with its gain over teacher forcing and its cost."""
     rung, first = ladder.rungs[unroll], ladder.rungs[1]
-    own = choice is rung
-    if choice.name == first.name and not own:
-        subject = (
-            f"Unrolling needs other settings, and then does no better. There, unroll {first.name}"
-        )
-    else:
-        subject = (
-            f"Unroll {ladder.model}" if own else f"If you use {ladder.model} instead, unroll it"
-        )
     if unroll == 1:
-        yield f"Do not unroll {ladder.model}: no unroll length up to {ladder.top:,} gains much."
+        model = "it" if choice.name == first.name else ladder.model
+        yield f"Do not unroll {model}: no unroll length up to {ladder.top:,} gains much."
         return
+    if choice is rung:
+        subject = "Unroll it"
+    elif choice.name == first.name:
+        yield "Unrolling helps only with the ladder's settings, and does not beat this arm's own."
+        subject = "If you use the ladder's settings instead, unroll it"
+    else:
+        subject = f"If you use {ladder.model} instead, unroll it"
     gain = "teacher forcing diverges"
     if ratio := ladder.ratio(unroll):
         gain = f"that has {ratio.mean:.2f} times the error of teacher forcing"
@@ -127,16 +126,23 @@ def _how_far(ladder: Ladder, unroll: int, choice: Arm) -> Iterator[str]:
     yield f"A training step then takes {_and(known)}." * bool(known)
 
 
-def _standing(choice: Arm, tied: Sequence[Arm], undecided: Sequence[Arm], lost: bool) -> str:
+def _standing(choice: Arm, tied: list[Arm], undecided: list[Arm], diverged: bool) -> Iterator[str]:
+    """How sure the lead of the `choice` is."""
+
+    def are(arms: list[Arm]) -> str:
+        named = f"{len(arms)} other arms" if len(arms) > _MOST_NAMED else _listed(arms)
+        return f"{named} {'is' if len(arms) == 1 else 'are'}"
+
     if any(arm.kind == "network" and len(arm.records) == 1 for arm in (choice, *tied, *undecided)):
-        return "With one seed, that ranking may be luck."
+        yield "With one seed, that ranking may be luck."
+        return
+    if tied:
+        yield f"As far as validation can tell, {are(tied)} about as good."
+    if undecided:
+        yield f"On validation, {are(undecided)} well behind, but that may be luck."
     if not (tied or undecided):
-        return (
-            f"On validation, {choice.name} beats every other arm{' that did not diverge' * lost}."
-        )
-    others = [*tied, *undecided]
-    named = f"{len(others)} other arms" if len(others) > _MOST_NAMED else _listed(others)
-    return f"Validation cannot surely tell {choice.name} from {named}."
+        beaten = "every other arm that did not diverge" if diverged else "every other arm"
+        yield f"On validation, the advised model beats {beaten}."
 
 
 def _is_bounded(ratio: Ratio) -> bool:
@@ -159,13 +165,3 @@ def _against(rival: Arm, ratio: Ratio, metric: str) -> str:
     if not _is_bounded(ratio):
         bounds = "there are too few rows or seeds to bound that"
     return f"{subject} has {ratio.mean:,.2f} times the validation {metric.upper()} ({bounds})."
-
-
-def _cost(choice: Arm, rival: Arm | None) -> str:
-    own, other = choice.fit_seconds, rival.fit_seconds if rival else None
-    if own is None:
-        return ""
-    if rival is None or other is None:
-        return f"One fit takes {duration(own)}{timed_with(choice)}."
-    against = f"against {duration(other)} for {rival.name}"
-    return f"One fit takes {duration(own)}, {against}{timed_with(choice, rival)}."

@@ -22,7 +22,7 @@ from tfbptt.training.settings import Settings, validation_score
 
 
 def check_refit(dataset: Dataset) -> None:
-    """Before any fit: refuses data of which not all rows are at hand."""
+    """Refuses, before any run, data that does not have all its rows in memory."""
     parts = dataset.train, dataset.validation, dataset.test
     mapped = any(isinstance(each, Rows) for part in parts for each in (part.x, part.y))
     if mapped or dataset.thinned:
@@ -37,17 +37,17 @@ def refit(
     record: ComparisonRecord, source: Source, folder: Path, runner: Runner
 ) -> ComparisonRecord:
     """Writes the model beside the record, and adds it to the record. No score changes."""
-    if (name := record["recommendation"]["arm"]) is None:
+    name, run = record["recommendation"]["arm"], record["recommendation"].get("run")
+    if not (name and run):  # every arm diverged
         return record
-    [best] = [arm["best_run"] for arm in record["arms"] if arm["name"] == name]
-    place = folder / (run := record["recommendation"].get("run") or best)
+    place = folder / run
     scored, dataset = read_run(place / RESULT), source.read()
     if dataset.checksums != record["data"]["files"]:
         raise UserError(
             "The data has changed since it was scored, so there is no refit. The scores are saved. "
             "Compare again in another folder, on a copy that stays as it is."
         )
-    few = scored["accuracy"].get("few_origins", False)  # the two validation scores are compared
+    few = scored["accuracy"].get("few_origins", False)  # so both validation scores are comparable
     dataset, file = replace(on_all_rows(dataset), few_origins=few), folder / REFIT
     if not file.exists() or load_checkpoint(file).get("refit_of") != scored["identity"]:
         # It keeps the scored model's intervals, since no held-out errors are left to measure.

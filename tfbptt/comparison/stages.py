@@ -1,4 +1,4 @@
-"""The stages of a comparison that fit something: the baselines, the search and the arms."""
+"""The stages of a comparison that train something: the baselines, the search and the arms."""
 
 import itertools
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from tfbptt.comparison.folder import Folder
 from tfbptt.comparison.ladder import Ladder, unroll_lengths
 from tfbptt.comparison.own import Lineup, own_lineup
 from tfbptt.comparison.plan import Plan
-from tfbptt.comparison.search import ArmTrial, Search, Winner, shares_of
+from tfbptt.comparison.search import ArmTrial, Search, Trials, Winner, shares_of
 from tfbptt.comparison.validating import Validator
 from tfbptt.core.machine import pick_device
 from tfbptt.core.options import ModuleOptions
@@ -60,11 +60,12 @@ class Stages:
         if base.model.get("network"):
             lineup = own_lineup(base, plan, Windows(source, dataset=dataset))
         self.names, self.notes = lineup.arms, lineup.notes
+        # Every default and every choice is made from this copy, which lacks the test rows.
         self.blind = Windows(source, dataset=without_test_rows(dataset, source))
         self.defaults = Defaults(base, self.blind, plan.given, plan.tune, plan.adapts)
-        others = (
-            folds_of(dataset, self.defaults.delayed_reach, source.horizon) if plan.adapts else []
-        )
+        others = []  # the folds that are cut from the training rows
+        if plan.adapts:
+            others = folds_of(dataset, self.defaults.delayed_reach, source.horizon)
         # The baselines are refitted wherever the networks are.
         refits = base.refit_steps or (others and "refit_steps" not in plan.given)
         if refits and dataset.is_tabular and not dataset.refit:
@@ -94,7 +95,7 @@ class Stages:
 
     def _check(self, settings: Settings) -> None:
         data, name = windows_for(self.source, settings, self.dataset), settings.device.name
-        # A GPU fit may run on another machine, so only a CPU's engine can be checked here.
+        # A run on a GPU may be sent to another machine, so only a CPU's engine is checked here.
         if name != "gpu" and (here := pick_device(name)).type == "cpu":
             check_on(here, settings, data)
         else:
@@ -131,7 +132,7 @@ class Stages:
         def sized(arm: str, change: Record) -> Settings:
             return self.sizes.matched({arm: self._settings(arm, change)})[arm]
 
-        def validate(asked: Mapping[ArmTrial, Settings], share: float) -> Mapping[ArmTrial, Scored]:
+        def validate(asked: Trials, share: float) -> Mapping[ArmTrial, Scored]:
             fits = {key: replace(scaled(each, share), seed=seed) for key, each in asked.items()}
             to_come = fits_to_come * first.steps * first.passes
             return self.validate(f"Tuning, round {next(rounds)}", fits, len(self.folds), to_come)
@@ -140,6 +141,7 @@ class Stages:
 
     def _settings(self, arm: str, change: Record, unroll: int | None = None) -> Settings:
         settings = arm_settings(self.defaults.settings(change), arm, self.data, unroll)
+        # The defaults did this before the arm's rule was known, and `detached` needs other values.
         settings = for_optimizer(settings, {*self.plan.given, *change})
         if len(self.folds) == 1:
             return settings
@@ -150,7 +152,7 @@ class Stages:
     def train(
         self, winners: dict[str, Winner]
     ) -> tuple[list[Arm], Ladder | None, list[tuple[Arm, Fit]]]:
-        """The networks' arms and the ladder, and a fit of each arm and rung."""
+        """Gives the networks' arms, the ladder, and each arm and rung with a job to time it by."""
         model, rungs = self._rungs(winners)
         if rungs and (detached := f"{model}+detached") in winners:
             winners = winners | {detached: rungs[1].winner}
@@ -171,10 +173,8 @@ class Stages:
             for seed in self.seeds
             for key in firsts.values()
         }
-        asked, to_come = (
-            {k: fit.settings for k, fit in fits.items()},
-            sum(f.steps for f in fits.values()),
-        )
+        asked = {key: fit.settings for key, fit in fits.items()}
+        to_come = sum(fit.steps for fit in fits.values())
         folds = self.validate("Cross-validating", asked, len(self.folds) - 1, to_come)
         done = self._run("Training", fits)
         arms = {
@@ -194,9 +194,10 @@ class Stages:
         return [arms[name] for name in self.names], ladder, timed
 
     def _rungs(self, winners: dict[str, Winner]) -> tuple[str, dict[int, _Entrant]]:
-        """The first model that has both ends among the arms climbs, at the better end's settings.
+        """The ladder's model, and its rungs, which all get the settings of the better end.
 
-        The output-recurrent net comes first, since a state can hide teacher forcing's faults.
+        Both ends must be among the arms. The output-recurrent net is preferred, since a hidden
+        state can hide the faults of teacher forcing.
         """
         both = (m for m in ("output_recurrent", "hybrid") if winners.keys() >= {m, f"{m}+never"})
         if not (model := next(both, "")):

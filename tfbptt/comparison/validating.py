@@ -1,4 +1,4 @@
-"""Fits that serve only for their validation scores. One file holds the scores of them all."""
+"""Runs that are needed only for their validation scores. One file holds the scores of them all."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -19,14 +19,14 @@ from tfbptt.training.settings import Settings
 
 Key = TypeVar("Key")
 
-_VALIDATIONS = 3  # at most, where the best of them is kept
+_VALIDATIONS = 3  # the most in a trial that keeps its best weights; else there is one
 
 
 @dataclass
 class FoldFits(Fit):
     """The same settings on each of some folds. It saves no model, and never reads the test part."""
 
-    folds: Mapping[str, Dataset] = field(default_factory=dict, repr=False)  # by the fit's identity
+    folds: Mapping[str, Dataset] = field(default_factory=dict, repr=False)  # by each run's identity
     keeps_files = False
 
     @property
@@ -56,7 +56,7 @@ class FoldFits(Fit):
 
 
 class Validator:
-    """Scores settings on `folds`, of which the last is the data itself. No fit is made twice."""
+    """Scores settings on `folds`, of which the last is the data itself. No run is made twice."""
 
     def __init__(
         self, folder: Path, source: Source, folds: Sequence[Dataset], runner: Runner

@@ -18,7 +18,8 @@ from tfbptt.measure.memory import saved_bytes
 from tfbptt.measure.work_span import Uncounted, work_and_span
 from tfbptt.models import SequenceModule
 
-# The engines that repeat the same operations at every step, so short passes give a long one's.
+# These engines repeat the same operations at each step, so a long pass's counts follow from those
+# of a few short ones.
 _STEP_BY_STEP = ("loop", "book")
 _SETTLED = 4  # steps, after which the ends of a pass no longer affect each other
 
@@ -40,7 +41,7 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
         probe.backprop = Backprop(way, None if way == "full" else window)
         return np.array(work_and_span(lambda: one_pass(windows * window + rest)), object)
 
-    # Truncation frees each window before the next, so the second shows the peak.
+    # Truncation frees each window before the next, so two windows are enough to reach the peak.
     kept = min(steps, 2 * window) if way == "truncated" else steps
     saved = saved_bytes(lambda: one_pass(kept), without=[*batch, *probe.parameters()])
     if probe.options.network:
@@ -67,7 +68,7 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
     elif measured_on in _STEP_BY_STEP:
         probe.options.warmup = 0  # or a short pass would be all warm-up, and so no closed loop
         work, span = _from_short_passes(counts, way, windows, window, rest, reach)
-    elif measured_on == "scan":  # each window costs the same, though not in step with its size
+    elif measured_on == "scan":  # windows cost alike, but not in proportion to their length
         few = _few_windows(window, reach)
         work, span = _extended(lambda n: counts(n, window, rest), windows, few)
     else:
@@ -79,9 +80,9 @@ def measure_cost(module: SequenceModule, batch: Batch) -> Record:
 
 
 def _own_network_counts(probe: SequenceModule, batch: Batch) -> Record:
-    """At the full length, since attention's cost is not linear in it, but on few rows.
+    """Counts a few rows, but at their full length, since attention's cost is not linear in that.
 
-    It is counted on the CPU, where torch's fused RNNs and attention have plain equivalents.
+    It counts on the CPU, where torch's fused RNNs and attention have plain equivalents.
     """
     probe.cpu()
     longest = int(batch.mask.sum(1).argmax())
@@ -113,7 +114,10 @@ def _from_short_passes(
     rest: int,
     reach: int,
 ) -> Counts:
-    """Past the lags' `reach`, each further step adds the same, and so does each further window."""
+    """The counts for that many `windows` of `window` steps, followed by `rest` steps.
+
+    Past the lags' `reach`, each further step adds the same, and so does each further window.
+    """
     # Under truncation the longest chain ends in the last window or in the one before it,
     # depending on their sizes, so those stay as they are.
     short = window if way == "truncated" else reach + _SETTLED
@@ -134,7 +138,7 @@ def _few_windows(window: int, reach: int) -> int:
 
 
 def _extended(counts: Callable[[int], Counts], size: int, start: int) -> Counts:
-    """At `size`, for counts that are affine from `start` on."""
+    """The counts at `size`, given that each unit of size beyond `start` adds the same."""
     if size <= 2 * start:
         return counts(size)
     first = counts(start)
@@ -142,10 +146,10 @@ def _extended(counts: Callable[[int], Counts], size: int, start: int) -> Counts:
 
 
 def warm_up(module: SequenceModule, batch: Batch, mixed: bool) -> Engine:
-    """The engine that will train. What it or the optimiser refuses is refused before any step.
+    """Gives the engine that will train. If it or the optimiser refuses the job, it does so here.
 
-    Compiling and a GPU's first calls fall here, outside every timing: for the steps that are
-    teacher-forced first, and for those after them.
+    Compiling and a GPU's first calls happen here too, so that no timing includes them. That holds
+    for the steps that are teacher-forced first, and for those after them.
     """
     probe = copy.deepcopy(module)
     optimizer = probe.build_optimizer()

@@ -1,37 +1,25 @@
 """The memory that a callable holds for its backward pass, and the most that a device held."""
 
 import gc
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-_STATUS = Path("/proc/self/status")
+
+def reset_peak(device: torch.device) -> None:
+    if device.type == "cuda":
+        gc.collect()  # an earlier run's tensors may wait in a cycle of references
+        torch.cuda.reset_peak_memory_stats(device)
 
 
-def process_bytes(which: str) -> int | None:
-    """VmRSS is what the process holds, and VmHWM the most that it has. Linux alone tells."""
-    found = re.findall(rf"{which}:\s*(\d+)", _STATUS.read_text()) if _STATUS.exists() else ()
-    return 1024 * int(found[0]) if found else None
+def peak_bytes(device: torch.device) -> int | None:
+    """The most that a GPU's tensors have taken since `reset_peak`.
 
-
-class PeakMemory:
-    """The most that a GPU's tensors took, from this object's making on.
-
-    A CPU has none: its process also holds the libraries, and what earlier fits have left.
+    None on a CPU, where the process also holds the libraries and what earlier runs have left.
     """
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        if device.type == "cuda":
-            gc.collect()  # an earlier fit's tensors may wait in a cycle of references
-            torch.cuda.reset_peak_memory_stats(device)
-
-    def so_far(self) -> int | None:
-        return torch.cuda.max_memory_allocated(self.device) if self.device.type == "cuda" else None
+    return torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None
 
 
 def saved_bytes(run: Callable[[], object], without: Iterable[Tensor] = ()) -> int:

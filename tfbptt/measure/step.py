@@ -1,4 +1,4 @@
-"""What the experiments time: the step that a fit takes, and random data to take it on."""
+"""What the experiments time: the step that a run takes, and random data to take it on."""
 
 import copy
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import torch
 from tfbptt.core.batch import Batch
 from tfbptt.models import SequenceModule
 
-# An update costs the same at any rate. At this one, no number of steps lets the weights run away.
+# An update costs the same at any rate. At this one, no number of steps lets the weights diverge.
 _RATE = 1e-9
 
 

@@ -17,7 +17,7 @@ _TURN_S = 0.02  # a short call is repeated for this long, so that it too runs wi
 _WATCH_S = 0.03
 _LEAST_FREE_SHARE = 0.75
 _MOST_SPREAD = 0.5  # between the quartiles of one callable's times, as a share of their median
-_PATIENCE = 3  # rounds tried for each one that is wanted
+_PATIENCE = 3  # on a busy machine, it tries up to this many times the rounds that are wanted
 
 
 class Timings(NamedTuple):
@@ -25,7 +25,7 @@ class Timings(NamedTuple):
     disturbed: str | None  # why the times are not to be trusted
 
     def median(self, key: Any) -> float:
-        """The one statistic for a time, as in a fit's `step_ms`."""
+        """The one statistic for a time, as in a run's `step_ms`."""
         return statistics.median(self.ms[key])
 
 
@@ -66,7 +66,7 @@ def _in_use(share: float, wanted: str) -> str:
 def take_turn(
     call: Callable[[], object], device: torch.device, threads: int = 1, turn_s: float | None = None
 ) -> float:
-    """The median ms of a call. As in a fit, the clock waits for the device after each one."""
+    """The median ms of a call. As in a run, the clock waits for the device after each one."""
     with using_threads(threads):
         marks = [now(device)]
         while marks[-1] - marks[0] < (turn_s or _TURN_S):
@@ -114,8 +114,10 @@ def time_in_turns(
 
 
 def _unsteady(ms: dict[Any, list[float]]) -> str | None:
-    """Catches what leaves the cores free: a shared GPU, a busy host, a throttled clock."""
-    quartiles = [np.quantile(each, (0.25, 0.5, 0.75)) for each in ms.values()]
+    """Notices what `free_share` cannot: a shared GPU, a busy host, or a throttled clock."""
+    # Among many turns, one is often slow by chance. That leaves a median of three or more as it is.
+    steady = [sorted(each)[:-1] if len(each) > 2 else each for each in ms.values()]
+    quartiles = [np.quantile(each, (0.25, 0.5, 0.75)) for each in steady]
     spread = max(((high - low) / median for low, median, high in quartiles), default=0)
     if spread > _MOST_SPREAD:
         return f"the machine's speed was unsteady, and times varied by {spread:.0%}"

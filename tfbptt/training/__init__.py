@@ -1,1 +1,1 @@
-"""One fit of a network: its settings, its training, resuming it, and its checkpoints."""
+"""One run of a network: its settings, its training, resuming it, and its checkpoints."""

@@ -1,4 +1,4 @@
-"""From settings to a module. All that can be refused is refused before Lightning loads."""
+"""Builds a module from settings. Bad ones are refused before Lightning is imported."""
 
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -37,14 +37,15 @@ if TYPE_CHECKING:
 
 # The most values in one layer's activations for one batch: 8 GB in float32.
 MAX_ACTIVATIONS = 2**31
+_USE_LESS_MEMORY = "Lower data.batch_size, data.length or model.width, or use backprop=recompute."
 
 
 def windows_for(source: Source, settings: Settings, dataset: Dataset | None) -> Windows:
-    return Windows(source, settings.seed, dataset, **settings.cut)
+    return Windows(source, settings.seed, dataset, **settings.window_options)
 
 
 def build_module(settings: Settings, data: Windows) -> "SequenceModule":
-    """For settings that `checked_network` accepts."""
+    """The settings must have passed `checked_network`."""
     from tfbptt.models import MODELS
 
     module = MODELS[settings.model["name"]](**_arguments(settings, data))
@@ -54,14 +55,19 @@ def build_module(settings: Settings, data: Windows) -> "SequenceModule":
 
 
 def checked_network(settings: Settings, data: Windows) -> Network:
-    """The network that the module would have. It refuses what the module would."""
+    """Builds the module's network alone, and refuses the settings that the module would."""
     options = ModuleOptions(**_arguments(settings, data))
     forcing = Forcing(**named(options.forcing))
     network = build_network(settings.model["name"], options)
-    _check_size(network, Backprop(**named(options.backprop)), data)
+    widest = max(network.reads, *network.layer_sizes, network.head.outputs)
+    if (size := data.batch_size * _steps_held(settings, data) * widest) > MAX_ACTIVATIONS:
+        raise UserError(
+            f"One batch would hold {size:,} values in a layer; the limit is {MAX_ACTIVATIONS:,}. "
+            f"{_USE_LESS_MEMORY}"
+        )
     if forcing.longest(options) > 1 == forcing.unroll_at(options, data.length):
         raise UserError(
-            f"A window of {data.length} steps leaves none that reads the model's own output, so "
+            f"In a window of {data.length} steps, no step would read the model's own output, so "
             f"forcing={settings.forcing['name']} would be teacher forcing. Raise window or "
             "data.length."
         )
@@ -71,7 +77,7 @@ def checked_network(settings: Settings, data: Windows) -> Network:
             f"{settings.device.processes} processes. Raise data.batch_size, or set data.length."
         )
     if settings.refit_steps and not (data.dataset.refit or data.dataset.is_tabular):
-        raise UserError("refit_steps serves tables that fit in memory. Set refit_steps=0.")
+        raise UserError("refit_steps needs a table that fits in memory. Set refit_steps=0.")
     if settings.full_batch and (settings.device.mixed or data.source.sets_batch_size):
         raise UserError(
             "optimizer=lbfgs takes all training rows in each step, at full precision. Leave out "
@@ -81,32 +87,35 @@ def checked_network(settings: Settings, data: Windows) -> Network:
 
 
 def check_on(device: torch.device, settings: Settings, data: Windows) -> Network:
-    """As `checked_network`, and it refuses what the engine would on that device."""
+    """As `checked_network`, but it also refuses a job that the engine cannot run on that device."""
     network = checked_network(settings, data).to(device)
     with torch.autocast(device.type, torch.bfloat16, settings.device.mixed):
         forced = settings.forcing["name"] == "always" or settings.forcing.get("unroll") == 1
         network.engine(own_outputs := not forced)
-    if settings.model.get("network"):  # the built-in one would compile its kernels
+    if settings.model.get("network"):  # preparing the built-in network would compile its kernels
         network.prepare(own_outputs)
     return network
 
 
 def check_memory(network: Network, device: torch.device, settings: Settings, data: Windows) -> None:
     """Refuses a batch whose layers' values and their gradients alone would not fit in memory."""
-    backprop = Backprop(**named(settings.backprop))
     rows = data.batch_size // settings.device.processes
-    values = rows * backprop.window_size(data.length) * sum(network.layer_sizes)
+    values = rows * _steps_held(settings, data) * sum(network.layer_sizes)
     limit = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else memory_limit()
     rounded = settings.device.mixed and device.type == "cpu"
     if (size := 2 * values * (2 if rounded else network.like.itemsize)) > limit:
         raise UserError(
             f"One batch's values and gradients come to {size / 1e9:,.1f} GB, and the memory holds "
-            f"{limit / 1e9:,.1f}. Lower data.batch_size, data.length or model.width, or use "
-            "backprop=recompute."
+            f"{limit / 1e9:,.1f}. {_USE_LESS_MEMORY}"
         )
 
 
+def _steps_held(settings: Settings, data: Windows) -> int:
+    return Backprop(**named(settings.backprop)).window_size(data.length)
+
+
 def _arguments(settings: Settings, data: Windows) -> dict[str, Any]:
+    """Of the module: the settings with their classes imported, and what follows from the data."""
     options: dict[str, Any] = dict(settings.model)
     name = options.pop("name", None)
     accepted = model_options(name)
@@ -121,17 +130,15 @@ def _arguments(settings: Settings, data: Windows) -> dict[str, Any]:
             f"model={name} feeds nothing back, so forcing={settings.forcing['name']} means nothing "
             "for it. Use model=hybrid or model=output_recurrent."
         )
-    for key, full in (("network", "model.network"), ("loss", "loss")):
-        if isinstance(recipe := options.get(key), dict) and (
-            key == "network" or "_target_" in recipe
-        ):
-            options[key] = recipe | {
-                "_target_": locate(f"{full}._target_", recipe.get("_target_"), nn.Module)
-            }
+    if isinstance(options.get("network"), dict):
+        options["network"] = _with_class("model.network", options["network"])
+    if "_target_" in settings.loss:
+        options["loss"] = _with_class("loss", settings.loss)
     if own := options.get("network"):
         if settings.match_parameters:
             raise stack_only("match_parameters")
-        # What is not at its default is kept, for the options to refuse.
+        # The config gives the built-in network's keys their defaults. One that the user has changed
+        # stays in, so that `ModuleOptions` refuses it.
         options = {
             k: v
             for k, v in options.items()
@@ -157,10 +164,15 @@ def _arguments(settings: Settings, data: Windows) -> dict[str, Any]:
     return data.spec | options | {"float64": settings.device.precision == "float64"}
 
 
-def _base_rates(dataset: Dataset) -> list[float]:
-    """The logits [O] of the training part's add-one frequencies.
+def _with_class(key: str, recipe: dict[str, Any]) -> dict[str, Any]:
+    return recipe | {"_target_": locate(f"{key}._target_", recipe.get("_target_"), nn.Module)}
 
-    A network that must learn them saturates its hidden units to do so, and recovers slowly.
+
+def _base_rates(dataset: Dataset) -> list[float]:
+    """The logits [O] of each symbol's frequency in the training part, with one added to each count.
+
+    The output's bias starts there. A network that had to learn them would saturate its hidden
+    units to do so, and recover slowly.
     """
     y = dataset.train.y[dataset.train.known]
     if dataset.protocol.head == "categorical":
@@ -168,13 +180,3 @@ def _base_rates(dataset: Dataset) -> list[float]:
         return list(map(float, logits - logits.mean()))
     ones = y.sum(0, dtype=np.float64)
     return list(map(float, np.log((ones + 1) / (len(y) - ones + 1))))
-
-
-def _check_size(network: Network, backprop: Backprop, data: Windows) -> None:
-    per_step = max(network.reads, *network.layer_sizes, network.head.outputs)
-    steps = backprop.window_size(data.length)
-    if (size := data.batch_size * steps * per_step) > MAX_ACTIVATIONS:
-        raise UserError(
-            f"One batch would hold {size:,} values in a layer; the limit is {MAX_ACTIVATIONS:,}. "
-            "Lower data.batch_size, data.length or model.width, or use backprop=recompute."
-        )

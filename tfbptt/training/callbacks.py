@@ -1,4 +1,4 @@
-"""A callback for each job of a fit. Those that only need a `FitState` suit any Trainer."""
+"""One callback for each job in a run. Those that need only a `FitState` work in any Trainer."""
 
 import statistics
 import time
@@ -11,7 +11,7 @@ import torch
 from tfbptt.core.clock import now
 from tfbptt.core.records import plain
 from tfbptt.execution.signals import SignalReceived, received, take_signals_back
-from tfbptt.measure.memory import PeakMemory
+from tfbptt.measure.memory import peak_bytes
 from tfbptt.measure.timing import free_share
 from tfbptt.scoring.accuracy import validate, validation_record
 from tfbptt.scoring.scores import RUNAWAY, badness
@@ -22,7 +22,7 @@ _WATCH_EVERY_S = 2
 
 
 class Diverged(Exception):
-    """The loss ran away, or the free run did."""
+    """The loss overflowed, or the free run on the validation part did."""
 
 
 class FitCallback(pl.Callback):
@@ -80,18 +80,18 @@ class StepTimer(FitCallback):
 class WatchMachine(FitCallback):
     """Between steps, now and then: notes whether the cores were free, and the memory in use."""
 
-    def __init__(self, peak: PeakMemory, state: FitState, shared: bool = False) -> None:
-        """A short fit on a machine that is known to be `shared` does not pay for a look."""
+    def __init__(self, state: FitState, shared: bool) -> None:
+        """A check takes time, so on a machine known to be `shared`, a short run makes none."""
         super().__init__(state)
-        self._peak, self._due = peak, time.monotonic() + _WATCH_EVERY_S * shared
+        self._due = time.monotonic() + _WATCH_EVERY_S * shared
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
         if time.monotonic() >= self._due:
-            self.state.note_machine(free_share(torch.get_num_threads()), self._peak.so_far())
+            self.state.note_machine(free_share(torch.get_num_threads()), peak_bytes(module.device))
             self._due = time.monotonic() + _WATCH_EVERY_S
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        self.state.note_machine(None, self._peak.so_far())
+        self.state.note_machine(None, peak_bytes(module.device))
 
 
 class StopOnDivergence(FitCallback):
@@ -106,9 +106,9 @@ class StopOnDivergence(FitCallback):
 class AverageWeights(FitCallback):
     """Validates a running mean of the weights, which remembers that `share` of the steps.
 
-    It is a plain mean until it has as many steps as it remembers. A refit starts it anew.
-    Lightning's `WeightAveraging` would add a seventh to a small step, and would take the mean away
-    again before the module scores it.
+    Until that many steps are done, it is their plain mean. A refit starts it anew.
+    Lightning's `WeightAveraging` would make a small step a seventh slower, and would put the
+    trained weights back before the module has scored the mean.
     """
 
     kept = ("mean_weights",)
@@ -123,7 +123,7 @@ class AverageWeights(FitCallback):
         first = (self.state.mean_weights or self._weights).items()
         self._mean = {name: each.to(module.device, copy=True) for name, each in first}
         self.state.mean_weights = self._mean
-        # With batch norm's statistics, and each name of a weight that has several.
+        # The state dict also has batch norm's statistics, and a shared weight under all its names.
         self._names = [
             k for k, v in self._weights.items() if v.is_floating_point() or v.is_complex()
         ]
@@ -142,7 +142,7 @@ class AverageWeights(FitCallback):
             module.load_state_dict(self._weights | {name: self._mean[name] for name in self._names})
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
-        # Not at the validation's end, so that a ModelCheckpoint saves the weights that were scored.
+        # The trained weights return only now, so that a ModelCheckpoint has saved the scored ones.
         if self._trained:
             module.load_state_dict(self._trained)
             self._trained = None
@@ -197,7 +197,7 @@ class KeepBest(FitCallback):
 
 
 class ValidateEvenly(FitCallback):
-    """Spreads the validations over the steps, where Lightning's own interval is a whole number."""
+    """Spreads the validations over the steps. Lightning's own interval must divide them."""
 
     def __init__(self, settings: Settings, state: FitState) -> None:
         super().__init__(state)
@@ -219,7 +219,7 @@ class ValidateEvenly(FitCallback):
 
 
 class Refit(FitCallback):
-    """Once validation has chosen, trains on from its choice, on the validation rows too."""
+    """Goes on training from the weights that validation chose, now on the validation rows too."""
 
     def __init__(self, settings: Settings, state: FitState) -> None:
         super().__init__(state)
@@ -231,7 +231,7 @@ class Refit(FitCallback):
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         if self.state.step >= self._first:
-            trainer.should_stop = False  # an early stop ends the choosing, and not the refit
+            trainer.should_stop = False  # the refit follows an early stop too
             trainer.datamodule.refitting = True
             module.schedule = self._first, self.settings.refit_steps
 
@@ -267,13 +267,13 @@ class StopOnSignal(FitCallback):
 
 
 class Progress(FitCallback):
-    """Tells `on_step` of each step that is done."""
+    """Calls `on_step` once with the number of each finished step."""
 
     def __init__(self, on_step: Callable[[int], None], state: FitState) -> None:
         super().__init__(state)
-        self.on_step, self._told = on_step, state.step
+        self.on_step, self._reported = on_step, state.step
 
     def between_steps(self, trainer: pl.Trainer, module: Any) -> None:
-        if self.state.step > self._told:
-            self._told = self.state.step
-            self.on_step(self._told)
+        if self.state.step > self._reported:
+            self._reported = self.state.step
+            self.on_step(self._reported)

@@ -17,14 +17,14 @@ from tfbptt.training.subjects import SUBJECTS, changed, for_optimizer, subjects_
 
 LONGEST_WINDOW = 1024
 # The longest window of L-BFGS. On shorter ones, a closed loop can learn a slowly growing mode.
-_WHOLE_RECORD = 4096
-_CONTEXT = 16
-_USUAL_ROWS = 10_000  # at which a fit takes the configured steps
-_USUAL_READS = 48  # values that a step reads, beyond which a fit takes fewer steps
-_FEW_EPOCHS, _MANY_EPOCHS = 4, 80  # at which dropout starts, and has its full strength
-_NOISY = 0.02  # a linear fit's residual, from which on whitening gains little
-# Whoever sets one of these keys, or one below it, gets the optimiser of many small steps. The key
-# decides and not its value, so that all runs of a sweep over it have the same optimiser.
+_WHOLE_SERIES = 4096
+_CONTEXT = 16  # steps that a forecast's window has beyond its warm-up and its free runs
+_USUAL_ROWS = 10_000  # with this many training rows, a run takes the configured steps
+_USUAL_READS = 48  # if a step reads more values than this, a run takes fewer steps
+_FEW_EPOCHS, _MANY_EPOCHS = 4, 80  # dropout starts at the first, and is at its full at the second
+_NOISY = 0.02  # if a linear fit leaves more of the spread than this, whitening gains little
+# A user who sets one of these keys, or a key under it, never gets L-BFGS by default. The value does
+# not matter, so that all runs of a sweep over the key have the same optimiser.
 _FOR_SMALL_STEPS = (
     *("optimizer", "steps", "lr", "lr_schedule", "clip", "condition", "average", "data.batch_size"),
     *("loss", "backprop", "engine", "callbacks", "trainer", "forcing.alpha", "refit_steps"),
@@ -39,18 +39,18 @@ class Defaults:
     base: Settings
     data: Windows
     given: Collection[str] = ()
-    subjects: Collection[str] = tuple(SUBJECTS)  # those that may depart from `base` at all
-    adapts: bool = True  # if not, a dead time alone is allowed for
+    subjects: Collection[str] = tuple(SUBJECTS)  # those that may differ from `base`
+    adapts: bool = True  # if not, only a dead time changes the lags and the window
 
     def settings(self, change: Record) -> Settings:
-        """With a trial's `change`, and the defaults that suit it."""
+        """`base` with a trial's `change`, and with the defaults that suit the result."""
         base = self.base
         values = self._allowed({"optimizer": "lbfgs"} if self.starts_with_lbfgs else {}) | change
         asked = changed(base, values)
         if self.adapts:
             values = self._allowed(self._from_rows(asked)) | self._window(asked) | values
         if self.adapts and asked.full_batch and "model.gate_bias" not in self.given:
-            # On a whole record, a gated cell must start with a long memory to find a slow state.
+            # On a whole series, a gated cell must start with a long memory to find a slow state.
             values["gate_bias"] = 2.0 * (asked.model.get("cell", "tanh") != "tanh")
         values |= {key: max(value, values.get(key, 0)) for key, value in self._delayed.items()}
         return for_optimizer(changed(base, values), {*self.given, *change})
@@ -61,14 +61,14 @@ class Defaults:
 
     @cached_property
     def lbfgs_serves(self) -> bool:
-        """Whether the data and the settings let it make a few hundred exact passes quickly."""
+        """Whether the data and the settings let L-BFGS make a few hundred exact passes quickly."""
         base, dataset = self.base, self.data.dataset
         # A config file may have set these, which `given` does not show.
         usual = "clip", "lr_schedule", "loss", "callbacks", "trainer", "engine"
         return (
             dataset.is_tabular
             and dataset.protocol.head == "gaussian"
-            # A value that is fed for a blank has no gradient.
+            # The value that stands in for a blank passes no gradient, which L-BFGS needs exactly.
             and not (dataset.train.has_blanks or dataset.validation.has_blanks)
             and not any(f"{k}.".startswith(f"{s}.") for k in self.given for s in _FOR_SMALL_STEPS)
             and all(getattr(base, key) == getattr(Settings(), key) for key in usual)
@@ -79,13 +79,13 @@ class Defaults:
 
     @cached_property
     def starts_with_lbfgs(self) -> bool:
-        """On a short and noisy record, a fit can converge, and SOAP's start gains nothing."""
+        """On a short, noisy series, L-BFGS can converge, and SOAP's linear start gains nothing."""
         few = self.adapts and has_few_rows(self.data.dataset)
         return few and self.lbfgs_serves and self._residual > _NOISY
 
     @cached_property
     def _residual(self) -> float:
-        """What a linear fit on a few lags leaves of the best predicted target's spread."""
+        """The share of a target's spread that a linear fit on a few lags leaves, at its least."""
         dataset = self.data.dataset
         if not dataset.is_tabular:
             return 1.0
@@ -99,14 +99,15 @@ class Defaults:
         if dataset.protocol.head != "gaussian":
             return {"dropout": self.dropout}
         values: Record = {"width": 12} if self.starts_with_lbfgs else {}
-        # Only a network that can start as the linear fit gains from the digits.
+        # Only a network that can start as the linear fit gains from float64's further digits.
         if not base.model.get("network") and self._residual < FLOAT32_RESIDUAL:
             values["precision"] = "float64"
         if asked.full_batch:
             return values | {"forced_first": 0.25}
         if not dataset.inputs and asked.condition and self._residual > _NOISY:
             values["weight_decay"] = 0.3  # which draws a forecast towards the linear fit
-        # Long records reward many steps, and short ones overfit. Wide ones get fewer, for time.
+        # Long series gain from many training steps, and short ones overfit. A table with many
+        # columns gets fewer, since each takes longer.
         factor = np.clip(math.sqrt(len(dataset.train.y) / _USUAL_ROWS), 0.4, 2.5)
         factor *= np.clip(_USUAL_READS / (4 * (dataset.inputs + dataset.outputs)), 0.4, 1)
         return values | {"steps": max(round(base.steps * float(factor)), 1), "forced_first": 0.5}
@@ -120,7 +121,7 @@ class Defaults:
         return round(min(max(share, 0), 1), 1)
 
     def _window(self, asked: Settings) -> Record:
-        """Room for the lags, and without inputs for a context and then two free runs."""
+        """Long enough for the lags. A forecast's also holds a warm-up, and then two free runs."""
         data, model = self.data, asked.model
         if data.dataset.protocol.head != "gaussian" or "window" not in self.subjects:
             return {}
@@ -130,7 +131,7 @@ class Defaults:
             steps = max(reach, data.warmup) + 2 * (data.horizon or 1) + _CONTEXT
             return {"window": min(steps, LONGEST_WINDOW)}
         if asked.full_batch:
-            return {"window": _WHOLE_RECORD}
+            return {"window": _WHOLE_SERIES}
         return {"window": 2 * reach} if reach > data.length // 2 else {}
 
     @cached_property

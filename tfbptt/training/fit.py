@@ -1,4 +1,4 @@
-"""One fit, from its settings to its run folder. It needs no torch until there is work to do."""
+"""The job that makes one run, from its settings to its folder. It imports torch only to train."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class Fit(Trial):
     settings: Settings
     dataset: Dataset | None = field(default=None, repr=False)
     code: Fingerprints = field(init=False, repr=False)
-    keeps_files: ClassVar[bool] = True  # without them, it does not score the test part either
+    keeps_files: ClassVar[bool] = True  # if it keeps none, it does not score the test part either
 
     def __post_init__(self) -> None:
         self.source.check_shared_by(self.settings.device.processes)
@@ -66,7 +66,7 @@ class Fit(Trial):
         from tfbptt.training.run import Run
         from tfbptt.training.trainer import build_trainer, quietly
 
-        data = SequenceData(self.source, settings.seed, dataset, **settings.cut)
+        data = SequenceData(self.source, settings.seed, dataset, **settings.window_options)
         module = build_module(settings, data).to(device)
         run = Run(self.folder, self.description, settings, module, data, saved, self.keeps_files)
         with quietly():
@@ -87,7 +87,7 @@ class Fit(Trial):
         return dataset
 
     def _saved_attempt(self, rank: Rank) -> Record | None:
-        """The checkpoint of the folder's unfinished run. Other nodes may not see that folder."""
+        """The checkpoint of an unfinished run. It is sent to nodes that may not see the folder."""
         from tfbptt.core.checkpoints import load_checkpoint
 
         last = self.folder / LAST

@@ -1,4 +1,4 @@
-"""A network's conditioning, from the training part alone."""
+"""The whitening and the linear fit that `condition=true` starts from, from the training part."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MOST_READS = 2048
 _LEAST_RESIDUAL = 1e-7  # the rounding of the scaled data
 _INPUT_FLOOR = 0.3  # added to an input's variance, which is 1 after scaling
-_NOISE = 10  # a spread below this many residuals is taken for noise
+_NOISE = 10  # a spread of less than this many times the residual counts as noise
 # Below this residual, float32's rounding of the weights is no longer small beside what is learnt.
 FLOAT32_RESIDUAL = 1e-4
 
@@ -34,7 +34,7 @@ def conditioning_of(dataset: Dataset, network: Network, options: ModuleOptions) 
         )
     if reads > MOST_READS:
         raise UserError(
-            f"A step reads {reads:,} values, and condition=true serves at most {MOST_READS:,}. "
+            f"A step reads {reads:,} values, and condition=true allows at most {MOST_READS:,}. "
             "Lower the lags, or set condition=false."
         )
     part = _as_read(dataset.train, options)
@@ -68,7 +68,7 @@ def rounding_notes(module: "SequenceModule") -> list[str]:
 
 
 def _as_read(part: Part, options: ModuleOptions) -> Part:
-    """After the transforms that lie between the data and the network."""
+    """The part as the network reads it, after `difference` and `per_target`."""
     if options.difference:
         part = changes_of(part, options.difference)[0]
     if not options.per_target:

@@ -1,4 +1,4 @@
-"""Saving a fit as it goes, in Lightning's own checkpoint, and handing that to a new Trainer.
+"""Saves a run in Lightning's own checkpoint as it trains, and hands that to a new Trainer.
 
 Lightning's ModelCheckpoint cannot do it: it stages a file in the temp folder, so its write is not
 atomic, and with a monitored score its `last.ckpt` moves only when that improves.
@@ -22,7 +22,7 @@ _SAVE_EVERY_S = 60
 
 
 class SaveLast(FitCallback):
-    """After each validation, every minute, and when a signal stops the fit."""
+    """After each validation, every minute, and when a signal stops the run."""
 
     def __init__(self, run: Run) -> None:
         super().__init__(run.state)
@@ -70,12 +70,12 @@ class LastCheckpoint(TorchCheckpointIO):
                 "not resume. Let its state_dict give numbers, text, lists, dicts and tensors alone."
             )
         loop = checkpoint["loops"]["fit_loop"]
-        # It is saved just before a step. Lightning has fetched that batch, and would count it done.
+        # Lightning has already fetched the next step's batch, and on resuming would skip it.
         batches = loop["epoch_loop.batch_progress"]
         batches["is_last_batch"] = False
         for counts in (batches["total"], batches["current"]):
             counts["ready"] = counts["completed"]
-        # Lightning counts its own updates apart from the module's, and a resumed run may switch.
+        # Lightning counts automatic and manual updates apart, and a resumed run may use either.
         automatic = loop["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]
         for updates in (automatic, loop["epoch_loop.manual_optimization.optim_step_progress"]):
             for counts in updates.values():

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -22,13 +23,12 @@ from tfbptt.execution.ranks import rank_of
 from tfbptt.execution.signals import Interrupted, SignalReceived, noting_signals
 from tfbptt.measure.cost import measure_cost, training_precision, warm_up
 from tfbptt.measure.gradient_by_lag import gradient_by_lag
-from tfbptt.measure.memory import PeakMemory
+from tfbptt.measure.memory import reset_peak
 from tfbptt.models import SequenceModule
-from tfbptt.scoring.accuracy import spoilt, unscored, validate
+from tfbptt.scoring.accuracy import accuracy_record, spoilt, unscored, validate
 from tfbptt.scoring.intervals import Intervals, calibrate
 from tfbptt.training.callbacks import Diverged
 from tfbptt.training.linear_start import rounding_notes
-from tfbptt.training.reporting import overflow_notes, scored_on_test
 from tfbptt.training.settings import Settings
 from tfbptt.training.state import FitState
 from tfbptt.training.tensorboard import RunEvents
@@ -61,31 +61,26 @@ def _notes(module: SequenceModule, settings: Settings) -> Iterator[str]:
         yield f"match_parameters made the width {module.options.width}."
 
 
+@dataclass(eq=False)
 class Run:
-    """`saved` is what an earlier attempt left.
+    folder: Path
+    description: Description
+    settings: Settings
+    module: SequenceModule
+    data: SequenceData
+    saved: Record | None  # the checkpoint that an earlier attempt left
+    keeps_files: bool
 
-    In a fit that keeps files, the first of DDP's processes alone `writes` them.
-    """
-
-    def __init__(
-        self,
-        folder: Path,
-        description: Description,
-        settings: Settings,
-        module: SequenceModule,
-        data: SequenceData,
-        saved: Record | None,
-        keeps_files: bool,
-    ) -> None:
-        self.folder, self.settings, self.saved = folder, settings, saved
-        self.keeps_files, self.writes = keeps_files, keeps_files and rank_of(settings.device).leads
-        self.module, self.data, self.device = module, data, module.device
+    def __post_init__(self) -> None:
+        settings, module, data, saved = self.settings, self.module, self.data, self.saved
+        self.device = module.device
+        self.writes = self.keeps_files and rank_of(settings.device).leads  # one process under DDP
         self.state = state = FitState(**saved["fit"]) if saved else FitState()
         if saved:
             module.load_state_dict(saved["state_dict"])
             module.on_load_checkpoint(saved)
         wanted, batch = settings.device, data.batch(0).to(self.device)
-        self.peak = PeakMemory(self.device)  # from before a CUDA graph takes its memory
+        reset_peak(self.device)  # before a CUDA graph takes its memory
         self._engine = warm_up(module, batch, wanted.mixed)
         with training_precision(module, wanted.mixed):
             cost = _cost_of(module, batch, wanted.mixed) if self.writes else _UNMEASURED
@@ -113,10 +108,10 @@ class Run:
             "memory": cost["memory"],
             "hardware": state.begin_attempt(machine),
             **software(),
-            **description,
+            **self.description,
         }
         self.record["notes"] = [*data.notes, *rounding_notes(module), *_notes(module, settings)]
-        self.events = RunEvents(folder, self.record, state)
+        self.events = RunEvents(self.folder, self.record, state)
 
     @property
     def steps_remain(self) -> bool:
@@ -183,10 +178,10 @@ class Run:
             log.info("%s at step %d: %s %s", self.module.name, self.state.step, status, error or "")
 
     def score_best(self) -> None:
-        """On the test part: the weights that validation chose, or those that a refit ended with."""
+        """Scores the chosen weights, or a refit's last, on the test part, which decides nothing."""
         state, module = self.state, self.module
         if not ((chosen := state.best_weights) and state.best_validation):
-            raise UserError("A callback or trainer.max_time stopped the fit before its first step.")
+            raise UserError("A callback or trainer.max_time stopped the run before its first step.")
         if self.settings.refit_steps:
             self._keep_refit(state.best_validation["score"])
         # A refit has trained on the validation rows, so its errors there would be too small.
@@ -195,7 +190,10 @@ class Run:
         module.load_state_dict(state.best_weights or chosen)
         if self.writes:
             self.save_best(intervals)
-        self.record["accuracy"] = accuracy = scored_on_test(forecaster, self.data, intervals)
+        accuracy, overflowed = accuracy_record(forecaster, self.data, intervals)
+        self.record["accuracy"] = accuracy
+        if overflowed:
+            accuracy["overflowed"] = True
         if self.writes and state.best_validation["forced"] is not None:
             norms = gradient_by_lag(module, self.data.batch(0))
             self.record["gradient_by_lag"] = {"lags": list(norms), "norms": list(norms.values())}
@@ -206,7 +204,11 @@ class Run:
                 f"The free run overflowed on the validation part. {mend}, or train in closed "
                 "loop with forcing=never."
             )
-        self.record["notes"] += overflow_notes(accuracy)
+        if overflowed:
+            self.record["notes"].append(
+                "The free run overflowed on the test part, though not on the validation part. The "
+                "model may be unstable in long free runs, or the test rows may hold a wild value."
+            )
 
     def _keep_refit(self, before: float | None) -> None:
         state, module = self.state, self.module

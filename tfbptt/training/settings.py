@@ -1,4 +1,4 @@
-"""All that decides a fit besides its data, as plain values. It needs no torch."""
+"""All that decides a run besides its data, as plain values. It needs no torch."""
 
 import hashlib
 from collections.abc import Mapping
@@ -22,11 +22,11 @@ from tfbptt.data.dataset import Dataset
 from tfbptt.data.source import MAX_LENGTH, Source
 from tfbptt.execution.trials import Needs
 
-RUN_DIR = "{run_dir}"  # in the keys under LIGHTNING, it stands for the fit's own folder
+RUN_DIR = "{run_dir}"  # in the keys under LIGHTNING, it stands for the run's own folder
 LIGHTNING = ("callbacks", "logger", "trainer")
 _TIME_UNIT = "tfbptt.time_unit"  # in a DataFrame's `attrs`: the unit in which its times are hashed
 
-# The Trainer's arguments that a fit sets, by the key that it sets them from.
+# The Trainer's arguments that a user may not set, under the key to set instead.
 _TRAINERS_OWN = {
     "device": ("accelerator", "strategy", "devices", "num_nodes", "plugins", "sync_batchnorm"),
     "device.precision": ("precision",),
@@ -95,7 +95,7 @@ class Settings(Training):
         return self.optimizer.get("iterations", LBFGS_ITERATIONS) if self.full_batch else 1
 
     @property
-    def cut(self) -> dict[str, Any]:
+    def window_options(self) -> dict[str, Any]:
         """The keywords of its `Windows`. `reach` is the steps of warm-up that the lags need.
 
         Without those the lags read zeros, which the whitening of `condition` would magnify.
@@ -138,7 +138,7 @@ def data_config(source: Source) -> Record:
 
 
 def _checksum(frame: Any, unit: str | None) -> str:
-    """With its times in that unit, where they fit it. Versions of pandas differ in their own."""
+    """Times are first put into that unit, if they fit, since pandas 2 and 3 choose other units."""
     from pandas import MultiIndex, RangeIndex
     from pandas.util import hash_pandas_object
 
@@ -179,9 +179,9 @@ def as_stored_in(folder: Path, source: Source) -> Source:
 
 
 def describe(source: Source, settings: Settings, dataset: Dataset | None = None) -> Description:
-    """A fit's resolved config, its data's checksum, and the identity that follows from both.
+    """A run's resolved config, its data's checksum, and the identity that follows from both.
 
-    Once the `dataset` is read, what counts is the files as they were then.
+    If the `dataset` has been read, the checksums are those of the files as they were then.
     """
     config = settings.config() | {"data": data_config(source)}
     files = (dataset and dataset.checksums) or source.checksums()
@@ -197,7 +197,7 @@ def describe(source: Source, settings: Settings, dataset: Dataset | None = None)
 
 
 def code_of(source: Source, settings: Settings) -> Fingerprints:
-    """The fingerprints of the user's own classes in a fit. Empty if all are built in."""
+    """The fingerprints of the user's own classes in a run. Empty if all are built in."""
     data = {"_target_": path_of(type(source))}
     return fingerprints(settings.config() | {"data": data}, type(source))
 

@@ -48,9 +48,9 @@ def common_size(counts: Sequence[Count], size: int) -> float:
 
 
 def matched_width(name: str, spec: Record, options: Record) -> int:
-    """For the count of the book's hybrid at the options' width: one tanh layer, and no lags.
+    """The width that gives as many parameters as the book's hybrid has at the options' width.
 
-    That count depends on no other option, so all runs of a sweep aim at the same one.
+    That hybrid has one tanh layer and no lags, so all runs of a sweep aim at the same count.
     """
     target = counter("hybrid", spec)(options.get("width", Shape.width))
     return nearest_width(counter(name, spec | options), target)

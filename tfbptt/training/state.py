@@ -1,4 +1,4 @@
-"""How far a fit has come: all that a resumed run needs besides the weights and the optimiser."""
+"""How far a run has come: all that a resumed run needs besides the weights and the optimiser."""
 
 import math
 import statistics
@@ -29,8 +29,8 @@ class FitState:
     hardware: list[Hardware] = field(default_factory=list)  # that steps were timed on, in order
     step_seconds: list[float] = field(default_factory=list)
     pass_seconds: list[float] = field(default_factory=list)  # forward and backward alone
-    free_shares: float = 0.0  # of the cores, summed over the `looks` at them
-    looks: int = 0
+    free_shares: float = 0.0  # the share of the cores that was free, summed over all checks
+    looks: int = 0  # the number of those checks
     peak_bytes: int | None = None
     losses: list[float] = field(default_factory=list)  # since the last validation
     curve: list[CurvePoint] = field(default_factory=list)  # one point for each validation

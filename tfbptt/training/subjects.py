@@ -1,4 +1,4 @@
-"""What a default from the data, or a comparison's trial, can change in a fit's settings."""
+"""The subjects: what a default from the data, or a comparison's trial, can change in a run."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -26,36 +26,35 @@ SUBJECTS: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
     "steps": ((int,), ("steps",)),
     "width": ((int,), ("model.width", "model.network")),
 }
-# At a `dropout` of 1, which suits a few hundred short pieces of music.
+# The rates at a `dropout` strength of 1, which suits a few hundred short pieces of music.
 _DROPOUT = {"dropout": 0.3, "input_dropout": 0.1, "recurrent_dropout": 0.5}
 _WITH_W = ("tanh", "gru", "lstm")  # the cells whose recurrent weights dropout can thin out
-PRIOR = 10.0  # the weight decay of L-BFGS, as in conf/optimizer/lbfgs.yaml
+LBFGS_DECAY = 10.0  # as in conf/optimizer/lbfgs.yaml; a test holds them equal
 # What L-BFGS takes in place of a data set's suggestions, which are for many small steps.
 _FOR_LBFGS: Record = {"steps": 4, "lr": Settings.lr, "condition": False, "average": 0.0}
 
 
 def for_optimizer(settings: Settings, given: Collection[str]) -> Settings:
-    """With what its optimiser needs, but for the `given` keys."""
+    """With the values that L-BFGS needs, if that is the optimiser. The `given` keys stay."""
     if not settings.full_batch:
         return settings
-    values: Record = _FOR_LBFGS | {
-        "refit_steps": min(settings.refit_steps, _FOR_LBFGS["steps"] // 2)
-    }
+    values = _FOR_LBFGS | {"refit_steps": min(settings.refit_steps, _FOR_LBFGS["steps"] // 2)}
     if settings.forcing.get("name") == "detached":
-        # Its direction is no gradient of the loss, so a line search soon stops. It must start well.
+        # A detached gradient is not the loss's true one, so the line search soon stops. Teacher
+        # forcing must therefore do most of the work.
         values["forced_first"] = 0.7
     return replace(settings, **{key: values[key] for key in values.keys() - {*given}})
 
 
 def subjects_set_by(keys: Collection[str]) -> set[str]:
-    """An optimiser's option fixes the optimiser too, unless it is the weight decay."""
+    """Those that these keys fix. Any `optimizer.*` but the weight decay fixes the optimiser."""
     if any(key.startswith("optimizer.") and key != "optimizer.weight_decay" for key in keys):
         keys = [*keys, "optimizer"]
     return {each for each, (_, fixing) in SUBJECTS.items() if {*fixing} & {*keys}}
 
 
 def changed(base: Settings, change: Record) -> Settings:
-    """With values for some of the SUBJECTS.
+    """`base` with the `change`, which has values for some of the SUBJECTS.
 
     A model gets only the options that it has. A comparison's `base` is a hybrid, and has all.
     """
@@ -69,13 +68,11 @@ def changed(base: Settings, change: Record) -> Settings:
         model["recurrent_dropout"] = base.model.get("recurrent_dropout", 0.0)
     own = {"name", *model_options(model.get("name", "hybrid"))}
     model = {key: value for key, value in model.items() if key in own or key in base.model}
-    if (
-        "optimizer" in change
-        and (target := OPTIMIZERS[change["optimizer"]]) != optimizer["_target_"]
-    ):
-        # L-BFGS weighs its decay on another scale than the rest.
-        carried = 0.0 if base.full_batch else optimizer.get("weight_decay", 0.0)
-        optimizer = {"_target_": target, "weight_decay": PRIOR if target == LBFGS else carried}
+    target = OPTIMIZERS[change["optimizer"]] if "optimizer" in change else None
+    if target and target != optimizer["_target_"]:
+        # The weight decay of L-BFGS has another scale than that of the other optimisers.
+        decay = 0.0 if base.full_batch else optimizer.get("weight_decay", 0.0)
+        optimizer = {"_target_": target, "weight_decay": LBFGS_DECAY if target == LBFGS else decay}
     optimizer |= {key: change[key] for key in change.keys() & {"weight_decay"}}
     keys = change.keys() & {"lr", "window", "condition", "forced_first", "steps"}
     device = replace(base.device, precision=change.get("precision", base.device.precision))

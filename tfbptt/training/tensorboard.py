@@ -116,7 +116,7 @@ class RunEvents:
 
     def add_point(self, point: CurvePoint) -> None:
         scores = {"forced": point["forced"], "free": point["free"]}
-        if self._metric != "nll":  # which has no free score. Any other that is missing overflowed
+        if self._metric != "nll":  # NLL has no free score. Elsewhere, a missing one overflowed
             scores = {kind: math.nan if each is None else each for kind, each in scores.items()}
         by_step = {"train/loss": point["loss"], "train/forcing": point["forcing"]}
         by_step |= {f"validation/{kind}": score for kind, score in scores.items()}
@@ -166,7 +166,7 @@ class WriteEvents(FitCallback):
     def __init__(self, events: RunEvents, steps: int) -> None:
         super().__init__(events.state)
         self.events, self._written, self._due = events, len(self.state.curve), 0.0
-        # 100 points cost a short fit little, and TensorBoard shows no more than 1,000.
+        # 100 points cost a short run little, and TensorBoard shows no more than 1,000.
         self._every = max(min(math.ceil(steps / 100), 10), math.ceil(steps / 1000))
 
     def after_step(self, trainer: Any, module: Any) -> None:
@@ -198,9 +198,9 @@ def _described(config: Record) -> Iterator[Any]:
         for key, value in keys.items()
         if value is not None
     }
-    # The session's start alone: given an experiment summary, TensorBoard would take the table's
-    # columns from one arbitrary run, and no longer put those first that differ between runs.
-    # Without an id, a row bears the run's name.
+    # No experiment summary is written. With one, TensorBoard would take the table's columns from
+    # one arbitrary run, and no longer put those first that differ between runs.
+    # With an empty id, the row gets the run's name.
     yield hparams_pb(columns, trial_id="")
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
     # Markdown leaves an indented block as it is, and no user's text can start a line of its own.

@@ -1,4 +1,4 @@
-"""The Trainer of a fit, with the fit's own callbacks and with what the user's config adds."""
+"""The Trainer of a run, with the run's own callbacks and with what the user's config adds."""
 
 import inspect
 import logging
@@ -52,7 +52,7 @@ def _callbacks(run: Run, own: list[pl.Callback], on_step: Callable[[int], None])
     timer, shared = callbacks.StepTimer(state), run.record["hardware"]["shared"]
     return [
         timer,
-        *([callbacks.WatchMachine(run.peak, state, shared)] if run.keeps_files else []),
+        *([callbacks.WatchMachine(state, shared)] if run.keeps_files else []),
         callbacks.StopOnDivergence(state),
         *([callbacks.AverageWeights(settings.average, state)] if settings.average else []),
         callbacks.KeepBest(state, settings.keep == "last"),
@@ -117,7 +117,7 @@ def _given_options(run: Run) -> Record:
         raise UserError(f"trainer.{key} is no argument of Lightning's Trainer.{close}")
     for key in ("log_every_n_steps", "accumulate_grad_batches", "num_sanity_val_steps"):
         if type(options.get(key, 1)) is not int or options.get(key, 1) < 1:
-            raise UserError(f"trainer.{key}={options[key]} does not fit. Give a whole number > 0.")
+            raise UserError(f"trainer.{key}={options[key]} must be a whole number above 0.")
     if isinstance(profiler := options.get("profiler"), dict):
         profiler = _instance("trainer.profiler", profiler, profilers.Profiler)
     elif profiler:

@@ -12,12 +12,10 @@ from tfbptt.measure.timing import using_threads
 from tfbptt.speed.bench.tables import TABLES, Bench, rows_of
 from tfbptt.speed.bench.targets import judge
 
-__all__ = ["BENCH", "Bench", "run_bench"]
-
 BENCH = "bench.json"
 
 
-def run_bench(bench: Bench, folder: Path, on_table: Callable[[str], None] = print) -> Record:
+def run_bench(bench: Bench, folder: Path, on_table: Callable[[str], None]) -> Record:
     """Writes the record to the folder, and returns it."""
     device, tables = pick_device(bench.device.name), {}
     with using_threads(1), true_float32():  # TF32 would fail the check against the reference

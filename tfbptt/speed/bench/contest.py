@@ -45,7 +45,7 @@ class Contest(NamedTuple):
         return self._replace(shape=self.shape._replace(steps=steps))
 
     def run(self, entries: Entries) -> Record:
-        """Gives the row."""
+        """Checks and times the contenders, and gives the table's row."""
         ready, errors, not_measured, single_turns = {}, {}, {}, {}
         for name, entry in entries.items():
             try:

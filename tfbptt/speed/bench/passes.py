@@ -1,7 +1,9 @@
-"""The tables of a module's forward and backward pass, by the path that a fit takes."""
+"""The tables of a module's forward and backward pass, computed as a run computes it."""
 
+import re
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from tfbptt.core.batch import Batch
 from tfbptt.core.records import Record
 from tfbptt.execution.child import Child, Link
 from tfbptt.measure.cost import measure_cost
-from tfbptt.measure.memory import process_bytes
+from tfbptt.measure.memory import peak_bytes
 from tfbptt.measure.step import random_batch
 from tfbptt.models import MODELS, SequenceModule
 from tfbptt.speed.bench.contest import Contender, Contest, Entries
@@ -64,7 +66,7 @@ def hybrids(contest: Contest) -> Record:
 
 
 def unrolled(contest: Contest) -> Record:
-    """Each unroll length beside the whole closed loop, on the same batch. The last is ragged."""
+    """Each unroll length beside the whole closed loop. The longest leaves a piece of one step."""
     steps = contest.shape.steps
     entries: Entries = {"hybrid forced, native": partial(_one_pass, contest, "native")}
     for model in ("output_recurrent", "hybrid"):
@@ -109,7 +111,7 @@ def _send_peak(parent: Link) -> None:
     torch.set_num_threads(1)
     module, batch = _built(contest, _HIDDEN, backprop=way)
     module.differentiate(batch)
-    if contest.device.type == "cuda":
-        parent.send(torch.cuda.max_memory_allocated())
-    else:  # not getrusage, whose peak a new process inherits from its parent
-        parent.send(process_bytes("VmHWM"))
+    # Linux's own count, since getrusage gives a new process the peak of its parent.
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text() if status.exists() else "")
+    parent.send(peak_bytes(contest.device) or (found and 1024 * int(found[1])))

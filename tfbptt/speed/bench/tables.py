@@ -1,4 +1,4 @@
-"""Who races whom. A table is a list of rows, and a row is one contest at one shape."""
+"""What is timed against what. A table is a list of rows, and a row is one contest at one shape."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -83,7 +83,7 @@ def _engines_and_peers(name: str, contest: Contest) -> Record:
         for engine, kind in ENGINES.items()
         if kind().refusal(work.request) is None
         and (work.kind.states or engine in ("fused", "loop"))  # others would repeat `loop`
-        and engine != "triton"  # raced only as `auto`: it unrolls no lone layer but a minGRU
+        and engine != "triton"  # it runs a layer alone only for a minGRU, where it is `auto`
     }
     auto = choose("auto", work.request).name
     entries = {auto: partial(work.on, auto)} | entries
@@ -128,22 +128,31 @@ def _length(contest: Contest) -> Record:
     return contest.run(entries)
 
 
-TABLES: dict[str, Callable[..., Record]] = {  # by name, what gives a row
-    **{name: partial(_engines_and_peers, name) for name in WORKLOADS},
-    "hybrid": passes.hybrids,
-    "unroll": passes.unrolled,
-    "threads": _threads,
-    "step": whole.fit_step,
-    "truncated": passes.truncated,
-    "recompute": passes.recomputed,
-    "length": _length,
-    "probe": passes.probe,
-    "start": whole.start,
+# Each table's title, and the function that gives one of its rows.
+TABLES: dict[str, tuple[str, Callable[..., Record]]] = {
+    "tanh": ("tanh cell", partial(_engines_and_peers, "tanh")),
+    "gru": ("GRU", partial(_engines_and_peers, "gru")),
+    "lstm": ("LSTM", partial(_engines_and_peers, "lstm")),
+    "mingru": ("minGRU", partial(_engines_and_peers, "mingru")),
+    "closed": ("Output recurrence in closed loop", partial(_engines_and_peers, "closed")),
+    "forced": ("Output recurrence, teacher-forced", partial(_engines_and_peers, "forced")),
+    "hybrid": ("The hybrid's loss in closed loop", passes.hybrids),
+    "unroll": ("Unroll lengths K, beside the whole closed loop", passes.unrolled),
+    "threads": ("One thread, and two (×2)", _threads),
+    "step": ("A whole training step", whole.fit_step),
+    "truncated": ("Full and truncated BPTT", passes.truncated),
+    "recompute": ("Full and recomputed BPTT", passes.recomputed),
+    "length": ("One length, and ten times it (×10)", _length),
+    "probe": ("Counting the work, span and memory (the probe)", passes.probe),
+    "start": ("Commands, from start to end", whole.start),
 }
 
 
 def rows_of(table: str, bench: Bench, device: torch.device) -> list[Record]:
     """Runs a table's contests. A GPU or a single core has no table of threads."""
+    _, row = TABLES[table]
+    if table == "step":
+        return [row(Contest(s, device, bench.rounds), case) for case, (_, s) in whole.STEPS.items()]
     threaded = device.type == "cpu" and cores() > 1
     own_shapes: dict[str, Iterable[Sequence[int]]] = {
         "threads": [each for each in bench.shapes if threaded and each[1] >= THREADED_BATCH],
@@ -152,8 +161,5 @@ def rows_of(table: str, bench: Bench, device: torch.device) -> list[Record]:
         "probe": [(passes.PROBED_LENGTHS[0], 4, 32)],
         "start": [(500, 1, 32)],
     }
-    if table == "step":
-        cases = whole.STEPS.items()
-        return [TABLES[table](Contest(shape, device, bench.rounds), c) for c, (_, shape) in cases]
     shapes = own_shapes.get(table, bench.shapes)
-    return [TABLES[table](Contest(Dimensions(*each), device, bench.rounds)) for each in shapes]
+    return [row(Contest(Dimensions(*each), device, bench.rounds)) for each in shapes]

@@ -1,4 +1,4 @@
-"""The speed targets, judged from the tables alone. Every ratio is of two times from one race."""
+"""The speed targets, judged from the tables alone. A ratio's two times are from one contest."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import geometric_mean
@@ -9,6 +9,17 @@ from tfbptt.core.records import Record
 from tfbptt.speed.bench.passes import CUDNN_CELLS, PROBED_LENGTHS
 
 _NARX = ("closed", "forced")
+_TORCH_AND_JAX = "the faster of torch and JAX", ("torch", "jax")
+# By table: its subject, its peers in words and by name, and the speed-up that is wanted over them,
+# at every shape and as the geometric mean.
+_SPEED_UPS: dict[str, tuple[str, str, Sequence[str], float, float]] = {
+    "tanh": ("tanh", *_TORCH_AND_JAX, 1, 1.5),
+    "gru": ("GRU", *_TORCH_AND_JAX, 1, 1.5),
+    "lstm": ("LSTM", *_TORCH_AND_JAX, 1.5, 1),
+    "mingru": ("minGRU", "the faster of JAX's two scans", ("jax", "jax, associative"), 1, 1),
+    "closed": ("closed loop", "tsfast's kernel", ("tsfast",), 1, 1),
+    "forced": ("teacher-forced pass", "tsfast's forced pass", ("tsfast",), 0, 1.5),
+}
 
 
 class Outcome(NamedTuple):
@@ -110,40 +121,22 @@ def _probe(rows: Sequence[Record]) -> Outcome:
         [rows[0]["times"][f"{name} at {each}"]["ms"] for each in PROBED_LENGTHS]
         for name in ("probe", "pass")
     )
-    ratio = (probes[1] - passes[1]) / (probes[0] - passes[0])
-    verdict = _verdict(ratio <= 1.5)
-    return Outcome("at most 1.5× the time", f"{ratio:.2f}×", {"ratios": [ratio]}, verdict)
+    return _within([(probes[1] - passes[1]) / (probes[0] - passes[0])], 1.5)
 
 
 def _targets(table: str, rows: Sequence[Record]) -> Iterator[tuple[str, str, str, Outcome]]:
     """Those of one table: each one's id, what it is about, against what, and its outcome."""
-    both, faster = ("torch", "jax"), "the faster of torch and JAX"
+    if table in _SPEED_UPS:
+        what, against, peers, least, mean = _SPEED_UPS[table]
+        yield table, what, against, _speed_up(rows, peers, least, mean)
     match table:
-        case "tanh":
-            yield table, "tanh", faster, _speed_up(rows, both, 1, 1.5)
-        case "gru":
-            yield table, "GRU", faster, _speed_up(rows, both, 1, 1.5)
-        case "lstm":
-            yield table, "LSTM", faster, _speed_up(rows, both, 1.5, 1)
-        case "mingru":
-            scans = "jax", "jax, associative"
-            yield table, "minGRU", "the faster of JAX's two scans", _speed_up(rows, scans, 1, 1)
-        case "closed":
-            yield table, "closed loop", "tsfast's kernel", _speed_up(rows, ["tsfast"], 1, 1)
-        case "forced":
-            outcome = _speed_up(rows, ["tsfast"], 0, 1.5)
-            yield table, "teacher-forced pass", "tsfast's forced pass", outcome
         case "hybrid":
             rows = [row for row in rows if row["device"] == "cuda"]
             pairs = [(f"{cell} closed, loop", f"{cell} closed") for cell in CUDNN_CELLS]
             yield "gpu_loop", "on a GPU, loop", "the closed loop", _bounded(rows, pairs, least=30)
             pairs = [(f"{cell} closed", f"{cell} forced, native") for cell in CUDNN_CELLS]
-            yield (
-                "gpu_cudnn",
-                "on a GPU, the closed loop",
-                "cuDNN, forced",
-                _bounded(rows, pairs, 3),
-            )
+            outcome = _bounded(rows, pairs, most=3)
+            yield "gpu_cudnn", "on a GPU, the closed loop", "cuDNN, forced", outcome
         case "unroll":
             for model, most in (("output_recurrent", 1.2), ("hybrid", 2)):
                 ratios = [

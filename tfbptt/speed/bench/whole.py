@@ -52,9 +52,9 @@ def _bare_loop(settings: Settings, data: Windows, device: torch.device) -> Itera
 
 
 def fit_step(contest: Contest, case: str) -> Record:
-    """A fit's step, beside a bare loop's, and beside its pass alone: the least a step can take.
+    """A run's step, beside a bare loop's, and beside its pass alone: the least a step can take.
 
-    The fit's own callback gives the others their turns.
+    Lightning owns the run's loop, so the other contenders take their turns inside its callback.
     """
     (length, rows, width), device = contest.shape, contest.device
     source = Delay(length=length, batch_size=rows)
@@ -81,7 +81,7 @@ def fit_step(contest: Contest, case: str) -> Record:
     def on_step(step: int) -> None:
         marks.append(now(device))
         if step % _TURN_STEPS == 0:
-            if step > _TURN_STEPS:  # the fit's first turn starts it up
+            if step > _TURN_STEPS:  # the run's first turn includes its start-up
                 ms["lightning"].append(1000 * float(np.median(np.diff(marks))))
                 for name, call in calls.items():
                     ms[name].append(take_turn(call, device))
@@ -107,7 +107,7 @@ def start(contest: Contest) -> Record:
         np.savetxt(file, np.sin(np.arange(contest.shape.steps) / 5), header="y", comments="")
         settings = Settings(device=Device("cpu"), steps=2, validations=1)
         Fit(Path(folder, "run"), Table(path=str(file)), settings)()
-        commands: dict[str, tuple[Any, ...]] = {  # each after its exit code
+        commands: dict[str, tuple[Any, ...]] = {  # the expected exit code, and Python's arguments
             "import torch": (0, "-c", "import torch"),
             "predict": (0, "-m", "tfbptt", "predict", "run=run", f"data.path={file}", "steps=24"),
             "a mistyped key": (2, "-m", "tfbptt", "train", "model.widht=8"),

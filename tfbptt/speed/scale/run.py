@@ -1,4 +1,4 @@
-"""Counts each network's cost at each size, and times all of their steps in one race."""
+"""Counts each network's cost at each size, and times all of their steps in turns."""
 
 from dataclasses import asdict
 from functools import cache
@@ -9,6 +9,7 @@ import torch
 from tfbptt.core.batch import Batch
 from tfbptt.core.machine import hardware, software, true_float32
 from tfbptt.core.records import Record, write_record
+from tfbptt.core.timings import in_python_loop
 from tfbptt.measure.cost import measure_cost
 from tfbptt.measure.step import random_batch, training_step
 from tfbptt.measure.timing import time_in_turns, using_threads
@@ -46,8 +47,7 @@ def _described(module: SequenceModule, batch: Batch) -> Record:
     cost = measure_cost(module, batch)
     return {
         "engine": engine.name,
-        # A forced pass without a state has no steps to loop over, whatever its engine.
-        "python_loop": engine.name == "loop" and bool(closed or network.stack.kind.states),
+        "python_loop": in_python_loop(engine.name, module.name, "never" if closed else "always"),
         "units": network.stack.width,
         "parameters": sum(each.numel() for each in module.parameters()),
         "work": cost["parallelism"]["work"],

@@ -27,7 +27,7 @@ _MOST_WIDTH, _MOST_SIZES, _MOST_THREADS = 1024, 12, 64
 class Size(NamedTuple):
     length: int
     batch: int
-    width: int  # the reference's
+    width: int  # of the hidden-recurrent net; the others get as many parameters
     threads: int = 1
     unroll: int | None = None  # None is the whole closed loop
 
@@ -82,9 +82,9 @@ class Scale(Options):
         return Size(self.length, self.batch, self.width)
 
     def sweeps(self, device: torch.device) -> list[Sweep]:
-        """Those that have any sizes. Refuses a size that cannot be raced."""
+        """Those that have any sizes. Refuses a size that is too large to time."""
         middle, threads = self.middle, self._threads(device)
-        # With one sequence there are no rows to share out, so only independent steps use threads.
+        # With one sequence, threads can share out only steps that do not depend on each other.
         alone = middle._replace(length=self.length * self.batch, batch=1)
         found = [
             Sweep(name, axis, [start._replace(**{axis: each}) for each in sorted(set(values))])
