@@ -38,7 +38,8 @@ def for_optimizer(settings: Settings, given: Collection[str]) -> Settings:
     """With the values that L-BFGS needs, if that is the optimiser. The `given` keys stay."""
     if not settings.full_batch:
         return settings
-    values = _FOR_LBFGS | {"refit_steps": min(settings.refit_steps, _FOR_LBFGS["steps"] // 2)}
+    refit_steps = min(settings.refit_steps, _FOR_LBFGS["steps"] // 2)
+    values: Record = _FOR_LBFGS | {"refit_steps": refit_steps}
     if settings.forcing.get("name") == "detached":
         # A detached gradient is not the loss's true one, so the line search soon stops. Teacher
         # forcing must therefore do most of the work.
