@@ -43,7 +43,7 @@ def write_inputs(rows: int, points: int) -> None:
 def features(rows: int) -> Iterator[Feature]:
     """Later ones use the folders that earlier commands wrote."""
     path, table = "data.path=table.csv", partial(pd.read_csv, "table.csv")
-    plant, series = dict(inputs="u", targets="y"), dict(targets="y")
+    plant, series = {"inputs": "u", "targets": "y"}, {"targets": "y"}
     of_plant = f"data=table {path} data.inputs=[u] data.targets=[y]"
     of_series = f"data=table {path} data.targets=[y]"
     train, load = tfbptt.train, tfbptt.load
