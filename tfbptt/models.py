@@ -9,6 +9,7 @@ Each gives o(t) = c + V h(t). Shapes: B batch, T steps, I inputs, O outputs.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from types import NoneType
 from typing import Any, ClassVar
 
@@ -44,15 +45,15 @@ from tfbptt.network.recipes import as_stored, recipe_of
 from tfbptt.network.transforms import Differenced, PerTarget, transformed
 from tfbptt.optim.choice import build_optimizer, clip_gradients
 from tfbptt.optim.conditioning import Conditioning, Coordinates
-from tfbptt.optim.lbfgs import LBFGS, Problem
-from tfbptt.optim.problem import problem_of
+from tfbptt.optim.lbfgs import LBFGS
+from tfbptt.optim.problem import RepeatedBatch, problem_of
 from tfbptt.scoring.accuracy import validate
 from tfbptt.scoring.bridging import bridged
 from tfbptt.scoring.scores import Scores, score
 
 
 class _Schedule(LambdaLR):
-    """The module's own scheduler, as against one that a subclass or a callback puts there."""
+    """Marks the module's own scheduler, since a subclass or a callback may bring another."""
 
 
 class SequenceModule(pl.LightningModule):
@@ -69,7 +70,7 @@ class SequenceModule(pl.LightningModule):
         foreign = model_options("hybrid") - model_options(self.name)
         if refused := sorted(foreign & given.keys()):
             raise TypeError(f"{type(self).__name__} has no option {refused[0]}")
-        # A recipe may hold a user's classes and objects. All else is plain values.
+        # Only a user's network or loss may hold objects. The other arguments become plain values.
         recipes: dict[str, Any] = {
             key: recipe_of(key, given.pop(key))
             for key in ("network", "loss")
@@ -92,7 +93,7 @@ class SequenceModule(pl.LightningModule):
         self.backprop = Backprop(**named(self.options.backprop))
         self.network: Any = build_network(self.name, self.options)
         unused = {*foreign, *(STACK_ONLY if self.options.network else ())}
-        # Plain values alone, so that the checkpoint loads under weights_only.
+        # The checkpoint gets only plain values, so that it loads under weights_only.
         self.save_hyperparameters(
             {
                 key: path_of(each) if isinstance(each, type) else as_stored(each)
@@ -105,8 +106,7 @@ class SequenceModule(pl.LightningModule):
         self.schedule: tuple[int, float] = 0, math.inf  # its first step, and how many it covers
         self.follows_trainer = True  # whether the schedule covers all of the Trainer's steps
         self.progress = 0.0  # the share of the training that is done
-        self._fusing = False
-        self._repeated: tuple[Batch, Callable[[], Tensor]] | None = None  # see `_closure`
+        self._fusing = False  # see `_training_loss`
         self._processes = 1
         self._accumulated = 1  # batches in one update
         self._held_out: dict[int, list[Batch]] = {}  # the batches of each of a user's own loaders
@@ -119,44 +119,31 @@ class SequenceModule(pl.LightningModule):
     # The step
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        self.pass_time.start(self.device)
         when = self._batch_number(index), self.progress
         if self.automatic_optimization:
             return self._training_loss(batch, *when)
-        # Quicker, where no callback needs Lightning's hooks. The weights come out the same.
+        # This is quicker where no callback needs Lightning's hooks, and gives the same weights.
         optimizer: Any = self.optimizers()
         if self.options.full_batch:
-            return optimizer.step(self._closure(batch, *when))
-        loss = self.differentiate(batch, *when)
-        optimizer.step()
+            batch = self._for_lbfgs(optimizer.optimizer, batch, *when)
+            loss = optimizer.step(partial(self.differentiate, batch, *when))
+        else:
+            loss = self.differentiate(batch, *when)
+            optimizer.step()
         self.set_learning_rate()
         return loss
-
-    def _closure(self, batch: Batch, step: int, progress: float) -> Callable[[], Tensor]:
-        """For an optimiser that makes many passes in one step. The batch is prepared once."""
-        prepared = batch, self._loss_of(batch, step, progress, fused=True)
-
-        def one_pass() -> Tensor:
-            self.pass_time.start(self.device)
-            self._repeated = prepared
-            try:
-                return self.differentiate(batch, step, progress)
-            finally:
-                self._repeated = None
-
-        return one_pass
 
     def update(
         self, optimizer: torch.optim.Optimizer, batch: Batch, step: int = 0, progress: float = 0.0
     ) -> None:
         """A training step without a Trainer: forward, backward, clipping and the update."""
         if isinstance(optimizer, LBFGS):
-            optimizer.problem = self._problem(batch, step, progress)
-            optimizer.step(self._closure(batch, step, progress))
-            return
-        self.differentiate(batch, step, progress)
-        self.on_before_optimizer_step(optimizer)
-        optimizer.step()
+            batch = self._for_lbfgs(optimizer, batch, step, progress)
+            optimizer.step(partial(self.differentiate, batch, step, progress))
+        else:
+            self.differentiate(batch, step, progress)
+            self.on_before_optimizer_step(optimizer)
+            optimizer.step()
 
     def differentiate(self, batch: Batch, step: int = 0, progress: float = 0.0) -> Tensor:
         """`loss`, with its gradient left in each parameter's `grad`."""
@@ -183,7 +170,10 @@ class SequenceModule(pl.LightningModule):
             tf32_only_if_asked()
         self.network.prepare(self.own_outputs)
         if self._adapts_alpha and not self.network.foldable:
-            raise UserError("forcing.alpha=auto needs a state of fixed size. Give a number.")
+            raise UserError(
+                "forcing.alpha=auto needs a state of fixed size, and this network's state grows. "
+                "Give forcing.alpha a number."
+            )
 
     def on_train_start(self) -> None:
         self._processes = self.trainer.world_size
@@ -206,22 +196,26 @@ class SequenceModule(pl.LightningModule):
             self.set_learning_rate()
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
-        # A schedule that starts later is a refit's, in which forcing stays where it ended.
-        # A single step has no room for forced steps before it.
+        # Forcing stays at its final setting in a refit, whose schedule starts after step 0. So it
+        # does in a run of one step, which has no room for teacher-forced steps first.
         first, steps = self.schedule
         at_end = first or (steps == 1 and self.options.forced_first)
         self.progress = 1.0 if at_end else self._share_of_schedule()
-        if self.options.full_batch and isinstance(optimizer := self.trainer.optimizers[0], LBFGS):
-            optimizer.problem = self._problem(batch, self.global_step, self.progress)
+        # Under automatic optimisation, L-BFGS starts before the first `training_step`.
+        automatic = self.options.full_batch and self.automatic_optimization
+        if automatic and isinstance(optimizer := self.trainer.optimizers[0], LBFGS):
+            self._for_lbfgs(optimizer, batch, self.global_step, self.progress)
         due = self._adapts_alpha and self.global_step % auto_alpha.UPDATE_EVERY == 0
         if due and index % self._accumulated == 0:
-            prepared, _ = self._prepared(batch, self._batch_number(index))
-            logs = auto_alpha.log_jacobian_norms(self.network, prepared)
-            sums = torch.stack([logs.sum(), torch.ones_like(logs).sum()])
-            total, count = self.trainer.strategy.reduce(sums, None, "sum").tolist()
-            if count:
-                alpha, steps = self.forcing.alpha, self.schedule[1]
-                self.forcing.alpha = auto_alpha.next_alpha(alpha, total / count, steps)
+            self._adapt_alpha(self._prepared(batch, self._batch_number(index))[0])
+
+    def _adapt_alpha(self, batch: Batch) -> None:
+        logs = auto_alpha.log_jacobian_norms(self.network, batch)
+        sums = torch.stack([logs.sum(), torch.ones_like(logs).sum()])
+        total, count = self.trainer.strategy.reduce(sums, None, "sum").tolist()
+        if count:
+            alpha, steps = self.forcing.alpha, self.schedule[1]
+            self.forcing.alpha = auto_alpha.next_alpha(alpha, total / count, steps)
 
     def on_train_batch_end(self, outputs: Any, _batch: Batch, index: int) -> None:
         # One call of `log` costs as much as a small model's pass, so it is made only now and then.
@@ -241,29 +235,32 @@ class SequenceModule(pl.LightningModule):
 
         `step` picks the random draws; `progress`, 0 to 1, is where the forcing schedule stands.
         """
-        if self._repeated and self._repeated[0] is batch:
-            return self._repeated[1]()
-        return self._loss_of(batch, step, progress, self._fusing)()
+        if isinstance(batch, RepeatedBatch) and batch.loss:
+            return batch.loss()
+        prepared, sampler = self._prepared(batch, step, self._fusing)
+        return self._loss_function(prepared, sampler, progress, self._fusing)()
 
-    def _loss_of(
-        self, batch: Batch, step: int, progress: float, fused: bool
+    def _loss_function(
+        self, batch: Batch, sampler: Sampler, progress: float, fused: bool
     ) -> Callable[[], Tensor]:
-        batch, sampler = self._prepared(as_batch(batch, self.options), step, fused)
+        """Each call of it gives the prepared batch's loss at the weights of that moment."""
         if sampler.known is not None and sampler.starts(self.forcing, progress):
             batch, sampler.known = self._filled(batch, sampler.known), None
         draws = sampler.draws(self.forcing, progress)
         if self.own_outputs:
-            self.network.engine(own_outputs=True)  # one that was named and cannot serve refuses
+            self.network.engine(own_outputs=True)  # raises if the named engine has no closed loop
 
         def steps_of(steps: slice) -> tuple[Batch, Draws]:
-            whole = fused and steps == slice(None) and sampler.mask.numpy()[:, -1].all()
-            return batch if whole else sampler.unpadded(batch, steps), sampler.during(steps, draws)
+            as_it_is = fused and steps == slice(None) and sampler.mask.numpy()[:, -1].all()
+            part = batch if as_it_is else sampler.unpadded(batch, steps)
+            return part, sampler.during(steps, draws)
 
         count = self._valid_steps(batch.mask, sampler.shard)
         return self.network.loss(steps_of, batch.mask, self.backprop, count, fused)
 
     def _training_loss(self, batch: Batch, step: int, progress: float) -> Tensor:
-        """`loss`, a subclass's too, for which the engine may use its fused loss."""
+        """Calls `loss`, which a subclass may override, and lets the engine use its fused loss."""
+        self.pass_time.start(self.device)
         self._fusing = True
         try:
             return self.loss(batch, step, progress)
@@ -271,13 +268,14 @@ class SequenceModule(pl.LightningModule):
             self._fusing = False
 
     def _prepared(self, batch: Batch, step: int, fused: bool = False) -> tuple[Batch, Sampler]:
-        """The batch as the network reads it, and what draws this step's random numbers."""
+        """The batch as the network reads it, and the sampler of this step's random numbers."""
+        batch = as_batch(batch, self.options)
         shard = Shard(len(batch.mask))
         if self.training and self._processes > 1 and torch.distributed.is_initialized():
             mine = batch.mask.new_ones(shard.total).sum()
             total = self.trainer.strategy.reduce(mine, None, "sum")
             shard = Shard(int(total), self.global_rank, self._processes)
-        # Waiting for the mask is quicker than launching the small kernels that would read it.
+        # Copying the mask from a GPU is quicker than launching the small kernels that read it.
         mask = batch.mask.cpu() if fused else batch.mask
         sampler = Sampler(self.network, self.options, step, mask, shard, self.training)
         if self.options.difference and isinstance(forecaster := self.forecaster, Differenced):
@@ -285,18 +283,18 @@ class SequenceModule(pl.LightningModule):
         if self.options.per_target:
             batch = PerTarget.for_training(batch, sampler.targets())
         if not batch.y.is_meta and math.isnan(batch.y.sum()):  # a sum is the quickest test
-            batch = sampler.bridging(batch)
+            batch = sampler.without_blanks(batch)
         return batch, sampler
 
     @torch.no_grad()
     def _filled(self, batch: Batch, known: Tensor) -> Batch:
-        """With what teacher forcing reads in place of each blank, for the pieces to start from."""
+        """Fills each blank of y with the network's own output, so that a piece can start there."""
         (x, y, _), known = batch, known[..., None]
         o, _ = bridged(self.network, x, y.where(known, math.nan), self.network.start(len(x)))
         return batch._replace(y=y.where(known, o.to(y.dtype)))
 
     def _valid_steps(self, mask: Tensor, shard: Shard) -> Tensor | int:
-        """Their mean count over the processes: DDP averages gradients, so all must divide by it."""
+        """The loss's divisor. DDP averages the gradients, so there it is the processes' mean."""
         if shard.processes == 1:
             # A number is quicker, but reading one from a GPU would wait for it.
             return max(int(mask.count_nonzero()), 1) if mask.is_cpu else mask.sum().clamp(min=1)
@@ -324,7 +322,7 @@ class SequenceModule(pl.LightningModule):
         }
 
     def build_optimizer(self) -> torch.optim.Optimizer:
-        choice, lr = self.options.optimizer, self.hparams["lr"]  # where `lr_find` puts its own
+        choice, lr = self.options.optimizer, self.hparams["lr"]  # `lr_find` changes hparams
         if not self.options.condition:
             return build_optimizer(choice, self.parameters(), lr)
         if self.conditioning is None:
@@ -351,14 +349,16 @@ class SequenceModule(pl.LightningModule):
         self.gradient_norm = clip_gradients(weights, self.options.clip)
         self.learning_rate = optimizer.param_groups[0]["lr"]
 
-    def _problem(self, batch: Batch, step: int, progress: float) -> Problem:
-        batch, sampler = self._prepared(batch, step)
-        # The errors of the first, random weights say nothing of the noise.
-        draws = sampler.draws(self.forcing, progress) if step else None
-        return problem_of(self.network, sampler.unpadded(batch, slice(None)), draws)
+    def _for_lbfgs(self, optimizer: LBFGS, batch: Batch, step: int, progress: float) -> Batch:
+        """Tells L-BFGS of the coming batch, and prepares that once for the step's many passes."""
+        prepared, sampler = self._prepared(batch, step, fused=True)
+        optimizer.problem = problem_of(prepared, sampler, self.forcing, progress)
+        repeated = RepeatedBatch(*as_batch(batch, self.options))
+        repeated.loss = self._loss_function(prepared, sampler, progress, fused=True)
+        return repeated
 
     def set_learning_rate(self) -> None:
-        """For the coming step. The module's scheduler counts no steps, so this can be repeated."""
+        """Sets the coming step's rate. It follows from the step, so a second call does no harm."""
         for config in self.trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, _Schedule):
                 config.scheduler.step()
@@ -367,7 +367,7 @@ class SequenceModule(pl.LightningModule):
         return LR_SCHEDULES[self.options.lr_schedule](self._share_of_schedule())
 
     def _share_of_schedule(self) -> float:
-        """It follows from the Trainer's step alone, so a resumed run goes on exactly."""
+        """From 0 to 1. It depends on the Trainer's step alone, so a run resumes exactly."""
         first, steps = self.schedule
         return min((self.global_step - first) / max(steps - 1, 1), 1.0)
 
@@ -383,7 +383,7 @@ class SequenceModule(pl.LightningModule):
         return self.forecaster.forced(x, y, self.forecaster.start(len(x)))[0]
 
     def validation_step(self, batch: Batch, _index: int, dataloader_idx: int = 0) -> None:
-        """A free run crosses batches' edges, so a part is scored whole, at the loop's end."""
+        """Only collects the batches. A free run goes across them, so scoring waits for the last."""
         self._held_out.setdefault(dataloader_idx, []).append(batch)
 
     test_step = validation_step
@@ -407,7 +407,7 @@ class SequenceModule(pl.LightningModule):
         return [HeldOut.of_batches(each, self.options) for each in batches]
 
     def _log_scores(self, stage: str, found: list[Scores]) -> None:
-        """The first loader's scores have the plain names, and the others' Lightning's suffix."""
+        """The first loader's scores get plain names, and the others get Lightning's suffix."""
         for number, scores in enumerate(found):
             values = {"loss": scores.loss, "forced": scores.forced, "error": scores.error}
             if scores.metric != "nll":  # a free run has no likelihood

@@ -163,6 +163,22 @@ def test_soap_goes_on_from_gradients_of_low_rank_and_of_none():
     assert weight.isfinite().all() and weight[:, -1].max() < 1
 
 
+@pytest.mark.parametrize("contiguous", [True, False])
+def test_soap_moves_a_complex_weight_as_its_real_and_imaginary_parts(contiguous):
+    torch.manual_seed(0)
+    weight = torch.randn(4, 3, dtype=torch.cdouble)
+    weight = weight if contiguous else weight.T.contiguous().T
+    first, parts = weight.clone(), torch.view_as_real(weight).reshape(4, 6).clone()
+    optimizers = SOAP([weight], every=2), SOAP([parts], every=2)
+    for _ in range(6):
+        weight.grad = torch.randn(4, 3, dtype=torch.cdouble).conj()  # as autograd may leave it
+        parts.grad = torch.view_as_real(weight.grad.resolve_conj()).reshape(4, 6)
+        for each in optimizers:
+            each.step()
+    assert (weight.real != first.real).all() and (weight.imag != first.imag).all()
+    torch.testing.assert_close(torch.view_as_real(weight).reshape(4, 6), parts)
+
+
 def test_detached_feedback_has_the_closed_loops_loss_and_another_gradient():
     batch = random_batch()
     never, detached = (small(OutputRecurrent, forcing=each) for each in ("never", "detached"))

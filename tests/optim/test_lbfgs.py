@@ -48,11 +48,25 @@ def test_weights_that_overflow_are_shrunk_until_they_do_not():
 def test_a_prepared_batch_gives_the_loss_of_the_weights_of_the_moment():
     keys = {"forcing": {"name": "never", "unroll": 3}, "recurrent_dropout": 0.3}
     module, batch = small(Hybrid, keys), random_batch()
-    one_pass = module._closure(batch, 2, 1.0)
+    repeated = module._for_lbfgs(LBFGS(module.parameters()), batch, 2, 1.0)
     for _ in range(2):
         for each in module.parameters():
             each.data *= 0.7
-        assert one_pass().item() == pytest.approx(module.loss(batch, 2, 1.0).item())
+        assert repeated.loss().item() == pytest.approx(module.loss(batch, 2, 1.0).item())
+
+
+def test_a_step_prepares_its_batch_once_unless_a_subclass_changes_it(monkeypatch):
+    class Flipped(Hybrid):
+        def loss(self, batch, *when):
+            return super().loss(batch._replace(y=-batch.y), *when)
+
+    batch, calls, prepared = random_batch(), [], Hybrid._prepared
+    monkeypatch.setattr(Hybrid, "_prepared", lambda *a, **k: calls.append(1) or prepared(*a, **k))
+    plain, flipped = (small(each, optimizer="lbfgs") for each in (Hybrid, Flipped))
+    plain.update(plain.build_optimizer(), batch)
+    assert len(calls) == 1
+    flipped.update(flipped.build_optimizer(), batch)
+    assert flipped.loss(batch) < Hybrid.loss(flipped, batch)
 
 
 @pytest.mark.parametrize(("pole", "steps"), [(0, 1), (0.9, 19)])
@@ -86,7 +100,8 @@ def test_a_users_trainer_gets_all_rows_and_beats_as_many_steps_of_adam():
     assert whole and converged < begun / 2
 
 
-def test_a_stopped_fit_resumes_to_the_same_weights(cli, tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("error:.*lr_scheduler.step")
+def test_a_stopped_run_resumes_to_the_same_weights_without_a_warning(cli, tmp_path, monkeypatch):
     keys = [*PLANT, "forcing=never", "forced_first=0.25", "+optimizer.iterations=5"]
     assert cli("train", *keys, "hydra.run.dir=whole").code == 0
     step, calls = LBFGS.step, []

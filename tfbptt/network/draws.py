@@ -42,7 +42,7 @@ class Shard(NamedTuple):
 
 @dataclass
 class Sampler:
-    """Every process draws for the whole batch and takes its rows, as one process would have."""
+    """Each process draws for the whole batch and keeps its rows, so DDP changes no draw."""
 
     network: Network
     options: ModuleOptions
@@ -57,8 +57,8 @@ class Sampler:
         """[B, T]: the steps before the padding."""
         return self.mask.flip(1).cumsum(1).flip(1) > 0
 
-    def bridging(self, batch: Batch) -> Batch:
-        """Notes the blanks of y, for which the draws then feed the network's own output."""
+    def without_blanks(self, batch: Batch) -> Batch:
+        """Masks the blanks of y and notes them, so that the draws feed own outputs back there."""
         known = batch.y.isfinite().all(-1)
         if not (known.to(self.mask.device) | ~self.alive).all():  # padding may hold anything
             self.known = known
@@ -76,7 +76,7 @@ class Sampler:
         return self._mine(drawn).to(self.network.like.device)
 
     def draws(self, forcing: Forcing, progress: float) -> Draws:
-        """The whole sequence's draws, but for the steps' dropout masks, which `during` adds."""
+        """The draws for the whole sequence. `during` adds the dropout masks of single steps."""
         network, shape = self.network, (self.shard.total, self.mask.shape[1])
         own_outputs = forcing.unroll_at(self.options, shape[1], progress) > 1
         weight = noise = jitter = keep_W = true_past = None
@@ -109,7 +109,9 @@ class Sampler:
             keep_W = torch.from_numpy(kept).to(network.like).div_(1 - rate).unflatten(1, W)
         detached = forcing.name == "detached" or network.constant_feedback or not own_outputs
         starts = self.starts(forcing, progress)
-        return Draws(weight, noise, jitter, keep_W, None, None, true_past, detached, None, starts)
+        return Draws(
+            weight, noise, jitter, keep_W, true_past=true_past, detached=detached, starts=starts
+        )
 
     def starts(self, forcing: Forcing, progress: float) -> range | None:
         """The steps at which the closed loop's pieces begin. None if it is not cut."""
@@ -118,7 +120,7 @@ class Sampler:
         return range(warmup, steps, unroll) if 1 < unroll < steps - warmup else None
 
     def during(self, steps: slice, draws: Draws) -> Draws:
-        """A window's part. Its masks are as large as its activations, so none is held for longer.
+        """The draws of some steps. Their dropout masks are large, and so are only made here.
 
         A step's mask is the same whatever the window, and however often it is asked for.
         """
@@ -153,8 +155,8 @@ class Sampler:
         return self._floats(by_row).div_(1 - rate)
 
     def _in_context(self) -> Tensor:
-        """[B, T]: the steps whose y a network without inputs or feedback is shown. It forecasts
-        the others, which are one horizon at the window's end, and at most half of the window."""
+        """[B, T]: the steps whose y a network without inputs or feedback may read. It forecasts
+        the rest: one horizon at the window's end, but at most half of the window."""
         length = self.alive.sum(1, keepdim=True)
         ahead = (length // 2).clamp(max=self.options.horizon)
         return torch.arange(self.alive.shape[1], device=length.device) < length - ahead

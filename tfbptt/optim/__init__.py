@@ -1,1 +1,1 @@
-"""The optimisers, and the coordinates and the schedule in which they move."""
+"""The optimisers, and the coordinates in which they move."""

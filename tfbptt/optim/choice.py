@@ -70,7 +70,7 @@ def build_optimizer(
 ) -> torch.optim.Optimizer:
     """`choice` is a name in OPTIMIZERS, or {"_target_": a torch optimiser's path, and its options}.
 
-    A name has no weight decay, and without one AdamW is Adam.
+    A name sets no weight decay, so "adam" is plain Adam although its class is AdamW.
     """
     if isinstance(choice, str):
         check_choice("optimizer", choice, OPTIMIZERS)
@@ -87,7 +87,7 @@ def build_optimizer(
         optimizer = kind(parameters, lr=lr, **options)  # type: ignore[call-arg]
     except (TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"{kind.__name__} refuses its options: {error}. Mend optimizer.*") from None
-    # Under float16, a fused optimiser would else get its gradients still scaled, and so would the
-    # clipping before it.
+    # Under float16, Lightning would otherwise leave a fused optimiser's gradients scaled, and the
+    # clipping would act on the scaled ones.
     optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
     return optimizer

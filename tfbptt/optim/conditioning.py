@@ -12,6 +12,7 @@ Shapes: I what a step reads, O outputs, R and C a block's rows and columns.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +25,12 @@ class Conditioning(NamedTuple):
     whitening: Tensor  # [I + 1, I + 1]: gives [P (u - mean), 1] from [u, 1]
     linear: Tensor  # [O, I + 1]: S₀ and its bias
     residual: Tensor  # [O]: σ
+
+
+def whitening_matrix(covariance: np.ndarray, floor: float) -> np.ndarray:
+    """The inverse square root of a covariance [I, I], after adding `floor` to each eigenvalue."""
+    sizes, directions = np.linalg.eigh(covariance)
+    return directions / np.sqrt(sizes.clip(0) + floor) @ directions.T
 
 
 class _Block:
@@ -69,7 +76,7 @@ class Coordinates:
             self.blocks.append(_Block(alike, None if level else whitening))
             self.blocks += [_Block([p]) for p in own if not any(p is each for each in alike)]
         self.weights = [each for block in self.blocks for each in block.weights]
-        self.starts = [torch.zeros_like(each) for each in self.weights]  # where decay draws them
+        self.starts = [torch.zeros_like(each) for each in self.weights]  # decay pulls towards these
         if stack.S is None:
             readout, self.gain = _Block([stack.c, stack.V]), 1.0
             self.starts += [torch.zeros_like(each) for each in readout.weights]
@@ -84,14 +91,14 @@ class Coordinates:
 
     @torch.no_grad()
     def start(self) -> None:
-        """Reads the first weights as U', and makes the network the linear fit if it has a skip."""
+        """Takes the initial weights as U'. A network with a skip path starts as the linear fit."""
         first, readout = self.blocks[0], self.blocks[-1]
         torch._foreach_copy_(first.weights, first.parts(first.joined(first.weights)))
         if readout.rows is not None:
             torch._foreach_copy_(readout.weights, self.starts[-3:])
 
     def take_gradients(self) -> None:
-        """From the weights to the moves."""
+        """Turns the weights' gradients into those of the moves."""
         for block in self.blocks:
             gradient = block.joined([each.grad for each in block.weights]).mul_(self.gain)
             gradient = gradient if block.rows is None else gradient.mul_(block.rows)

@@ -16,8 +16,8 @@ from torch import Tensor
 from tfbptt.core.options import LBFGS_ITERATIONS
 from tfbptt.optim.soap import as_real
 
-_SHRINKING, _MOST_SHRINKS = 0.9, 20
-_CORRECTIONS = 30
+_SHRINKING, _MOST_SHRINKS = 0.9, 20  # of weights whose loss overflows
+_CORRECTIONS = 30  # the past moves from which it estimates the curvature
 _OVERFLOWED = 1e3  # the objective where the loss has no value; a line search then turns back
 
 
@@ -34,7 +34,7 @@ class Problem(NamedTuple):
 
 
 class LBFGS(torch.optim.Optimizer):
-    """A step is a run of up to `iterations` on one batch, which should hold all training rows.
+    """One step makes up to `iterations` on one batch, which should hold all training rows.
 
     It minimises the batch's negative log-likelihood plus `weight_decay` |w|² / 2, which is a
     Gaussian prior on the weights. Each step starts anew, so a checkpoint needs no state of it.
@@ -50,7 +50,7 @@ class LBFGS(torch.optim.Optimizer):
         iterations: int = LBFGS_ITERATIONS,
     ) -> None:
         if type(iterations) is not int or iterations < 1 or not weight_decay >= 0:
-            raise ValueError("iterations must be a whole number above 0, weight_decay not below 0")
+            raise ValueError("iterations must be a whole number from 1, and weight_decay 0 or more")
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "iterations": iterations})
 
     def step(self, closure: Callable[[], Tensor]) -> Tensor:  # type: ignore[override]
@@ -105,7 +105,7 @@ class LBFGS(torch.optim.Optimizer):
 
 @cache
 def _blas() -> ThreadpoolController:
-    """scipy's, once that is loaded. On such small matrices its threads would triple the time."""
+    """The BLAS that scipy has loaded. On such small matrices its threads would triple the time."""
     return ThreadpoolController().select(internal_api="openblas")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_LARGEST_FACTOR = 256  # a longer side keeps its own axes, since finding others costs its cube
+_LARGEST_FACTOR = 256  # a longer side gets no basis, whose cost grows with the side's cube
 
 
 class SOAP(torch.optim.Optimizer):
@@ -26,7 +26,9 @@ class SOAP(torch.optim.Optimizer):
         every: int = 10,
     ) -> None:
         if not (all(0 <= each < 1 for each in betas) and eps > 0 and weight_decay >= 0):
-            raise ValueError("betas must lie in [0, 1), eps above 0 and weight_decay not below")
+            raise ValueError(
+                "betas must lie in [0, 1), eps above 0, and weight_decay at 0 or above"
+            )
         if type(every) is not int or every < 1:
             raise ValueError("every must be a whole number above 0")
         keys = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "every": every}
