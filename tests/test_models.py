@@ -125,7 +125,7 @@ def test_a_free_run_is_the_forced_pass_on_its_own_outputs(kind, head):
     assert_close(module(x, own), o)
 
 
-def test_without_inputs_the_hidden_recurrent_model_is_blind_over_the_span():
+def test_without_inputs_the_hidden_recurrent_model_is_blind_over_the_horizon():
     module = small(HiddenRecurrent, inputs=0, horizon=4)
     x, y, mask = random_batch(inputs=0)
     network = module.network

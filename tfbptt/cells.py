@@ -122,7 +122,7 @@ class LinearCell(Recurrent):
         raise NotImplementedError
 
     def step(self, drive: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-        # In the state's precision: in bfloat16, a factor close to 1 would round to 1.
+        # It takes the state's precision, since in bfloat16 a factor close to 1 would round to 1.
         a, b = self.terms(drive.to(state[0].dtype))
         h = a * state[0] + b
         return h, (h,)

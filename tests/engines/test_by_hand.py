@@ -80,7 +80,7 @@ def test_jacobians_that_would_exhaust_memory_are_refused():
 
 def test_scoring_goes_piece_by_piece_where_training_would_be_refused(monkeypatch):
     monkeypatch.setattr(parallel, "_CPU_BYTES", 2**16)
-    monkeypatch.setattr(parallel, "_PIECE_BYTES", 2**15)
+    monkeypatch.setattr(parallel, "_CHUNK_BYTES", 2**15)
     given = sequence(105)
     with pytest.raises(UserError, match="GiB"):
         parallel.Parallel().unroll(*given)

@@ -16,7 +16,7 @@ from engine_cases import KINDS, Case, assert_same, job, name_of
 import tfbptt
 from tfbptt.cells import GRU, LSTM, Stack, Stateless, Tanh
 from tfbptt.core.errors import UserError
-from tfbptt.engines import Feedback
+from tfbptt.engines.feedback import Feedback
 from tfbptt.engines.fused import Fused, cache, threads
 from tfbptt.engines.loop import Loop
 from tfbptt.measure.memory import saved_bytes

@@ -6,7 +6,8 @@ import torch
 from hypothesis import strategies as st
 
 from tfbptt.cells import GRU, LSTM, MinGRU, Stack, Stateless, Tanh
-from tfbptt.engines import ENGINES, Feedback, Request
+from tfbptt.engines import ENGINES, Request
+from tfbptt.engines.feedback import Feedback
 from tfbptt.engines.loop import Loop
 from tfbptt.network.heads import RULES
 

@@ -4,27 +4,14 @@ import sys
 from functools import cache
 
 from tfbptt.core.errors import UserError, check_choice
-from tfbptt.engines.base import Engine, Request, WholeBatch
+from tfbptt.engines.base import Engine, Request
 from tfbptt.engines.book import Book
-from tfbptt.engines.feedback import Feedback
 from tfbptt.engines.fused import Fused
 from tfbptt.engines.loop import Loop
 from tfbptt.engines.native import Native
 from tfbptt.engines.parallel import Parallel
 from tfbptt.engines.scan import Scan, scannable
 from tfbptt.engines.triton import Triton
-
-__all__ = [
-    "ENGINES",
-    "Engine",
-    "Feedback",
-    "Fused",
-    "Native",
-    "Request",
-    "WholeBatch",
-    "choose",
-    "unfused",
-]
 
 ENGINES: dict[str, type[Engine]] = {
     engine.name: engine for engine in (Loop, Book, Native, Fused, Parallel, Scan, Triton)

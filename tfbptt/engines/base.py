@@ -39,7 +39,7 @@ class WholeBatch(NamedTuple):
     truth_lags: int
     loss: str
     target: Tensor  # [B, T, O]
-    share: Tensor  # [B, T], of each step in the loss
+    share: Tensor  # [B, T], each step's factor in the loss: 0, or 1 / the count of scored steps
     window: int  # steps between two cuts of the gradient
     weight: Tensor | None  # [B, T]; with it the loop is closed, as `Feedback` says
     rule: str
@@ -66,9 +66,9 @@ class KnownGradient(torch.autograd.Function):
 
 class Engine:
     name: ClassVar[str]
-    # A fused operator hides its chain of operations, so work and span are read off another.
+    # Whether it hides its chain of operations. Work and span are then counted on another engine.
     opaque: ClassVar[bool] = False
-    fused_losses: ClassVar[Collection[str]] = ()  # those for which it has `loss`
+    fused_losses: ClassVar[Collection[str]] = ()  # the losses that its method `loss` computes
 
     def refusal(self, request: Request) -> str | None:
         """Why this engine cannot serve the request, to follow 'engine=NAME '; None if it can."""
@@ -92,7 +92,7 @@ class Engine:
     def forced(
         self, stack: Stack, u: Tensor, state: Tensor, keep: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """All that the steps read is known: u [B, T, I] gives o [B, T, O] and the next state.
+        """A pass in which all reads are known: u [B, T, I] gives o [B, T, O] and the next state.
 
         `state` is [B, depth, S, H]. `keep` [B, T, depth, H] is dropout: it scales what each
         layer passes upwards, and not what it passes to its next step.

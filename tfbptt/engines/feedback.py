@@ -33,8 +33,8 @@ class Feedback(NamedTuple):
     rule: str
     past: Tensor  # [B, L, O], what was fed before the first step, newest first
     noise: Tensor | None = None  # [B, T, O]
-    # [B, T, O]. As [B, T, L*O] it has the true older lags too, which a weight of 1 then restores
-    # along with the newest. Such weights are 0 or 1.
+    # [B, T, O]; or [B, T, L*O] with the true older lags too. Then each weight is 0 or 1, and a
+    # weight of 1 restores all lags to the truth.
     truth: Tensor | None = None
     weight: Tensor | None = None  # [B, T]
     detached: bool = False  # whether the rule's value is a constant to the gradient

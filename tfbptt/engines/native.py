@@ -25,11 +25,11 @@ class Native(Engine):
     def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         if u.shape[1] <= MAX_STEPS:
             return self._operator(layer, u, state)
-        pieces = []
-        for piece in u.split(MAX_STEPS, 1):
-            h, state = self._operator(layer, piece, state)
-            pieces.append(h)
-        return torch.cat(pieces, 1), state
+        chunks = []
+        for chunk in u.split(MAX_STEPS, 1):
+            h, state = self._operator(layer, chunk, state)
+            chunks.append(h)
+        return torch.cat(chunks, 1), state
 
     def _operator(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         assert isinstance(layer, Tanh | GRU | LSTM)
@@ -45,7 +45,7 @@ class Native(Engine):
         # cuDNN has a backward pass in training mode only, whatever mode the module is in.
         settings = (True, 1, 0.0, torch.is_grad_enabled(), False, True)
         with warnings.catch_warnings():
-            # cuDNN copies the weights into one block at each call: little beside T steps.
+            # cuDNN copies the weights into one block at each call, which costs little.
             warnings.filterwarnings("ignore", "RNN module weights are not part")
             if isinstance(layer, LSTM):
                 h, *last = torch.lstm(u, first, weights, *settings)

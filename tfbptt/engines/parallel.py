@@ -17,7 +17,7 @@ from tfbptt.engines.scan import scan
 MAX_ITERATIONS = 64
 _COPIES = 3  # of the Jacobians, at a scan's peak
 _CPU_BYTES = 2**32
-_PIECE_BYTES = 2**26
+_CHUNK_BYTES = 2**26
 
 
 def _solve(A: Tensor, b: Tensor) -> Tensor:
@@ -79,8 +79,8 @@ class Parallel(Book):
 
     def unroll(self, layer: Layer, u: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         step_bytes = _COPIES * len(u) * layer.width**2 * u.element_size()
-        # Scoring runs whole series, far longer than a training window: it goes piece by piece.
-        size = u.shape[1] if torch.is_grad_enabled() else max(1, _PIECE_BYTES // step_bytes)
+        # Scoring takes whole series, far longer than a training window, so it goes in chunks.
+        size = u.shape[1] if torch.is_grad_enabled() else max(1, _CHUNK_BYTES // step_bytes)
         limit = torch.cuda.mem_get_info(u.device)[1] // 2 if u.is_cuda else _CPU_BYTES
         if (needed := size * step_bytes) > limit:
             raise UserError(
@@ -88,8 +88,8 @@ class Parallel(Book):
                 f"{needed / 2**30:,.1f} GiB here, where the limit is {limit / 2**30:,.1f}. Lower "
                 "model.width, data.length or data.batch_size, or use engine=auto."
             )
-        pieces = []
-        for piece in u.split(size, 1):
-            h, state = super().unroll(layer, piece, state)
-            pieces.append(h)
-        return h if len(pieces) == 1 else torch.cat(pieces, 1), state
+        chunks = []
+        for chunk in u.split(size, 1):
+            h, state = super().unroll(layer, chunk, state)
+            chunks.append(h)
+        return h if len(chunks) == 1 else torch.cat(chunks, 1), state

@@ -21,9 +21,9 @@ _PLACES = 4  # the steps of each window at which J is taken
 
 
 def next_alpha(alpha: float, log_norm: float, steps: float) -> float:
-    """It rises at once, and falls 63% of the way in a training of that many `steps`.
+    """α rises to the wanted value at once, but falls only 63% of the way to it over `steps`.
 
-    If α fell faster, the net would settle on smooth dynamics, whose small Jacobian keeps α low.
+    If α fell faster, the network would settle on smooth dynamics, whose small J keeps α low.
     """
     wanted = -math.expm1(-max(log_norm, 0.0))
     return max(

@@ -14,7 +14,7 @@ from torch import Tensor
 from tfbptt.core.batch import map_carries, refilled, tensors_of
 from tfbptt.core.options import Backprop
 
-# Recurrence, readout and summed loss over some steps. Run again, it must give the same.
+# Gives the summed loss of some steps and the next carry. A second call must give the same.
 WindowLoss = Callable[[slice, Any], tuple[Tensor, Any]]
 
 
@@ -36,7 +36,7 @@ def through_time(
 def _counted_once(
     window_loss: WindowLoss, buffers: list[Tensor], steps: slice, carry: Any
 ) -> tuple[Tensor, Any]:
-    """Running statistics, such as batch norm's, take in a window's first run and not its second."""
+    """Undoes what a recomputed window does to running statistics, such as batch norm's."""
     before = [each.clone() for each in buffers] if torch.is_grad_enabled() else []
     result = window_loss(steps, carry)
     for buffer, kept in zip(buffers, before, strict=False):
@@ -73,7 +73,7 @@ class _Truncated(torch.autograd.Function):
 
 
 class _Recomputed(torch.autograd.Function):
-    """Keeps the carry between windows alone, and runs each window again on the way back."""
+    """Keeps only the carries between windows, and computes each window again on the way back."""
 
     @staticmethod
     def forward(
@@ -81,7 +81,7 @@ class _Recomputed(torch.autograd.Function):
     ) -> Tensor:
         carries, losses, ctx.forms = [], [], []
         for window in windows:
-            # Copies, since a view of the last state would hold its whole window.
+            # They are copied, since a view of the last state would keep its whole window in memory.
             carries += [each.clone() for each in tensors_of(carry)]
             ctx.forms.append(map_carries(lambda each: each.new_empty(0), carry))
             loss, carry = window_loss(window, carry)
@@ -96,7 +96,7 @@ class _Recomputed(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         saved = list(ctx.saved_tensors)
         gradients = [torch.zeros_like(each) for each in ctx.parameters]
-        from_later: Sequence[Tensor | None] = []
+        carry_gradients: Sequence[Tensor | None] = []  # from the windows after this one
         for window, form in zip(reversed(ctx.windows), reversed(ctx.forms), strict=True):
             before = [saved.pop().detach() for _ in tensors_of(form)][::-1]
             for each in before:
@@ -107,7 +107,7 @@ class _Recomputed(torch.autograd.Function):
                 loss, after = ctx.window_loss(window, refilled(form, before))
             ends = [(loss, scale)] + [
                 (value, gradient)
-                for value, gradient in zip(tensors_of(after), from_later, strict=False)
+                for value, gradient in zip(tensors_of(after), carry_gradients, strict=False)
                 if gradient is not None and value.requires_grad
             ]
             carried = [each for each in before if each.requires_grad]
@@ -115,6 +115,6 @@ class _Recomputed(torch.autograd.Function):
             found = iter(
                 torch.autograd.grad(values, [*carried, *ctx.parameters], weights, allow_unused=True)
             )
-            from_later = [next(found) if each.requires_grad else None for each in before]
+            carry_gradients = [next(found) if each.requires_grad else None for each in before]
             _accumulate(gradients, list(found))
         return None, None, None, *gradients

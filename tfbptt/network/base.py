@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from tfbptt.core.batch import Batch, Carry, lagged, map_carries
 from tfbptt.core.options import Backprop, ModuleOptions
-from tfbptt.engines import Engine, Feedback
-from tfbptt.engines.feedback import HARD_RULES
+from tfbptt.engines import Engine
+from tfbptt.engines.feedback import HARD_RULES, Feedback
 from tfbptt.network.backprop import through_time
 from tfbptt.network.heads import head_for
 from tfbptt.network.pieces import Unrolled, in_pieces
@@ -32,7 +32,7 @@ class Draws(NamedTuple):
     keep_W: Tensor | None = None  # [depth, G*H, H], dropout of the recurrent weights
     keep_read: Tensor | None = None  # [B, T, I + O], dropout of x and of the y that is read
     keep: Tensor | None = None  # [B, T, depth, H], dropout of each layer's output
-    # [B, L, O], the truth before the first step. With it, the truth that is fed restores all lags.
+    # [B, L, O], the truth before the first step. If given, a forced step makes all L lags true.
     true_past: Tensor | None = None
     detached: bool = False  # whether the model's own outputs are read as constants
     seed: int | None = None  # of the random numbers that a user's module draws itself
@@ -43,7 +43,7 @@ class Draws(NamedTuple):
         return {key: each for key in _BY_STEP if (each := getattr(self, key)) is not None}
 
     def during(self, steps: slice) -> "Draws":
-        """Their part for those steps."""
+        """The draws of those steps, counted from the first of them."""
         first, starts = steps.start or 0, self.starts
         return self._replace(
             **{key: each[:, steps] for key, each in self.by_step().items()},  # type: ignore[arg-type]
@@ -78,7 +78,7 @@ class Network(nn.Module, ABC):
         self.rule = head.rule(options.feedback)
         self.feeds_back, self.has_state = feeds_back, has_state
         self.sample_feedback = options.feedback == "sample"
-        # A hard choice that is asked for by name is a constant, as in Bengio et al. (2015).
+        # Under feedback=mode or sample, a hard choice has no gradient, as in Bengio et al. (2015).
         self.constant_feedback = self.rule in HARD_RULES and options.feedback != "auto"
         self.reads_context = not feeds_back and inputs == 0
         # The lags and the columns of what a step reads of the past.
@@ -89,7 +89,7 @@ class Network(nn.Module, ABC):
             else (options.output_lags if feeds_back else 0, head.outputs)
         )
         self.reads = inputs * (1 + input_lags) + self.past_y[0] * self.past_y[1]
-        self._generator: torch.Generator | None = None  # made late: DDP cannot send one
+        self._generator: torch.Generator | None = None  # made on use: ddp_spawn cannot pickle one
 
     @property
     @abstractmethod
@@ -119,7 +119,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def _open_loop(self, u: Tensor, state: Any, draws: Draws) -> tuple[Tensor, Any]:
-        """All that the steps read is known: u [B, T, R] gives o [B, T, O] and the next state."""
+        """A pass in which all reads are known: u [B, T, R] gives o [B, T, O] and the next state."""
 
     @abstractmethod
     def _closed_loop(
@@ -132,11 +132,8 @@ class Network(nn.Module, ABC):
         return self._carry_of(self._rest(batch), batch)
 
     def first_carry(self, batch: int, draws: Draws) -> Carry | Unrolled:
-        """That of a training pass."""
-        return Unrolled(self.start(batch)) if draws.starts else self._start_of_loss(batch)
-
-    def _start_of_loss(self, batch: int) -> Carry:
-        return self.start(batch)
+        """The carry from which a training pass starts."""
+        return Unrolled(self.start(batch)) if draws.starts else self.start(batch)
 
     def _carry_of(self, rest: Any, batch: int) -> Carry:
         if self.sample_feedback:
@@ -154,7 +151,7 @@ class Network(nn.Module, ABC):
         return self.run(x, truth, carry, draws._replace(weight=weight))
 
     def run(self, x: Tensor, truth: Tensor, carry: Carry, draws: Draws) -> tuple[Tensor, Carry]:
-        """As `forced`, on values as the steps read them. With a weight, the loop is closed."""
+        """As `forced`, on what `_as_read` gave. The loop is closed if the draws have a weight."""
         if draws.weight is None:
             return self._pass(x, truth[..., : self.past_y[1]], carry, draws)
         fed = Feedback(self.rule, carry.past_y, draws.noise, truth, draws.weight, draws.detached)
@@ -191,18 +188,14 @@ class Network(nn.Module, ABC):
         noise = None
         if self.sample_feedback:
             noise = self.head.noise(torch.rand(shape, generator=self._generator)).to(carry.past_y)
-        return self._pass(
-            x,
-            Feedback(self.rule, carry.past_y, noise, detached=self.constant_feedback),
-            carry,
-            NO_DRAWS,
-        )
+        fed = Feedback(self.rule, carry.past_y, noise, detached=self.constant_feedback)
+        return self._pass(x, fed, carry, NO_DRAWS)
 
     def loss(
         self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
     ) -> Callable[[], Tensor]:
-        """What gives the head's loss on the steps of `mask` [B, T], from rest, summed and divided
-        by `count`. It may be called again when the weights have changed.
+        """A function that sums the head's loss over the steps of `mask` [B, T], from rest, and
+        divides it by `count`. It may be called again when the weights have changed.
 
         Its gradient goes back through time in the way that `how` names. With `fused`, an engine
         may work out the gradient at once, where no probe of autograd can see it.

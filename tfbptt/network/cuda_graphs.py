@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from tfbptt.engines.base import KnownGradient
 
-# A fit needs two at most. Batches of ever new shapes must not fill the memory with more.
+# A run needs two at most. Batches of ever new shapes must not fill the memory with more.
 _MOST_GRAPHS = 4
 
 # From a network and its inputs to the summed loss. It must not read a tensor's values in Python.

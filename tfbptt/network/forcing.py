@@ -46,8 +46,8 @@ class Forcing(Options):
     key_prefix = "forcing."
 
     name: str = option("always", among=RULES)
-    # scheduled: a coin per step, whose chance of the truth goes from `start` to `end` over the
-    # share `until` of the training. It ends early, to train at `end` before the learning rate fades
+    # scheduled: a coin for each step, whose chance of the truth goes from `start` to `end` over the
+    # share `until` of the training. That leaves time to train at `end` before the rate has decayed.
     schedule: str = option("linear", among=SCHEDULES)
     start: float = option(1.0, 0, 1)
     end: float = option(0.0, 0, 1)
@@ -74,11 +74,11 @@ class Forcing(Options):
             self.alpha = float(self.alpha)  # 1 and 1.0 are one run
         for each in fields(self):
             if each.name not in self.used and getattr(self, each.name) != each.default:
-                message = f"forcing={self.name} does not read {each.name}. Leave it out."
+                message = f"forcing={self.name} does not use forcing.{each.name}. Leave it out."
                 warnings.warn(message, stacklevel=3)
 
     def longest(self, options: ModuleOptions) -> float:
-        """The unroll length where no window limits it. A forecast's is its horizon by default."""
+        """The unroll length if no window limited it. Without inputs, the default is the horizon."""
         if self.name == "always":
             return 1
         return self.unroll or (math.inf if options.inputs else options.horizon)
@@ -90,7 +90,7 @@ class Forcing(Options):
         return min(1 << math.ceil(min(max(grown, 0), 1) * math.log2(final)), final)
 
     def level(self, progress: float) -> float:
-        """The mean weight at a share of the training."""
+        """The truth's mean weight in what is fed back, at that share of the training."""
         if self.name == "scheduled":
             gone = SCHEDULES[self.schedule](min(progress / self.until, 1))
             return self.start + (self.end - self.start) * gone
@@ -100,7 +100,7 @@ class Forcing(Options):
 
     @property
     def used(self) -> dict[str, Any]:
-        """The rule's name and its keys, less those of other rules."""
+        """The rule's name, and the keys that this rule uses."""
         return {key: getattr(self, key) for key in ("name", *RULES[self.name])}
 
     def weights(

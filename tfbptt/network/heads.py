@@ -21,8 +21,8 @@ __all__ = ["HEADS", "RULES", "Head", "head_for"]
 
 class Head:
     loss_name: str  # by which an engine may know the loss; empty for a user's own
-    mean_rule: str
-    mode_rule: str
+    mean_rule: str  # the key in RULES that turns o into the predicted mean
+    mode_rule: str  # the one that turns it into the most likely value
 
     def __init__(self, outputs: int) -> None:
         self.outputs = outputs
@@ -93,7 +93,10 @@ class OwnLoss(Gaussian):
         unreduced = {"reduction": "none"} if "reduction" in takes else {}
         self.grid, self.measure = grid, built("loss", recipe, nn.Module, **unreduced)
         if any(each.requires_grad for each in self.measure.parameters()):
-            raise UserError("The loss has weights, which nothing would train. Freeze them.")
+            raise UserError(
+                "Your loss has weights, but the optimiser trains only the network. Give them "
+                "requires_grad=False."
+            )
 
     def summed(self, o: Tensor, y: Tensor, mask: Tensor) -> Tensor:
         o, y = (each[mask].unflatten(1, (-1, *self.grid)) for each in (o, y.to(o.dtype)))
@@ -148,7 +151,7 @@ HEADS: dict[str, type[Head]] = {
 
 
 def head_for(options: ModuleOptions) -> Head:
-    """The one that trains: with the data's kind of target, and the chosen loss."""
+    """The head for training, from the data's kind of target and the chosen loss."""
     outputs, chosen = 1 if options.per_target else options.outputs, options.loss
     if "_target_" in chosen:
         return OwnLoss(outputs, options.grid, chosen)

@@ -24,7 +24,7 @@ _LEAK, _DISAGREEMENT = 1e-5, 2e-3
 @torch.no_grad()
 @true_float32()
 def check_causal(network: OwnNetwork) -> None:
-    """On a copy. Its layers that start at zero get weights, or they would hide what they see."""
+    """Tests a copy. Layers that start at zero get random weights, or they would hide a leak."""
     random, probe = torch.Generator().manual_seed(0), copy.deepcopy(network)
     for each in probe.module.parameters():
         if each.numel() and each.abs().max() < _NEAR_ZERO:
@@ -36,7 +36,7 @@ def check_causal(network: OwnNetwork) -> None:
             _check_state(probe, u)
         probe.module.train()
         for each in probe.module.modules():
-            # In training it pools the whole batch by design, and its scores never do.
+            # Batch norm mixes the rows in training by design. It never does so in a score.
             if isinstance(each, nn.modules.batchnorm._BatchNorm):
                 each.eval()
         for draws in (Draws(), Draws(seed=0)):  # as it is scored, and as it trains
@@ -97,7 +97,7 @@ def _check_sight(probe: OwnNetwork, u: Tensor, other: Tensor, draws: Draws) -> N
 
 
 def _check_steps_agree(probe: OwnNetwork, u: Tensor) -> None:
-    """In calls of one step, as in a closed loop, and of several, as after a warm-up."""
+    """One long call must agree with short ones, such as a closed loop and a warm-up make."""
     whole = probe.call(u, None)[0]
     for size in (1, 5):
         state, parts = None, []

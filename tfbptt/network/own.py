@@ -20,8 +20,10 @@ from tfbptt.core.batch import Carry, lagged, leaves_of, map_carries, refilled, t
 from tfbptt.core.errors import UserError
 from tfbptt.core.memory import within_memory
 from tfbptt.core.options import Backprop, ModuleOptions, named
-from tfbptt.engines import Engine, Feedback, Loop
+from tfbptt.engines import Engine, Loop
+from tfbptt.engines.feedback import Feedback
 from tfbptt.network.base import Draws, Network, StepsOf
+from tfbptt.network.pieces import Unrolled
 from tfbptt.network.recipes import built
 
 _Call = Callable[[Tensor, Any], tuple[Tensor, Any]]
@@ -41,7 +43,7 @@ class _Folded(NamedTuple):
 
 
 class _Recent(NamedTuple):
-    """A growing state outside training, with all that it has read since it last began."""
+    """A growing state in scoring or prediction, with all that it has read since it was None."""
 
     state: Any
     read: Tensor  # [B, steps, R]
@@ -68,7 +70,7 @@ class OwnNetwork(Network):
         self.channels = {"reads": self.reads // points, "outputs": self.head.outputs // points}
         if isinstance(path := named(options.network).get("_target_", options.network), str):
             raise UserError(
-                f"This model has a network of its own, {path}, and loading imports nothing. In "
+                f"This model was trained with the network {path}, and loading imports no code. In "
                 "Python, pass the class, as in tfbptt.load(run_dir, network=TheNetwork)."
             )
         takes = inspect.signature(options.network["_target_"]).parameters
@@ -83,11 +85,14 @@ class OwnNetwork(Network):
         if not any(each.requires_grad for each in self.module.parameters()):
             raise UserError(f"{self.title} has no weights to train. Give a network that has some.")
         if options.per_target and not self.foldable:
-            raise UserError("model.per_target needs a state of fixed size. Set it to false.")
+            raise UserError(
+                f"model.per_target needs a state of fixed size, and {self.title}'s state grows. "
+                "Set model.per_target=false."
+            )
         self._has_rnn = any(isinstance(each, nn.RNNBase) for each in self.module.modules())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "OwnNetwork":
-        """Probes run on copies, and torch copies no result that a layer keeps, as weight_norm."""
+        """Probes need copies. torch refuses to copy a computed tensor, as weight_norm keeps one."""
         for value in (each for layer in self.modules() for each in vars(layer).values()):
             if isinstance(value, Tensor) and not value.is_leaf:
                 memo[id(value)] = value.detach().clone()
@@ -115,7 +120,7 @@ class OwnNetwork(Network):
         return self._has_rnn and self.like.is_cuda
 
     def prepare(self, own_outputs: bool) -> None:
-        from tfbptt.network.leaks import check_causal  # which reads this class
+        from tfbptt.network.leaks import check_causal  # it imports this file
 
         if not self._checked:
             check_causal(self)
@@ -131,9 +136,9 @@ class OwnNetwork(Network):
             self.longest_window.clamp_(min=mask.shape[1])
         return super().loss(steps_of, mask, how, count, fused)
 
-    def _start_of_loss(self, batch: int) -> Carry:
-        """All rows begin together, so the module's own None serves, and no zeros are made."""
-        return self._carry_of(None, batch)
+    def first_carry(self, batch: int, draws: Draws) -> Carry | Unrolled:
+        """Without pieces all rows begin together, so the module's own first state, None, serves."""
+        return super().first_carry(batch, draws) if draws.starts else self._carry_of(None, batch)
 
     def call(self, u: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The module on u [B, T, R] and its own form of state. Gives o [B, T, O] and the state."""
@@ -143,7 +148,7 @@ class OwnNetwork(Network):
         try:
             result = self.module(given, state) if self.has_state else self.module(given)
         except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
-            with within_memory():  # which names a lack of memory as that
+            with within_memory():  # a lack of memory gets a message of its own
                 raise self._refusal(given, f"failed: {type(error).__name__}: {error}") from error
         pair = isinstance(result, tuple | list) and len(result) == 2
         o, state = result if pair and self.has_state else (result, None)
@@ -225,15 +230,15 @@ class OwnNetwork(Network):
         return _Folded(like.new_zeros(batch, dtype=torch.bool), zeros)
 
     def _calls(self, draws: Draws) -> _Call:
-        """What takes a pass's steps."""
+        """`call`, or outside training the one that limits a growing state to a window."""
         if draws.seed is None and not self.foldable and (window := int(self.longest_window)):
-            return partial(self._call_within, window)
+            return partial(self._call_restarting, window)
         return self.call
 
-    def _call_within(self, window: int, u: Tensor, recent: _Recent | None) -> tuple[Tensor, Any]:
+    def _call_restarting(self, window: int, u: Tensor, kept: _Recent | None) -> tuple[Tensor, Any]:
         """A transformer has learnt no position past its training window. So when its past fills
-        one, it begins again on the newer half."""
-        state, read = recent or (None, u[:, :0])
+        a window, it starts again and reads only the newer half."""
+        state, read = kept or (None, u[:, :0])
         outputs = []
         while u.shape[1]:
             if read.shape[1] >= window:
@@ -251,7 +256,7 @@ class OwnNetwork(Network):
             return call(u, map_carries(lambda each: each, state))  # the module may change its lists
         assert self._layout
         form, axes = self._layout
-        # An export cannot look at the rows, and takes both ways.
+        # An export cannot tell which rows have begun, so it computes both cases.
         begun = state.begun.tolist() if type(state.begun) is Tensor else [False, True]
         if not any(begun):
             return self.call(u, None)
@@ -288,7 +293,7 @@ class OwnNetwork(Network):
             ([0.0] * steps,) * 2 if weight is None else torch.stack(weight.aminmax(dim=0)).tolist()
         )
         past, outputs, start, call = feedback.past, [], 0, self._calls(draws)
-        # A small module's step takes little longer than a few views, so none is made needlessly.
+        # A small module's step takes little longer than a few views, so those are avoided.
         one_lag, unchanged = past.shape[1] == 1, self.rule == "identity" and not feedback.detached
         with self.running(draws):
             for t in range(steps):

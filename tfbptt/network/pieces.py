@@ -27,7 +27,7 @@ class Unrolled(NamedTuple):
 def in_pieces(
     network: "Network", x: Tensor, truth: Tensor, carry: Unrolled, draws: "Draws"
 ) -> tuple[Tensor, Unrolled]:
-    """x [B, T, I] and the truth give o [B, T, O]. They may be any stretch of the sequence."""
+    """x [B, T, I] and the truth give o [B, T, O]. The T steps may begin within a piece."""
     assert draws.starts
     steps, unroll, (forced, piece) = x.shape[1], draws.starts.step, carry
     first = min(max(draws.starts.start, draws.starts.start % unroll), steps)
@@ -35,7 +35,7 @@ def in_pieces(
 
     def run(start: int, stop: int, before: Carry, drawn: "Draws") -> tuple[Tensor, Carry]:
         part = slice(start, stop)
-        # A copy, since two passes start from it, and a user's module may change its state.
+        # Two passes start from this carry, and a user's module may change its state in place.
         before = before if network.foldable else map_carries(Tensor.clone, before)
         return network.run(x[:, part], truth[:, part], before, drawn.during(part))
 
@@ -45,7 +45,7 @@ def in_pieces(
         if piece is not None:
             o, piece = run(0, first, piece, draws)
         outputs.append(o)
-    # Each turn takes all pieces if they can be folded into the batch, and else one.
+    # One turn of the loop takes all pieces if they fold into the batch, and else a single one.
     turn = steps if network.foldable else unroll
     for start in range(first, steps, turn):
         part = slice(start, stop := min(start + turn, steps))

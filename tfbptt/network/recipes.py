@@ -37,8 +37,8 @@ def recipe_of(key: str, given: Any) -> Record:
 
 
 def as_stored(value: Any, name_of: Callable[[Any], str] = path_of) -> Any:
-    """In plain values. An argument that is a class or a function stands as Hydra names one, and
-    any other object as its type alone."""
+    """The value as plain data. A class or a function is stored by its path, in Hydra's form. Of
+    any other object, only its type is stored."""
     if isinstance(value, Mapping):
         return {
             key: name_of(each) if key == "_target_" and callable(each) else as_stored(each, name_of)
@@ -63,7 +63,7 @@ def names_code(value: Any) -> bool:
 
 
 def _loaded(value: Any) -> Any:
-    """An argument with the code that it names. As in Hydra, that is called unless `_partial_`."""
+    """Imports the code that an argument names and, as Hydra does, calls it unless `_partial_`."""
     if not names_code(value):
         return value
     if isinstance(value, list):
@@ -72,19 +72,21 @@ def _loaded(value: Any) -> Any:
     if (target := arguments.pop("_target_", None)) is None:
         return arguments
     target = pkgutil.resolve_name(target) if isinstance(target, str) else target
-    later, given = arguments.pop("_partial_", False), arguments.pop("_args_", ())
+    as_partial, given = arguments.pop("_partial_", False), arguments.pop("_args_", ())
     bound = partial(target, *given, **arguments) if given or arguments else target
-    return bound if later else bound()
+    return bound if as_partial else bound()
 
 
 def built(key: str, recipe: Record, base: type, **more: Any) -> Any:
-    """`more` are arguments that the product works out."""
+    """An instance of the recipe's class. `more` are arguments that tfbptt sets itself."""
     arguments = dict(recipe)
     kind = arguments.pop("_target_")
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise UserError(f"{key} is {kind}, which is no subclass of {path_of(base)}. Give one.")
     if clash := [name for name, each in more.items() if arguments.get(name, each) != each]:
-        raise UserError(f"{key}.{clash[0]} must be {more[clash[0]]} here. Leave it out.")
+        raise UserError(
+            f"{key}.{clash[0]} must be {more[clash[0]]} here, and tfbptt sets it. Leave it out."
+        )
     try:
         arguments = {name: _loaded(each) for name, each in arguments.items()}
         return kind(*arguments.pop("_args_", ()), **arguments | more)

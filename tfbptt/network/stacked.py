@@ -17,7 +17,9 @@ from tfbptt.cells import CELLS, LSTM, Cell, Layer, MinGRU, Recurrent, Stack, Sta
 from tfbptt.core.batch import Batch
 from tfbptt.core.errors import UserError, check_choice
 from tfbptt.core.options import Backprop, ModuleOptions
-from tfbptt.engines import Engine, Feedback, Fused, Native, Request, WholeBatch
+from tfbptt.engines import Fused, Native
+from tfbptt.engines.base import Engine, Request, WholeBatch
+from tfbptt.engines.feedback import Feedback
 from tfbptt.engines.scan import Scanned
 from tfbptt.network.base import NO_DRAWS, Draws, Network, StepsOf
 from tfbptt.network.cuda_graphs import Graphs
@@ -55,8 +57,8 @@ class StackNetwork(Network):
         )
 
     def engine(self, own_outputs: bool, training: bool = True) -> Engine:
-        """The training rule gets the named engine or a refusal. Any other closed loop, a free run
-        or one over blanks, falls back on `auto`."""
+        """In training it is the named engine, or a refusal. For a free run, or a closed loop over
+        blanks, `auto` steps in where the named engine cannot serve."""
         name, request = self.engine_name, self.request(own_outputs)
         if not training and name in engines.ENGINES and engines.ENGINES[name]().refusal(request):
             name = "auto"
@@ -84,7 +86,7 @@ class StackNetwork(Network):
             compute = self._loss(steps_of, mask, how, count, fused)
 
         def on_gpu() -> Tensor:
-            # Around the whole loss, since a graph and a truncated pass go backwards within it.
+            # This covers the whole loss, since a graph and a truncated pass go backwards inside it.
             with _without_autocast_on_gpu(mask):
                 return compute()
 
@@ -93,10 +95,10 @@ class StackNetwork(Network):
     def _loss(
         self, steps_of: StepsOf, mask: Tensor, how: Backprop, count: Tensor | int, fused: bool
     ) -> Callable[[], Tensor]:
-        """From one call, if the engine offers that. Around a small network, the lags, the head
-        and autograd cost several times the pass, which would hide how the models differ."""
+        """It is a single call, if the engine offers that. For a small network the lags, the head
+        and autograd cost several times the pass, and would hide how the models differ."""
         values = mask.numel() * (self.head.outputs + math.prod(self.hidden_shape))
-        # One call holds all steps' outputs and dropout masks, which the other ways are to avoid.
+        # One call holds all steps' outputs and dropout masks, which recomputation avoids.
         fits = how.name == "full" or (how.name == "truncated" and values <= _MOST_HELD)
         if not (fused and fits and torch.is_grad_enabled()):
             return super().loss(steps_of, mask, how, count, False)
@@ -160,7 +162,7 @@ class StackNetwork(Network):
         return super().forced(x, y, carry, draws)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Leaving the GPU, as at the end of a fit, frees the graphs' memory."""
+        """Leaving the GPU, as at the end of a run, frees the graphs' memory."""
         super()._apply(fn, recurse)
         if not self.like.is_cuda:
             self._graphs = Graphs()
@@ -174,7 +176,7 @@ class StackNetwork(Network):
             return self.engine(False).forced(self.stack, u, state, draws.keep)
 
     def _states(self, u: Tensor, state: Tensor, draws: Draws, every: int) -> Tensor:
-        """From one call for each layer, where an operator gives all steps' h."""
+        """This needs only one call for each layer, if the engine gives h for all steps."""
         engine = self.engine(False)
         if not (
             isinstance(engine, Fused | Native) or (engine.opaque and self.stack.kind is MinGRU)
@@ -198,7 +200,7 @@ class StackNetwork(Network):
 
 
 def _cells(layer: LSTM, u: Tensor, h: Tensor, first: Tensor) -> Tensor:
-    """An LSTM's c [B, T, H], which its operators keep to themselves. Given h, it is linear."""
+    """An LSTM's c [B, T, H], which no engine returns. Once h is known, a scan gives it."""
     gates = layer.drive(u) + torch.cat([first[:, :1], h[:, :-1]], 1) @ layer.W.T
     i, f, g, _ = gates.to(first.dtype).chunk(4, -1)
     return Scanned.apply(f.sigmoid(), i.sigmoid() * g.tanh(), first[:, 1:])
@@ -212,7 +214,7 @@ def _without_autocast_on_gpu(like: Tensor) -> AbstractContextManager[Any]:
 
 
 def stack_network(options: ModuleOptions, feeds_back: bool, has_state: bool) -> StackNetwork:
-    """One past the limit is refused before it takes memory."""
+    """A network with too many parameters is refused before it takes memory."""
     kind: type[Layer] = _cell_class(options) if has_state else Stateless
     with torch.device("meta"):
         size = sum(each.numel() for each in StackNetwork(kind, options, feeds_back).parameters())
@@ -223,7 +225,7 @@ def stack_network(options: ModuleOptions, feeds_back: bool, has_state: bool) -> 
         )
     network = StackNetwork(kind, options, feeds_back)
     for layer in network.stack.layers:
-        # A cell without such a gate has nothing to set, so one sweep can span all cells.
+        # A cell without such a gate has nothing to set, so one sweep may cover all cells.
         if isinstance(layer, Recurrent) and layer.keeping_gate is not None:
             layer.favour_keeping(options.gate_bias)
     if options.first_bias:
@@ -232,11 +234,14 @@ def stack_network(options: ModuleOptions, feeds_back: bool, has_state: bool) -> 
 
 
 def _cell_class(options: ModuleOptions) -> type[Recurrent]:
-    """A built-in cell by name, or the class itself. No path is imported: it may be a file's."""
+    """A built-in cell by name, or the class itself. A stored path is never imported."""
     cell = options.cell
     if not (isinstance(cell, type) and issubclass(cell, Recurrent)):
         check_choice("model.cell", cell, CELLS)
         cell = CELLS[cell]
     if options.recurrent_dropout and not issubclass(cell, Cell):
-        raise UserError(f"{cell.__name__} has no W to thin out. Set model.recurrent_dropout=0.")
+        raise UserError(
+            f"{cell.__name__} has no W, the recurrent weights on which this dropout acts. Set "
+            "model.recurrent_dropout=0."
+        )
     return cell

@@ -1,5 +1,5 @@
-"""Forecasters that show an inner one the data in another form, and give its outputs back as they
-were asked for. Training takes its batches through the same transforms as scoring and prediction.
+"""Wrappers that hand a forecaster the data in another form, such as changes, and turn its outputs
+back. Training takes its batches through the same transforms as scoring and prediction.
 
 Shapes: B batch, T steps, O outputs.
 """
@@ -23,7 +23,9 @@ def changes_of(part: Part, lag: int) -> tuple[Part, list[float]]:
     y, known = part.imputed, part.known_across(lag)
     changes = np.where((part.steps >= lag)[:, None], y - np.roll(y, lag, 0), 0)
     if not known.any():
-        raise UserError(f"No two known training steps are {lag} apart. Lower model.difference.")
+        raise UserError(
+            f"No two known training targets are {lag} steps apart. Lower model.difference."
+        )
     size = np.sqrt(np.square(changes[known], dtype=np.float64).mean(0))
     size[size == 0] = 1
     scaled = (changes / size).astype(np.float32)
@@ -54,7 +56,7 @@ class Differenced:
         return Levels(inner, zeros(batch, self.lag, len(self.size)), zeros(batch, self.lag, 1))
 
     def _changes(self, y: Tensor, carry: Levels) -> tuple[Tensor, Tensor, Tensor]:
-        """Those of y [B, T, O]; and from `lag` steps before y on, the levels and which exist."""
+        """The changes of y [B, T, O]; the carry's levels and then y; and which of those exist."""
         levels = torch.cat([carry.y, y.to(carry.y)], 1)
         exists = pad(carry.exists, (0, 0, 0, y.shape[1]), value=1)
         changes = (y - levels[:, : -self.lag]) / levels.new_tensor(self.size)

@@ -159,7 +159,7 @@ class Fused(Engine):
             passes.launch(spec, passes.BOTH_WAYS, (*data, loss), weights, grads)
             if keep_W is not None:
                 grads[_W_OF_EACH_LAYER] = map(torch.mul, grads[_W_OF_EACH_LAYER], keep_W)
-            known = [each for each in grads if each is not None]
-            return KnownGradient.apply(loss, known, *parameters)
+            gradients = [each for each in grads if each is not None]
+            return KnownGradient.apply(loss, gradients, *parameters)
 
         return run
