@@ -84,19 +84,18 @@ def test_fits_share_a_card_as_its_memory_allows(
     monkeypatch.setattr(pool, "cores", lambda: 8)
     monkeypatch.setattr(pool, "least_card_bytes", lambda: gigabytes * 2**30)
     monkeypatch.setattr(pool.Pool, "_side_by_side", lambda _, __, crew: [(crew.size, {})])
-    assert list(pool.Pool(n_jobs).run([Wants(Needs())], print, print)) == [(workers, {})]
+    assert list(pool.Pool(n_jobs).run([Wants(Needs())], print)) == [(workers, {})]
 
 
 @pytest.mark.slow
-def test_a_fit_that_finds_no_room_on_a_shared_card_runs_alone(cards, tmp_path, monkeypatch):
+def test_a_fit_that_finds_no_room_on_a_shared_card_runs_alone(cards, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PYTHONPATH", str(HELPERS), prepend=os.pathsep)
     cards("0")
     monkeypatch.setattr(pool, "cores", lambda: 2)
     trials = [NeedsWholeCard(tmp_path / name) for name in "ab"]
-    said = []
-    records = [record for _, record in pool.Pool().run(trials, print, said.append)]
+    records = [record for _, record in pool.Pool().run(trials, print)]
     assert [each["status"] for each in records] == ["finished"] * 2
-    assert said == ["2 runs found no room on a shared GPU, and now run alone."]
+    assert capsys.readouterr().err == "2 runs found no room on a shared GPU, and now run alone.\n"
 
 
 def local_launcher(folder, **options):
@@ -118,7 +117,7 @@ def test_submitit_local_gives_each_job_of_a_wave_cards_of_its_own(cards, tmp_pat
     def waves(needs, **options):
         launcher, trials = local_launcher(tmp_path, **options), [Wants(needs)] * 3
         launcher.check(trials)
-        return list(launcher.run(trials, print, print))
+        return list(launcher.run(trials, print))
 
     cards("2", "3", "5", "6", "7")
     assert waves(Needs("auto")) == waves(Needs("gpu")) == [["2", "3", "5"]]
@@ -142,7 +141,7 @@ def test_jobs_that_run_at_once_see_different_cards(kind, cards, tmp_path, monkey
         monkeypatch.setattr(module, "cores", lambda: 8)
     launcher = pool.Pool() if kind == "joblib" else local_launcher(tmp_path / "logs")
     trials = [SaysItsCard(tmp_path / "runs" / name) for name in "ab"]
-    records = [record for _, record in launcher.run(trials, print, print)]
+    records = [record for _, record in launcher.run(trials, print)]
     assert sorted(each.get("card") or each["error"] for each in records) == ["4", "6"]
     assert os.environ[CARDS] == "4,6"
 

@@ -19,7 +19,7 @@ def test_workers_serve_calls_of_any_size_until_they_are_told_to_stop(tmp_path, m
 
     def processes(count, stops=False):
         trials = [SaysItsProcess(tmp_path / str(n), stops) for n in range(count)]
-        return {record["process"] for _, record in pool.Pool().run(trials, print, print)}
+        return {record["process"] for _, record in pool.Pool().run(trials, print)}
 
     pool.Pool().start(Needs())
     started = {each.pid for each in multiprocessing.active_children()}

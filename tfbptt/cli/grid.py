@@ -4,7 +4,7 @@ import itertools
 import math
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hydra.core.override_parser.types import Override
@@ -13,13 +13,11 @@ from tfbptt.cli.earlier import folder_of
 from tfbptt.cli.jobs import MAX_RUNS, Job, Jobs, Point
 from tfbptt.cli.refusals import LeaveFolderAsItWas
 from tfbptt.cli.sweep import FitSweep, Refused
-from tfbptt.commands.request import BAD_INPUT
-from tfbptt.core.errors import UserError, check_range
-from tfbptt.core.records import Record, write_atomically
+from tfbptt.commands.request import FAILED
+from tfbptt.core.errors import BAD_INPUT, UserError
+from tfbptt.core.records import write_atomically
 from tfbptt.core.stored import OtherRun
-from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.terminal import note
-from tfbptt.execution.trials import OnStep, Trial, silent
 
 if TYPE_CHECKING:
     from tfbptt.cli.app import Command
@@ -35,16 +33,12 @@ def sweep_grid(command: "Command", jobs: Jobs) -> int:
         points.append(jobs.point(varied, {k: varied[k] for k in varied if len(choices[k]) > 1}))
     if command.name != "train":
         return _sweep_command(command, jobs, points)
-    size = jobs.options["max_batch_size"]
-    size = MAX_RUNS if size in (None, -1) else size
-    check_range("hydra.sweeper.max_batch_size", size if type(size) is int else str(size), 1)
     sweep = FitSweep(jobs)
     trials = list({each.folder: each for each in sweep.plan(points)}.values())
     before, count = len(sweep.ended_before), len(trials)
     waiting = sum(not isinstance(each, Refused) for each in trials) - before
     note(f"{count} runs in {jobs.folder}: {before} have ended, {waiting} to run.")
-    for start in range(0, count, size):
-        sweep.run("sweep", trials[start : start + size])
+    sweep.run("sweep", trials)
     return sweep.sum_up()
 
 
@@ -60,47 +54,37 @@ def values_of(override: Override) -> list[str]:
     return values
 
 
-@dataclass
-class _PointOfCommand(Trial):
-    """A whole command as a trial. It keeps its own records, and skips what has ended by itself."""
-
-    command: "Command"
-    job: Job
-    identity = ""
-    steps = 0  # it shows its own progress
-
-    def __call__(self, on_step: OnStep = silent) -> Record:
-        return self.work(on_step)
-
-    def work(self, on_step: OnStep) -> Record:
-        """Its failure stops no other point, unless its folder is of a sweep with other settings."""
-        untouched, trace = LeaveFolderAsItWas(), self.folder / "error.txt"
-        untouched.remember(self.folder, self.job.config.hydra.output_subdir)
-        try:
-            code = self.job.run(self.folder, self.command.run)
-        except OtherRun:
-            untouched.restore()
-            raise
-        except Exception as error:
-            note(f"error in {self.folder}: {error}")
-            with suppress(UserError):
-                write_atomically(trace, traceback.format_exc().encode())
-            return {"status": "failed", "code": BAD_INPUT if isinstance(error, UserError) else 1}
-        trace.unlink(missing_ok=True)
-        return {"status": "finished", "code": code}
-
-
 def _sweep_command(command: "Command", jobs: Jobs, points: list[Point]) -> int:
-    """The exit code is the worst."""
-    trials = [
-        _PointOfCommand(folder_of(command.name, jobs.folder, each), command, each.job)
-        for each in points
-    ]
-    if len({each.folder for each in trials}) < len({tuple(each.overrides) for each in points}):
-        raise UserError("Two points would share a folder. Leave hydra.sweep.subdir out.")
-    if not any(each.folder.exists() for each in trials):
-        jobs.save()  # else only at the end, since a folder may yet refuse the sweep
-    codes = [each["code"] for each in InProcess().launch(command.name, trials)]
+    """Runs the whole command once for each point, and gives the highest exit code.
+
+    The command keeps its own records, and so skips by itself the work that has ended.
+    """
+    by_folder = {folder_of(command.name, jobs.folder, each): each.job for each in points}
+    if len(by_folder) < len({tuple(each.overrides) for each in points}):
+        raise UserError(
+            "Two of the sweep's combinations would share a folder. Leave hydra.sweep.subdir out."
+        )
+    if not any(each.exists() for each in by_folder):
+        jobs.save()  # otherwise only at the end, since a folder may still refuse the sweep
+    codes = [_run_point(command, job, folder) for folder, job in by_folder.items()]
     jobs.save()
-    note(f"{codes.count(0)} of {len(points)} ended well, in {jobs.folder}")
+    note(f"{codes.count(0)} of {len(codes)} commands succeeded, in {jobs.folder}")
     return max(codes)
+
+
+def _run_point(command: "Command", job: Job, folder: Path) -> int:
+    """Gives the exit code. Only a folder that holds other settings stops the whole sweep."""
+    untouched, trace = LeaveFolderAsItWas(), folder / "error.txt"
+    untouched.remember(folder, job.config.hydra.output_subdir)
+    try:
+        code: int = job.run(folder, command.run)
+    except OtherRun:
+        untouched.restore()
+        raise
+    except Exception as error:
+        note(f"error in {folder}: {error}")
+        with suppress(UserError):
+            write_atomically(trace, traceback.format_exc().encode())
+        return BAD_INPUT if isinstance(error, UserError) else FAILED
+    trace.unlink(missing_ok=True)
+    return code

@@ -1,11 +1,12 @@
 """The jobs of `-m`: composed before any starts, and run as Hydra's own launchers run theirs."""
 
 import copy
+import io
 import logging
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,11 +34,7 @@ MAX_RUNS = 10_000
 def register_grid() -> None:
     """In place of Hydra's basic sweeper, whose jobs know nothing of an earlier sweep."""
     Plugins.instance()  # finding the plug-ins stores Hydra's own, so that must come first
-    node = {
-        "_target_": "hydra_plugins.tfbptt_sweepers.Grid",
-        "max_batch_size": None,
-        "params": None,
-    }
+    node = {"_target_": "hydra_plugins.tfbptt_sweepers.Grid", "params": None}
     ConfigStore.instance().store("basic", node, "hydra/sweeper")
 
 
@@ -78,23 +75,15 @@ class Job:
     def run(self, folder: Path, task: Callable[[DictConfig], Any]) -> Any:
         """With the folder's .hydra/ and log, and the job's environment and working folder."""
         setup_globals()  # the resolvers, which a launcher's process lacks
-        config, errors = copy.deepcopy(self.config), []
+        config = copy.deepcopy(self.config)
         place = {"hydra.sweep.dir": str(folder.parent), "hydra.sweep.subdir": folder.name}
         _update(config, self.values | escaped(place))
-
-        def guarded(keys: DictConfig) -> Any:
-            try:
-                return task(keys)
-            except Exception as error:
-                errors.append(error)  # to raise it past Hydra, which would print a message too
-                raise
-
         context = HydraContext(config_loader=None, callbacks=self.callbacks)  # type: ignore[arg-type]
         with own_log():
-            outcome = run_job(guarded, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
-        if errors:
-            raise errors[0]
-        return outcome.return_value
+            outcome = run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
+        # This raises the task's error, if it had one. Hydra would print a line of its own first.
+        with redirect_stderr(io.StringIO()):
+            return outcome.return_value
 
 
 def _update(config: DictConfig, values: dict[str, Any]) -> None:

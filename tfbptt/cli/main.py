@@ -6,7 +6,7 @@ import os
 import re
 import sys
 
-from tfbptt.core.errors import UserError, suggestion
+from tfbptt.core.errors import BAD_INPUT, UserError, suggestion
 from tfbptt.core.text import printable
 
 COMMANDS = {
@@ -36,7 +36,6 @@ examples:
 
 `tfbptt COMMAND --help` lists a command's keys. Results go under runs/, or to hydra.run.dir=DIR.
 """
-BAD_INPUT = 2
 
 
 def _run(arguments: list[str]) -> int:

@@ -15,7 +15,7 @@ from omegaconf import DictConfig
 
 from tfbptt.commands.config import choosable, composing, is_an_options_key, resolved
 from tfbptt.commands.overrides import key_of, written
-from tfbptt.core.errors import UserError, suggestion
+from tfbptt.core.errors import UserError, suggestion, unknown_choice
 from tfbptt.core.records import flatten
 from tfbptt.core.stored import OtherRun
 from tfbptt.network.forcing import NO_UNROLL
@@ -81,11 +81,7 @@ def explain(error: Exception, command: str, overrides: list[str]) -> str:
     text = str(error)
     if isinstance(error, MissingConfigException) and error.options:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
-        options = choosable(error.options)
-        return (
-            f"{group}={choice} is not known.{suggestion(choice, options)} "
-            f"Choose one of: {', '.join(options)}."
-        )
+        return unknown_choice(group, choice, choosable(error.options))
     if isinstance(error, OverrideParseException):
         return f"Cannot read {error.override}. Write KEY=VALUE, with quotes around unusual text."
     if unknown := re.match(r"Could not override '([^']+)'", text):

@@ -20,7 +20,7 @@ from tfbptt.core.records import RESULT, Record, digest, plain
 from tfbptt.core.stored import refuse_other_code
 from tfbptt.core.timings import in_python_loop
 from tfbptt.execution.launchers import Launcher
-from tfbptt.execution.plans import extending_plan, run_name
+from tfbptt.execution.plans import extending_plan, run_name, stays_inside
 from tfbptt.execution.terminal import note, say
 from tfbptt.execution.trials import ENDED, OnStep, Trial
 from tfbptt.report.averaged_events import write_averaged_events
@@ -75,7 +75,7 @@ class FitSweep:
                 name = names.get(trial.identity) or names.get(digest(point.keys))
                 if not name:
                     name = point.subfolder or run_name(point.swept, trial.identity)
-                    if name in plan or Path(name).is_absolute() or ".." in Path(name).parts:
+                    if name in plan or not stays_inside(name):
                         raise UserError(
                             f"hydra.sweep.subdir gives {name}, which is another run's folder or "
                             f"lies outside {folder}. Leave it out, and each run gets its own name."

@@ -11,8 +11,8 @@ from tfbptt.execution.launchers import Launcher, Unfinished
 from tfbptt.execution.signals import Interrupted
 from tfbptt.report.summary import Summary
 
+# Exit codes.
 FAILED = 1
-BAD_INPUT = 2
 DIVERGED = 3
 
 

@@ -12,8 +12,8 @@ class Batch(NamedTuple):
     y: Tensor  # [B, T, O], or [B, T, 1] indices of symbols
     mask: Tensor  # [B, T] bool: the steps that carry a loss
 
-    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
-        return Batch(*(each.to(device, non_blocking=non_blocking) for each in self))
+    def to(self, device: torch.device | str) -> "Batch":
+        return Batch(*(each.to(device) for each in self))
 
 
 class Carry(NamedTuple):

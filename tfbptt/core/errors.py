@@ -5,6 +5,8 @@ import math
 from collections.abc import Collection
 from numbers import Real
 
+BAD_INPUT = 2  # the exit code after a UserError
+
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the mend; commands print it with no traceback."""
@@ -16,12 +18,14 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
+def unknown_choice(key: str, value: object, choices: Collection[str]) -> str:
+    close = suggestion(str(value), choices)
+    return f"{key}={value} is not known.{close} Choose one of: {', '.join(choices)}."
+
+
 def check_choice(key: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise UserError(
-            f"{key}={value} is not known.{suggestion(str(value), choices)} "
-            f"Choose one of: {', '.join(choices)}."
-        )
+        raise UserError(unknown_choice(key, value, choices))
 
 
 def check_range(key: str, value: object, low: float, high: float = math.inf) -> None:

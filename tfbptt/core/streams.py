@@ -9,13 +9,14 @@ import numpy as np
 
 
 class Stream(IntEnum):
+    """The numbers seed the streams, so never change one."""
+
     TASK = 0
     BATCHES = 1
     INITIALISATION = 2
     FORCING = 3
     DROPOUT = 4
     SAMPLING = 5
-    TUNING = 6
     INPUT_DROPOUT = 7
     RECURRENT_DROPOUT = 8
     INPUT_NOISE = 9

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tfbptt.core.errors import UserError
-from tfbptt.core.records import Record, read_record, write_record
+from tfbptt.core.records import SWEEP, Record, read_record, write_record
 from tfbptt.execution.locks import locked
 
-PLAN = "sweep.json"
+PLAN = SWEEP
 
 _LONGEST_PART = 40
 _LONGEST_NAME = 120
@@ -27,14 +27,18 @@ def run_name(swept: Mapping[str, str], identity: str) -> str:
     return f"{words[:_LONGEST_NAME] or 'run'}_{identity[:8]}"
 
 
+def stays_inside(name: str) -> bool:
+    """Whether a run's folder of that name lies within the sweep's folder."""
+    return not Path(name).is_absolute() and ".." not in Path(name).parts
+
+
 def read_plan(folder: Path) -> dict[str, Record]:
     """What is known of each planned run, by the name of its folder."""
     if not (folder / PLAN).exists():
         return {}
     runs = read_record(folder / PLAN).get("runs")
     if not isinstance(runs, dict) or not all(
-        isinstance(each, dict) and not Path(name).is_absolute() and ".." not in Path(name).parts
-        for name, each in runs.items()
+        isinstance(each, dict) and stays_inside(name) for name, each in runs.items()
     ):
         raise UserError(f"{folder / PLAN} is damaged. Restore or remove it.")
     return runs

@@ -1,6 +1,6 @@
 """The one loop that runs trials. A launcher says where: here, in a pool, or as a queue's jobs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from tfbptt.core.errors import UserError
@@ -8,9 +8,6 @@ from tfbptt.core.records import RESULT, Record
 from tfbptt.execution.ranks import check_alone
 from tfbptt.execution.terminal import note, progress
 from tfbptt.execution.trials import ENDED, Needs, OnStep, Trial
-
-# Tells the user something while the trials run.
-Say = Callable[[str], None]
 
 
 def by_needs(trials: Sequence[Trial]) -> dict[Needs, list[Trial]]:
@@ -44,13 +41,13 @@ class Launcher:
         records = {each.folder: record for each in trials if (record := self.ended(each))}
         waiting = list({e.folder: e for e in trials if e.folder not in records}.values())
         if waiting:
-            done = 0
+            done = 0  # the steps of the trials that have ended
 
             def on_step(step: int) -> None:
                 advance(done + step)
 
             with progress(title, sum(each.steps for each in waiting), steps_after) as advance:
-                for trial, record in self.run(waiting, on_step, note):
+                for trial, record in self.run(waiting, on_step):
                     records[trial.folder] = record
                     if record["status"] not in ENDED:
                         note(f"{trial.folder.name}: {record['status']}")
@@ -77,9 +74,7 @@ class Launcher:
                 "device.nodes, use hydra/launcher=slurm or slurm_gpu, or train one run at a time."
             )
 
-    def run(
-        self, trials: Sequence[Trial], on_step: OnStep, say: Say
-    ) -> Iterator[tuple[Trial, Record]]:
+    def run(self, trials: Sequence[Trial], on_step: OnStep) -> Iterator[tuple[Trial, Record]]:
         """Each trial with its record, as it ends. A failure is a record too, and stops no other."""
         for trial in trials:
             yield trial, trial.attempt(on_step)
@@ -91,9 +86,7 @@ class InProcess(Launcher):
     def ended(self, trial: Trial) -> None:
         """Even a fit that has ended is called, since the other processes of DDP wait for it."""
 
-    def run(
-        self, trials: Sequence[Trial], on_step: OnStep, say: Say
-    ) -> Iterator[tuple[Trial, Record]]:
+    def run(self, trials: Sequence[Trial], on_step: OnStep) -> Iterator[tuple[Trial, Record]]:
         for trial in trials:
             yield trial, trial(on_step)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import cores, visible_cards
 from tfbptt.core.records import Record
-from tfbptt.execution.launchers import Launcher, Say, by_needs
+from tfbptt.execution.launchers import Launcher, by_needs
 from tfbptt.execution.launchers.queues import Queue, Sent, outcome
 from tfbptt.execution.signals import noting_signals, received
 from tfbptt.execution.trials import Needs, OnStep, Trial
@@ -35,9 +35,7 @@ class Local(Queue):
             )
         return [",".join(cards[at : at + size]) for at in range(0, len(cards) - size + 1, size)]
 
-    def run(
-        self, trials: Sequence[Trial], on_step: OnStep, say: Say
-    ) -> Iterator[tuple[Trial, Record]]:
+    def run(self, trials: Sequence[Trial], on_step: OnStep) -> Iterator[tuple[Trial, Record]]:
         for needs, alike in by_needs(trials).items():
             room, cards = max(cores() // (needs.threads * needs.processes), 1), self._cards(needs)
             size = min(room, len(cards) or room)

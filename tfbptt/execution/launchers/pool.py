@@ -18,9 +18,10 @@ from typing import Any, NamedTuple
 from tfbptt.core.errors import UserError
 from tfbptt.core.machine import CARDS, SHARED, cores, least_card_bytes, visible_cards
 from tfbptt.core.records import Record
-from tfbptt.execution.launchers import Launcher, Say, by_needs
+from tfbptt.execution.launchers import Launcher, by_needs
 from tfbptt.execution.locks import locked
 from tfbptt.execution.signals import Interrupted, end_with, note_signals, noting_signals, received
+from tfbptt.execution.terminal import note
 from tfbptt.execution.trials import Needs, OnStep, Trial
 
 _KILLED = "Its process was killed, perhaps for lack of memory. Lower data.batch_size or n_jobs."
@@ -71,15 +72,16 @@ class Pool(Launcher):
         seats = len(cards) * max(least_card_bytes() // _SEAT_BYTES, 1) if cards else 0
         return _Crew(self.workers(needs.threads, seats), needs.threads, cards)
 
-    def run(
-        self, trials: Sequence[Trial], on_step: OnStep, say: Say
-    ) -> Iterator[tuple[Trial, Record]]:
+    def run(self, trials: Sequence[Trial], on_step: OnStep) -> Iterator[tuple[Trial, Record]]:
         for needs, alike in by_needs(trials).items():
             workers, threads, cards = crew = self._crew_for(needs)
             if workers < self.n_jobs:
-                say(f"{workers} at a time, not {self.n_jobs}: {cores()} cores, threads={threads}.")
+                note(
+                    f"Running {workers} at a time, not n_jobs={self.n_jobs}: there are {cores()} "
+                    f"cores, and each run has threads={threads}."
+                )
             if workers == 1:
-                yield from super().run(alike, on_step, say)
+                yield from super().run(alike, on_step)
                 continue
             crowded_out = []
             for trial, record in self._side_by_side(alike, crew):
@@ -90,8 +92,8 @@ class Pool(Launcher):
             # A card may lack the memory for several large fits, or admit one process alone.
             if crowded_out:
                 _end_workers()  # which frees the cards
-                say(f"{len(crowded_out)} runs found no room on a shared GPU, and now run alone.")
-                yield from super().run(crowded_out, on_step, say)
+                note(f"{len(crowded_out)} runs found no room on a shared GPU, and now run alone.")
+                yield from super().run(crowded_out, on_step)
 
     def _side_by_side(self, trials: list[Trial], crew: "_Crew") -> Iterator[tuple[Trial, Record]]:
         waiting = dict(enumerate(trials))

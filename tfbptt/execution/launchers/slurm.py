@@ -10,9 +10,10 @@ from pathlib import Path
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.records import Record, read_record, write_record
-from tfbptt.execution.launchers import Say, by_needs
+from tfbptt.execution.launchers import by_needs
 from tfbptt.execution.launchers.queues import Queue, Sent, outcome
 from tfbptt.execution.signals import Interrupted
+from tfbptt.execution.terminal import note
 from tfbptt.execution.trials import OnStep, Trial
 
 JOB = "job.json"  # in a run's folder: the Slurm job that it was last sent to, and that job's log
@@ -38,22 +39,20 @@ class Slurm(Queue):
                 "hydra/launcher=joblib on this machine."
             )
 
-    def run(
-        self, trials: Sequence[Trial], on_step: OnStep, say: Say
-    ) -> Iterator[tuple[Trial, Record]]:
+    def run(self, trials: Sequence[Trial], on_step: OnStep) -> Iterator[tuple[Trial, Record]]:
         queued = _queued()
         if queued is None:
             raise UserError("Slurm does not answer `squeue`. Check the cluster, and submit again.")
         found = [_still_sent(each, queued) for each in trials]
         sent = [each for each in found if each]
         if sent:
-            say(f"{len(sent)} of these runs are in Slurm's queue already, and are not sent again.")
+            note(f"{len(sent)} of these runs are in Slurm's queue already, and are not sent again.")
         try:
             fresh = [trial for trial, job in zip(trials, found, strict=True) if not job]
             for alike in by_needs(fresh).values():
                 for start in range(0, len(alike), _LARGEST_ARRAY):
                     sent += self._send(alike[start : start + _LARGEST_ARRAY])
-            say(f"Waiting for Slurm job {_arrays(sent)}. Ctrl-C ends the wait and not the jobs.")
+            note(f"Waiting for Slurm job {_arrays(sent)}. Ctrl-C ends the wait, but not the jobs.")
             yield from _wait(sent)
         except KeyboardInterrupt:
             advice = f"The jobs go on; `scancel {_arrays(sent)}` ends them." if sent else ""
