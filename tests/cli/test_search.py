@@ -105,7 +105,7 @@ def test_trials_that_diverge_or_fail_lose_and_stop_no_other(cli, tmp_path):
     [
         ("lr=0.1", "nothing to search"),
         ("lrr=interval(0,1)", "Did you mean lr?"),
-        ("lr=tag(log,interval(0,1))", "no range to search"),
+        ("lr=tag(log,interval(0,1))", "cannot be searched"),
         ("lr=interval(0,1) hydra.sweeper.n_trials=0", "n_trials=0"),
         ("lr=interval(0,1) hydra.sweeper.direction=maximize", "follows from the metric"),
         ("lr=interval(0,1) +hydra.sweeper.sampler.speed=1", "sampler cannot be built"),

@@ -18,6 +18,7 @@ from running import (
     started,
     until,
 )
+from support import plant_table
 
 import tfbptt
 from tfbptt.core.errors import UserError
@@ -100,9 +101,9 @@ def test_a_run_whose_file_was_missing_keeps_its_folder(cli, tmp_path):
         ("seeed=0,1", "Did you mean seed?"),
         ("seed=0,1 +lrr=1", "Did you mean lr?"),
         ("model=hybrid,hybird", "Did you mean hybrid?"),
-        ("model=hybrid,output_recurrent model.cell=gru", "model.cell is no key for at least one"),
+        ("model=hybrid,output_recurrent model.cell=gru", "you chose has no key model.cell"),
         ("seed=range(0,1000000000)", "more than 10,000 runs"),
-        ("lr=interval(0,1)", "is no list"),
+        ("lr=interval(0,1)", "is not a list"),
         ("seed=0,1 hydra/launcher=joblib hydra.launcher.n_jobs=0", "n_jobs=0"),
         ("seed=0,1 hydra/launcher=jobib", "Did you mean joblib?"),
         ("seed=0,1 hydra.sweep.subdir=same", "another run's folder"),
@@ -241,3 +242,17 @@ def test_a_sweep_can_match_parameter_counts_and_its_runs_load(cli, tmp_path):
         width = 16 if record["model"] == "hybrid" else 80
         assert record["notes"] == [f"match_parameters made the width {width}."]
         assert tfbptt.load(tmp_path / "out" / name)
+
+
+def test_a_swept_command_that_fails_keeps_its_error_and_stops_no_other(cli, tmp_path):
+    keys = "inspect", "-m", "data.path=a.csv,b.csv", "hydra.run.dir=out"
+    plant_table().to_csv(tmp_path / "b.csv", index=False)
+    run = cli(*keys)
+    assert run.code == 2
+    assert "1 of 2 commands succeeded" in run.err
+    assert "Error executing job" not in run.err
+    [trace] = tmp_path.glob("out/*/error.txt")
+    assert "a.csv does not exist" in trace.read_text()
+    plant_table().to_csv(tmp_path / "a.csv", index=False)
+    assert cli(*keys).code == 0
+    assert not trace.exists()

@@ -154,7 +154,7 @@ def test_every_choice_trains(cli, tmp_path, choice):
     ("arguments", "message"),
     [
         ("lrr=1", "Did you mean lr?"),
-        ("+lrr=1", "lrr is no key"),
+        ("+lrr=1", "There is no key lrr"),
         ("+model.widht=4", "Did you mean model.width?"),
         ("data.lenght=4", "Did you mean data.length?"),
         ("lr=abc", "lr has a value that does not fit"),
@@ -165,7 +165,7 @@ def test_every_choice_trains(cli, tmp_path, choice):
         ("model.width=100000", "from 1 to 8,192"),
         ("model=hibrid", "Did you mean hybrid?"),
         ("model.cell=rnn", "tanh, gru, lstm"),
-        ("model=output_recurrent model.cell=gru", "model.cell is no key"),
+        ("model=output_recurrent model.cell=gru", "has no key model.cell"),
         ("model=output_recurrent +model.cell=gru", "has no option cell"),
         ("model=hidden_recurrent forcing=never", "feeds nothing back"),
         ("engine=fast", "Choose one of: auto"),

@@ -72,7 +72,7 @@ def test_one_new_field_is_a_checked_key_that_reaches_the_module_and_no_stored_id
     saved = torch.load(tmp_path / "leaky/best.ckpt", weights_only=True)
     assert saved["hyper_parameters"]["leak"] == 0.5
     assert "model.leak=2.0 is out of range" in changed("model.leak=2")[1]
-    assert "model.leak is no key" in changed("model=output_recurrent", "model.leak=0.5")[1]
+    assert "has no key model.leak" in changed("model=output_recurrent", "model.leak=0.5")[1]
     assert cli("train", *SMALL, "steps=2", "hydra.run.dir=before").code == 0
     assert changed("hydra.run.dir=before")[0] == 0
     assert record_in(tmp_path / "before")["attempts"] == 1

@@ -31,7 +31,7 @@ from tfbptt.execution.launchers import InProcess
 
 log = logging.getLogger(__name__)
 
-# The commands whose work is trials, which are what a launcher can send elsewhere.
+# The commands that train, and so have runs that a launcher can send elsewhere.
 _LAUNCHING = ("train", "compare", "claims")
 
 
@@ -80,7 +80,7 @@ class Command:
         return self.outcome
 
     def run(self, config: DictConfig) -> int:
-        """The command on one config, in Hydra's folder for it. It gives the exit code."""
+        """Runs the command on one config, in Hydra's folder for it. Returns the exit code."""
         hydra, keys = HydraConfig.get(), as_meant(resolved(config))
         if self.name == "report":
             keys["folders"] = {e: from_first_folder({"run": e})["run"] for e in self.folders}
@@ -100,16 +100,16 @@ class Command:
 
     def sweep(
         self,
-        way: Callable[["Command", Jobs], int],
+        sweeper: Callable[["Command", Jobs], int],
         config: DictConfig,
         context: HydraContext,
         arguments: list[str],
     ) -> None:
-        """What a sweeper plug-in calls."""
+        """Called by the plug-ins in hydra_plugins/. `sweeper` is the grid or the search."""
         jobs = Jobs(config, context, arguments)
         self._check_plugins(sweeping=True)
         with _resumable_in(jobs.folder), env_override(config.hydra.job.env_set):
-            self.outcome = way(self, jobs)
+            self.outcome = sweeper(self, jobs)
 
     def _check_plugins(self, sweeping: bool) -> None:
         hydra = HydraConfig.get()
@@ -121,7 +121,7 @@ class Command:
                 f"For a compute node, write `srun tfbptt {self.name} ...`."
             )
         if not sweeping and (hydra.mode == RunMode.MULTIRUN or choices["hydra/sweeper"] != "basic"):
-            raise UserError("The sweepers are hydra/sweeper=basic and optuna, and each needs -m.")
+            raise UserError("A sweep needs -m, and either hydra/sweeper=basic or optuna.")
 
     def _groups(self, choices: DictConfig) -> str:
         """For --help: the groups that this command can use. Hydra would list all in conf/."""

@@ -24,7 +24,7 @@ _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
 
 
 def for_hydra(command: str, arguments: list[str]) -> list[str]:
-    """Flags first, since Hydra refuses one between overrides; then the overrides, quoted."""
+    """Puts the flags first, since Hydra refuses one between overrides, and quotes the overrides."""
     flags, overrides = [], []
     rest = list(arguments)
     while rest:
@@ -37,8 +37,8 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
             flags.append(f"--info={rest.pop(0) if named else 'all'}")
         elif flag.startswith("--exp"):
             raise UserError(
-                "--experimental-rerun would unpickle a file. To repeat a run, write "
-                "--config-path RUN/.hydra --config-name config."
+                "--experimental-rerun is refused, since loading its file could execute code. To "
+                "repeat a run, write --config-path RUN/.hydra --config-name config."
             )
         elif argument.startswith("-"):
             flags.append(argument)
@@ -64,7 +64,7 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
 
 
 def _fixed_in(folder: Path) -> list[str]:
-    """The keys that the comparison of this .hydra/ folder did not tune, since they were set."""
+    """The keys that the user had set in the command that wrote this .hydra/ folder."""
     if "fixed" in (config := OmegaConf.load(folder / "config.yaml")):
         return list(config.fixed)
     return list(map(key_of, overrides_in(folder)))  # it was written before that key existed
@@ -77,13 +77,13 @@ def overrides_in(folder: Path) -> list[str]:
 
 
 def as_meant(keys: Record) -> Record:
-    """A job's resolved keys. Those from a stored .hydra/ folder are migrated to today's form."""
+    """A job's keys with their paths mended, and migrated if they come from a stored .hydra/."""
     rerun = HydraConfig.get().job.config_name == "_rerun"
     return from_first_folder(migrated_config(keys) if rerun else keys)
 
 
 def from_first_folder(keys: Record, prefix: str = "") -> Record:
-    """Under hydra.job.chdir, a relative path still starts where the command was typed."""
+    """Under hydra.job.chdir, makes each relative path start where the command was typed."""
     hydra = HydraConfig.get()
 
     def found(key: str, value: object) -> object:

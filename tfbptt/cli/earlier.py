@@ -1,7 +1,8 @@
 """Matches a sweep's points with those of an earlier sweep in the same folder.
 
-The same overrides mean another run once a default has changed, in a new release or in the user's
-own config. Such a sweep is refused, since it would start a second set of runs beside the first.
+A default may have changed since then, in a new release or in the user's own config. The same
+overrides then describe other runs. Such a sweep is refused, since it would start a second set of
+runs beside the first.
 """
 
 import re
@@ -34,7 +35,7 @@ def _by_defaults_alone(error: OtherRun, point: Point) -> bool:
 def refuse_other_defaults(
     folder: Path, plan: dict[str, Record], asked: list[tuple[Point, Record]]
 ) -> None:
-    """For a sweep of fits. `asked` has each point with the entry it would get in the `plan`."""
+    """For a sweep of `train`. `asked` has each point with the entry it would get in the `plan`."""
     wanted = {entry["identity"] for _, entry in asked}
     planned = {entry.get("identity") for entry in plan.values()}
     unclaimed = {
@@ -82,6 +83,7 @@ def folder_of(command: str, sweep: Path, point: Point) -> Path:
 
 
 def _holds(command: str, folder: Path, point: Point) -> bool:
+    """Whether an earlier sweep made the folder for this point, perhaps with other defaults."""
     earlier = overrides_of(folder)
     if command != "compare":
         return earlier in ([], point.overrides)

@@ -1,4 +1,4 @@
-"""`-m`: Hydra's grid of overrides, composed in full before any job starts."""
+"""`-m`: one job for each combination of the listed values. All are composed before any starts."""
 
 import itertools
 import math
@@ -43,11 +43,11 @@ def sweep_grid(command: "Command", jobs: Jobs) -> int:
 
 
 def values_of(override: Override) -> list[str]:
-    """As typed. Past the limit of runs, the rest is left out."""
+    """The values that an override sweeps, as text. It stops one past the limit of runs."""
     if not override.is_discrete_sweep():
         raise UserError(
-            f"{override.input_line} is no list. Give values, as in a,b,c or range(0,5), or search "
-            "it with hydra/sweeper=optuna."
+            f"{override.input_line} is not a list. Give values, as in a,b,c or range(0,5), or "
+            "search it with hydra/sweeper=optuna."
         )
     if not (values := list(itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1))):
         raise UserError(f"{override.input_line} has no value. Give at least one.")

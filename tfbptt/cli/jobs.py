@@ -1,4 +1,4 @@
-"""The jobs of `-m`: composed before any starts, and run as Hydra's own launchers run theirs."""
+"""The Hydra jobs of a sweep. Each *point* of a sweep is one combination of the swept values."""
 
 import copy
 import io
@@ -32,7 +32,7 @@ MAX_RUNS = 10_000
 
 
 def register_grid() -> None:
-    """In place of Hydra's basic sweeper, whose jobs know nothing of an earlier sweep."""
+    """Replaces Hydra's basic sweeper, which would repeat the runs that have already ended."""
     Plugins.instance()  # finding the plug-ins stores Hydra's own, so that must come first
     node = {"_target_": "hydra_plugins.tfbptt_sweepers.Grid", "params": None}
     ConfigStore.instance().store("basic", node, "hydra/sweeper")
@@ -52,7 +52,7 @@ def chosen_launcher() -> Launcher | None:
 
 @contextmanager
 def own_log() -> Iterator[None]:
-    """Hydra leaves a job's log in place, where it would take the lines of whatever comes next."""
+    """Closes a job's log at its end. Hydra leaves it open, so later lines would go into it."""
     root = logging.getLogger()
     handlers, level = list(root.handlers), root.level
     try:
@@ -66,14 +66,14 @@ def own_log() -> Iterator[None]:
 
 @dataclass
 class Job:
-    """Picklable. Its `config` is shared with other jobs, and `values` are its own."""
+    """A picklable Hydra job: a `config` that it shares with others, and its own `values` in it."""
 
     config: DictConfig
     values: dict[str, Any]
     callbacks: Any  # the user's Hydra callbacks
 
     def run(self, folder: Path, task: Callable[[DictConfig], Any]) -> Any:
-        """With the folder's .hydra/ and log, and the job's environment and working folder."""
+        """Calls `task` as Hydra's launchers do, which also writes the folder's .hydra/ and log."""
         setup_globals()  # the resolvers, which a launcher's process lacks
         config = copy.deepcopy(self.config)
         place = {"hydra.sweep.dir": str(folder.parent), "hydra.sweep.subdir": folder.name}
@@ -93,16 +93,16 @@ def _update(config: DictConfig, values: dict[str, Any]) -> None:
 
 
 class Point(NamedTuple):
-    varied: dict[str, str]  # its value in each override that is a sweep, as typed
-    swept: dict[str, str]  # those that name its folder
+    varied: dict[str, str]  # its value for each swept key, as the user typed it
+    swept: dict[str, str]  # those of the values that go into its folder's name
     overrides: list[str]  # all that give its keys, as `in_standard_form` lists them
-    keys: Record
-    subfolder: str | None  # where the user has set hydra.sweep.subdir
+    keys: Record  # its resolved config
+    subfolder: str | None  # hydra.sweep.subdir, if the user has set it
     job: Job
 
 
 def in_standard_form(overrides: list[str]) -> list[str]:
-    """Equal for two commands that ask for the same, in any order and with any launcher."""
+    """Sorts them and drops Hydra's own, so that two commands for the same runs get one list."""
     return sorted(each for each in overrides if not each.startswith(("hydra", "++fixed=")))
 
 
@@ -124,9 +124,10 @@ class Jobs:
         self._names_folders = OmegaConf.is_interpolation(sweep, "subdir") or sweep.subdir != ""
         self._composed: dict[tuple[str, ...], DictConfig] = {}
         self._count = 0
-        # Composing takes Hydra a quarter of a second, so it is done once for each choice of groups,
-        # and plain values are then set as Hydra sets them. But a folder's name may read the
-        # overrides, and a deletion or a dict may undo another override.
+        # Composing takes Hydra a quarter of a second. So it is done once for each choice from the
+        # groups, and the other swept keys, the `_plain` ones, are then set in the result. Each
+        # point is composed in full only if its folder's name may read the overrides, or if a
+        # deletion or a dict may undo another override.
         deletes_or_has_dict = re.search(r"(?m)^~|[=,(]\s*\{", "\n".join(lines + arguments))
         compose_each = self._names_folders or deletes_or_has_dict
         self._plain = {

@@ -62,7 +62,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def _complete(arguments: list[str]) -> int:
-    """The shell asks `tfbptt -sc query=SHELL`, and Hydra must not see the line's command."""
+    """Tab completion. Hydra knows no commands, so it gets the shell's line without that word."""
     if not arguments[-1].startswith("query="):
         return _run(["train", *arguments])
     program, *words = re.split(r"\s+", os.environ.get("COMP_LINE", ""), maxsplit=2)
@@ -77,7 +77,7 @@ def _complete(arguments: list[str]) -> int:
 def main() -> None:
     # Loading torch makes many long-lived objects, and collecting garbage often would scan them all.
     gc.set_threshold(100_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's letters, or ±
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack ± or a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = _run(sys.argv[1:])
@@ -88,7 +88,7 @@ def main() -> None:
     except KeyboardInterrupt as stop:
         print(f"\n{str(stop) or 'Interrupted.'}", file=sys.stderr)
         code = 128 + getattr(stop, "signal_number", 2)
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
+    except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141
     sys.exit(code)

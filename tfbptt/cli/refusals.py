@@ -22,7 +22,7 @@ from tfbptt.network.forcing import NO_UNROLL
 
 
 class LeaveFolderAsItWas(Callback):
-    """Hydra writes its config before the command can see that the folder is another run's."""
+    """Restores a folder after a refusal. Hydra writes its config before the command can refuse."""
 
     def on_run_start(self, config: DictConfig, **_: Any) -> None:
         HydraConfig.instance().set_config(config)
@@ -60,8 +60,8 @@ def with_resume_command(error: OtherRun, command: str, arguments: list[str]) -> 
     if not changed:
         return str(error)
     kept = [each for each in arguments if key_of(each).removesuffix(".name") not in changed]
-    # A choice from a group, such as optimizer=sgd, brings keys that can only be deleted. A
-    # callback is deleted whole.
+    # A choice from a group, such as optimizer=sgd, may bring keys that the stored run lacks, so
+    # `~key` deletes them. For a callback, it deletes the callback and not each of its keys.
     deleted = {
         f"~{key.removesuffix('._target_')}"
         for key in error.absent
@@ -74,10 +74,11 @@ def with_resume_command(error: OtherRun, command: str, arguments: list[str]) -> 
         for key, value in error.stored.items()
     ]
     words = ["tfbptt", command, *kept, *sorted(deleted), *stored]
-    return f"{error} To go on with its settings, run:\n{shlex.join(words)}"
+    return f"{error} To resume it with its stored settings, run:\n{shlex.join(words)}"
 
 
 def explain(error: Exception, command: str, overrides: list[str]) -> str:
+    """One of Hydra's errors, in words that say what to change."""
     text = str(error)
     if isinstance(error, MissingConfigException) and error.options:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
@@ -91,11 +92,12 @@ def explain(error: Exception, command: str, overrides: list[str]) -> str:
         if is_an_options_key(key):
             group = key.partition(".")[0]
             return (
-                f"{key} is no key for at least one {group} that you chose. Leave it out, or choose "
-                f"a {group} that has it. A second sweep can add the others to one hydra.run.dir."
+                f"At least one {group} that you chose has no key {key}. Leave the key out, or "
+                f"choose a {group} that has it. You can sweep the others in a second command with "
+                "the same hydra.run.dir."
             )
         return (
-            f"{key} is no key of this command, model or data."
+            f"There is no key {key} for this command, model or data."
             f"{suggestion(key, set(_keys(command, overrides)) - {key})} "
             f"Add --help to the command to list its keys."
         )
@@ -106,7 +108,7 @@ def explain(error: Exception, command: str, overrides: list[str]) -> str:
 
 
 def _keys(command: str, overrides: list[str]) -> list[str]:
-    """The keys of the config that the overrides' choices of group give."""
+    """The command's keys, given the overrides' choices such as data=table or model=hybrid."""
     choices = [
         each for each in overrides if re.fullmatch(r"(data|model|forcing|backprop)=\w+", each)
     ]

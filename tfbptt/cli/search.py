@@ -1,7 +1,7 @@
-"""`hydra/sweeper=optuna`: Optuna proposes the points, and their validation scores answer it.
+"""`hydra/sweeper=optuna`: Optuna proposes the points, and learns from their validation scores.
 
-The folder keeps what was proposed, and the runs keep their scores. A search that is started again
-goes through the same points, of which those that have ended cost nothing.
+The folder stores the proposed points, and each run stores its score. So a search that is started
+again goes through the same points, and skips those that have ended.
 """
 
 import json
@@ -37,7 +37,7 @@ except ImportError:
 
 PROPOSED = "search.json"
 RESULTS = "optimization_results.yaml"
-_FEWEST_AT_ONCE = 4  # trials, where the launcher runs that many
+_FEWEST_AT_ONCE = 4  # trials in one wave, if the launcher can run that many at once
 
 
 def search(command: "Command", jobs: Jobs) -> int:
@@ -84,11 +84,11 @@ def search(command: "Command", jobs: Jobs) -> int:
     _announce(jobs, *found[min(scored, key=lambda each: each.value or 0).number])
     if options["storage"]:
         _copy(study, options["storage"], options["study_name"] or jobs.folder.name)
-    return FAILED if code == FAILED else 0  # to try a point that diverges is part of a search
+    return FAILED if code == FAILED else 0  # a trial that diverges is normal in a search
 
 
 def _most_at_once(sampler: Record, ended: int) -> int:
-    """A sampler learns only from trials that have ended, so it gets few at first, and then more."""
+    """The size of the next wave. A sampler learns only from ended trials, so waves start small."""
     if str(sampler.get("_target_")).endswith(".RandomSampler"):
         return MAX_RUNS
     random = sampler.get("n_startup_trials")
@@ -108,7 +108,7 @@ def _range(override: Override) -> Any:
         kind = IntDistribution if isinstance(values[0], int) else FloatDistribution
         return kind(values[0], values[-1], step=abs(sweep.step or 1))
     except ValueError as error:
-        raise UserError(f"{override.input_line} is no range to search: {error}") from None
+        raise UserError(f"{override.input_line} cannot be searched: {error}") from None
 
 
 def _ask(study: Any, space: Record, sampler: Record, proposed: list[Record], number: int) -> Any:
@@ -137,7 +137,7 @@ def _maximizing(records: list[Record], direction: str | None) -> bool:
     scales = {(r["accuracy"]["metric"], r["accuracy"]["unit"]) for r in records if "accuracy" in r}
     if len(scales) > 1:
         raise UserError(
-            "The trials have different metrics, so none is best. Search on one data set."
+            "The trials have different metrics, so they cannot be ranked. Search on one data set."
         )
     maximize = any(metric == "accuracy" for metric, _ in scales)
     if scales and direction not in (None, "maximize" if maximize else "minimize"):
@@ -180,8 +180,9 @@ def _announce(jobs: Jobs, point: Point, run: str, record: Record) -> None:
     say(f"Result: {jobs.folder / RESULTS}")
     if (stored := jobs.folder / run / ".hydra").is_dir():
         say(
-            "Its score is flattered by the choice. To try its settings on new seeds: tfbptt train "
-            f"-m --config-path {shlex.quote(str(stored))} --config-name config seed=1,2,3"
+            "That score is optimistic, since it was picked as the best of the trials. To try these "
+            f"settings on new seeds: tfbptt train -m --config-path {shlex.quote(str(stored))} "
+            "--config-name config seed=1,2,3"
         )
 
 

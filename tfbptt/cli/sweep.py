@@ -1,4 +1,4 @@
-"""A sweep of fits: planned, launched and summed up."""
+"""A sweep of `tfbptt train`: plans its runs, launches them and prints their summary."""
 
 import shlex
 import traceback
@@ -30,7 +30,7 @@ from tfbptt.report.summary import TextTable
 
 @dataclass
 class Refused(Trial):
-    """A point that makes no fit, such as one whose file is missing. It has a folder like any."""
+    """A point that cannot be trained, say since its file is missing. It still gets a folder."""
 
     keys: Record
     error: str
@@ -55,7 +55,7 @@ class FitSweep:
         self.ended_before: set[Path] = set()
 
     def plan(self, points: list[Point]) -> list[Trial]:
-        """Each point's trial, in the folder that it had before, however it was asked for."""
+        """Each point's trial. A run that an earlier sweep planned keeps the folder it got then."""
         folder, trials = self.jobs.folder, list(map(self._trial, points))
         valid = [each for each in trials if not isinstance(each, Refused)]
         if not valid and not self.records and isinstance(trials[0], Refused):
@@ -117,10 +117,12 @@ class FitSweep:
         return [records[each.folder] for each in trials]
 
     def sum_up(self) -> int:
-        """Gives the exit code."""
+        """Prints the summary, and returns the exit code."""
         code = _sum_up(self.jobs.folder, self.records, len(self.ended_before))
         if averaged := write_averaged_events(self.jobs.folder):
-            say(f"For the seeds' mean curves: tensorboard --logdir {shlex.quote(str(averaged))}")
+            say(
+                f"For curves averaged over seeds: tensorboard --logdir {shlex.quote(str(averaged))}"
+            )
         return code
 
 
@@ -159,7 +161,7 @@ def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
     if any(row[5].endswith("*") for row in rows):
         say("* timed on a shared or busy machine")
     if any(map(_in_python_loop, records.values())):
-        say("† a Python loop over the steps, timed mostly in the interpreter")
+        say("† ran as a Python loop over the time steps, so this is mostly the interpreter's time")
     for path, record in records.items():
         if record["status"] != "finished":
             error = (record.get("error") or "").strip()

@@ -7,7 +7,7 @@ import torch
 
 from tfbptt.cells import Recurrent
 from tfbptt.commands import command_named
-from tfbptt.commands.keywords import Folder, request_for, with_way_on
+from tfbptt.commands.keywords import Folder, request_for, with_resume_keywords
 from tfbptt.commands.request import Reply, Request, resumable
 from tfbptt.commands.results import Result, Trained
 from tfbptt.core.classes import locate
@@ -47,12 +47,12 @@ def _trained(command: str, request: Request) -> Trained:
 
 
 def _run(command: str, request: Request) -> Reply:
-    """It leaves torch with the threads that the caller gave it."""
+    """Runs the command, and then restores the caller's number of torch threads."""
     threads = torch.get_num_threads()
     try:
         with resumable(f"repeat the call with folder={str(request.folder)!r}"), within_memory():
             return command_named(command)(request)
     except OtherRun as error:
-        raise UserError(with_way_on(error, request)) from None
+        raise UserError(with_resume_keywords(error, request)) from None
     finally:
         torch.set_num_threads(threads)

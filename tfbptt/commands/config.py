@@ -37,8 +37,8 @@ from tfbptt.training.settings import LIGHTNING, RUN_DIR, Settings
 Schema = TypeVar("Schema")
 
 CONFIGS = "tfbptt.conf"
-GIVEN = "_given"  # in a fit's resolved keys: those for which the data suggests no default
-# The groups whose keys are a dataclass's, of which each choice has some.
+GIVEN = "_given"  # in a run's resolved keys: those that were set, and not left to the data
+# The groups whose keys are a dataclass's fields. Each choice from a group has only some of them.
 _GROUPS: dict[str, Any] = {"model": Architecture, "forcing": Forcing, "backprop": Backprop}
 
 
@@ -133,8 +133,7 @@ def _given_keys(config: DictConfig, keys: Record) -> list[str]:
 
 
 def _drop_stack_keys(config: DictConfig, keys: Record) -> None:
-    """Beside a user's network, what a data set suggests for the built-in one is left out. What the
-    user has set is refused."""
+    """With a user's network, drops the built-in one's keys, or refuses one that the user set."""
     for key in keys["model"].keys() & STACK_ONLY:
         if not OmegaConf.is_interpolation(config.model, key):
             raise stack_only(f"model.{key}")
@@ -148,7 +147,7 @@ def _first_line(error: Exception) -> str:
 
 
 def escaped(value: Any) -> Any:
-    """What is resolved is text, even where it looks like an interpolation."""
+    """Escapes `${` in a resolved value, so that OmegaConf does not interpolate it again."""
     return replaced(value, "${", "\\${")
 
 
@@ -157,8 +156,8 @@ def typed(schema: type[Schema], values: Any, prefix: str = "") -> Schema:
     return cast(Schema, OmegaConf.to_object(_merged(schema, values, prefix)))
 
 
-def fitted(schema: type, values: Record, prefix: str) -> Record:
-    """Some of a dataclass's fields, each in its type."""
+def typed_keys(schema: type, values: Record, prefix: str) -> Record:
+    """Converts each value to the type of the dataclass's field of that name."""
     every = cast(Record, OmegaConf.to_container(_merged(schema, values, prefix), resolve=True))
     return {key: every[key] for key in values}
 
@@ -170,7 +169,7 @@ def _merged(schema: type, values: Any, prefix: str) -> DictConfig:
     for key in values:
         if key not in known:
             close = suggestion(f"{prefix}{key}", [prefix + each for each in known])
-            raise UserError(f"{prefix}{key} is no key.{close} --help lists the keys.")
+            raise UserError(f"There is no key {prefix}{key}.{close} --help lists the keys.")
     node = OmegaConf.structured(schema)
     OmegaConf.set_readonly(node, False)
     for key, value in values.items():
@@ -193,7 +192,7 @@ def source_from(data: Record | Source) -> Source:
 
 
 def settings_from(keys: Record, folder: Path) -> Settings:
-    """From all keys but `data`. `folder` is the command's, which each fit replaces by its own."""
+    """From all keys but `data`. Each run puts its own folder where `folder` stands in them."""
     own = {key: replaced(keys[key], str(folder), RUN_DIR) for key in LIGHTNING if key in keys}
     others = {key: value for key, value in keys.items() if key not in ("data", GIVEN)}
     settings = typed(Settings, moved(others | own))
@@ -201,5 +200,5 @@ def settings_from(keys: Record, folder: Path) -> Settings:
         given = getattr(settings, group)
         if isinstance(given, dict) and group == "model":  # its name picks a class, and is no option
             given = {key: value for key, value in given.items() if key != "name"}
-        getattr(settings, group).update(fitted(schema, given, f"{group}."))
+        getattr(settings, group).update(typed_keys(schema, given, f"{group}."))
     return settings

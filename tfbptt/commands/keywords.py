@@ -19,7 +19,7 @@ import hydra
 import pandas as pd
 from hydra.errors import HydraException
 
-from tfbptt.commands.config import choices_of, composing, fitted, resolved, source_from
+from tfbptt.commands.config import choices_of, composing, resolved, source_from, typed_keys
 from tfbptt.commands.overrides import NAME_LISTS, completed, key_of, written
 from tfbptt.commands.request import Request
 from tfbptt.core.classes import path_of
@@ -68,14 +68,14 @@ def request_for(command: str, data: Any, folder: Folder, keywords: Record) -> Re
         keys = _composed(command, overrides) if given else defaults
     if isinstance(data, Source):
         changed = {key: each for key, each in keys["data"].items() if f"data.{key}" in given}
-        keys["data"] = data.changed(**fitted(type(data), changed, "data."), **frames)
+        keys["data"] = data.changed(**typed_keys(type(data), changed, "data."), **frames)
     elif "data" in keys:
         keys["data"] = source_from(keys["data"]).changed(**frames)
     return Request(keys, Path(folder).expanduser().absolute(), overrides=overrides)
 
 
 def _with_recipes(given: Record) -> Record:
-    """A network or a loss of the caller's own becomes the keys of its class and its arguments."""
+    """Turns the caller's own network or loss into keys: its class's path and its arguments."""
     short = {key: f"model.{key}" for key in given if key.partition(".")[0] == "network"}
     given = {short.get(key, key): each for key, each in given.items()}
     for key in ("model.network", "loss"):
@@ -91,7 +91,7 @@ def _with_recipes(given: Record) -> Record:
 
 
 def _importable(kind: Any) -> str:
-    """A path that leads to the class. One that was made inside a function gets a name for that."""
+    """A path that imports the class. One defined in a function is first added to its module."""
     for path in (path_of(kind), f"{kind.__module__}.{kind.__name__}"):
         with suppress(ImportError, AttributeError, ValueError):
             if pkgutil.resolve_name(path) is kind:
@@ -101,8 +101,8 @@ def _importable(kind: Any) -> str:
     return f"{kind.__module__}.{name}"
 
 
-def with_way_on(error: OtherRun, request: Request) -> str:
-    """The refusal, and the keywords that make the call mean the folder's run."""
+def with_resume_keywords(error: OtherRun, request: Request) -> str:
+    """The refusal, followed by the keywords with which the call resumes the folder's run."""
     known = [*_known_keys("", request.keys, request.keys.get("data")), "data._target_"]
     keywords = {_shortest(key, known): value for key, value in error.stored.items()}
     from_file = {"data=table", "data=arrays"} & {*request.overrides}
@@ -113,8 +113,8 @@ def with_way_on(error: OtherRun, request: Request) -> str:
         words.append(f"**{dotted!r}")
     changes = [f"without {', '.join(error.absent)}"] * bool(error.absent)
     changes += [f"with these keywords:\n{', '.join(words)}"] * bool(words)
-    way_on = f" To go on with its settings, repeat the call {' and '.join(changes)}"
-    return str(error) + way_on * bool(changes)
+    advice = f" To resume it with its stored settings, repeat the call {' and '.join(changes)}"
+    return str(error) + advice * bool(changes)
 
 
 def _shortest(key: str, known: list[str]) -> str:
@@ -155,13 +155,13 @@ def _known_keys(command: str, defaults: Record, data: Any) -> list[str]:
 
 
 def _data_choice(data: Any, names: list[str], given: Record) -> str:
-    """The choice of `data=` that has the defaults for it. A table's path is added to `given`."""
+    """The choice of `data=` whose defaults suit this data. A table's path is added to `given`."""
     if isinstance(data, Arrays) and not data.is_tabular:
         return "_fields"
     if isinstance(data, Source):
         by_class = {name.replace("_", ""): name for name in names}
         kinds = [each.__name__.lower() for each in type(data).__mro__]
-        # A task of the user's own gets no suggestions, and `delay` makes none.
+        # A user's own task gets the plain defaults, which `delay` leaves as they are.
         return next((by_class[each] for each in kinds if each in by_class), "delay")
     if isinstance(data, str) and data in names and not os.path.isfile(data):
         return data
@@ -188,12 +188,13 @@ def _in_full(key: str, known: list[str]) -> str:
         raise UserError(f"{key} may be {' or '.join(found)}. Put it in its group, as a dict.")
     if not found:
         names = [*known, *(each.rpartition(".")[2] for each in known)]
-        raise UserError(f"{key} is no key of this call, model or data.{suggestion(key, names)}")
+        close = suggestion(key, names)
+        raise UserError(f"There is no key {key} for this call, model or data.{close}")
     return found[0]
 
 
 def _plain(key: str, value: Any) -> Any:
-    """As a config holds it. A class stands as its path."""
+    """The value in a form that a config can hold. A class becomes its dotted path."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -12,7 +12,7 @@ from tfbptt.commands.config import CONFIGS
 from tfbptt.core.errors import UserError
 from tfbptt.training.settings import LIGHTNING
 
-# The keys that hold a list of names, of which one may stand alone.
+# The keys that hold a list of names. A single name may be given without the list.
 NAME_LISTS = {"data.targets", "data.inputs", "data.categories", "data.missing", "data.observed"}
 NAME_LISTS |= {"arms", "tune", "only"}
 _PLAIN_WORD = re.compile(r"(?!(null|true|false|inf|nan)$)[a-z_][\w./+-]*", re.ASCII | re.IGNORECASE)
@@ -45,9 +45,10 @@ def written(value: Any) -> str:
 
 
 def completed(command: str, overrides: list[str], fixed: Iterable[str] = ()) -> list[str]:
-    """With what they imply, and with `++` on the keys that no config can list beforehand.
+    """Adds the overrides that these imply, and `++` to the keys that no config can list.
 
-    Neither the data nor a search changes the keys that they set, or those `fixed` already.
+    The key `fixed` lists all keys that the user has set, now or in the `fixed` of a stored run.
+    Neither the defaults from the data nor a comparison's search changes those.
     """
     given = {key_of(each): each.partition("=")[2] for each in overrides}
     name = given.get("experiment")

@@ -1,4 +1,4 @@
-"""What every command takes and gives, and how it says that work can be taken up again."""
+"""What every command takes and gives, and how it tells the user to resume stopped work."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ class Request(NamedTuple):
     keys: Record  # the resolved config. From Python, `data` is a source and not its keys
     folder: Path
     launcher: Launcher | None = None  # if the user has chosen one
-    overrides: Sequence[str] = ()  # what gave the keys, as the command line has it
+    overrides: Sequence[str] = ()  # those that gave the keys, as a command line has them
     config_dirs: Sequence[str] = ()  # the folders of the user's own configs
 
 
@@ -33,12 +33,12 @@ class Reply(NamedTuple):
 
 @contextmanager
 def resumable(how: str) -> Iterator[None]:
-    """Adds `how` to resume, such as "repeat the call with folder='a'", to work that stops early."""
+    """If the work stops early, the error says `how` to resume, as in "repeat the command"."""
     try:
         yield
     except Unfinished as error:
         raise UserError(f"{error}\nTo run only what is missing, {how}") from None
     except KeyboardInterrupt as stop:
         known = stop if isinstance(stop, Interrupted) else Interrupted(2)
-        advice = f"{known.advice} To go on, {how}".lstrip()
+        advice = f"{known.advice} To resume, {how}".lstrip()
         raise Interrupted(known.signal_number, advice=advice) from None

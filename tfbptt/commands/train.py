@@ -1,4 +1,4 @@
-"""`tfbptt train`: one fit."""
+"""`tfbptt train`: one run."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,7 +27,7 @@ class _OwnKeys:
 
 
 def fit_of(keys: Record, folder: Path, read: dict[str, Dataset]) -> Fit:
-    """`read` keeps the data that was read last, which a sweep's next point may share."""
+    """The run that these keys describe. `read` caches the last data, for a sweep's next run."""
     keys = dict(keys)
     own = typed(_OwnKeys, {key: keys.pop(key) for key in keys.keys() & {"adapt", "fixed"}})
     source, settings = as_stored_in(folder, source_from(keys["data"])), settings_from(keys, folder)
@@ -77,7 +77,6 @@ def summary(record: RunRecord) -> Summary:
         free = "free overflowed"
     elif run := accuracy.get("free_run"):
         free = f"free run's {run['metric'].replace('_', ' ')} {figure(run['value'])}"
-    passing = f", {figure(ms)} of them in the pass" if (ms := time["pass_ms"]) else ""
     device = record["hardware"]["device"].upper()
     forcing = record["config"]["forcing"]
     engine = engine_text(record["engine"] or "", record["model"], forcing["name"])
@@ -86,16 +85,18 @@ def summary(record: RunRecord) -> Summary:
         counts = f"span {parallelism['span']:,}, work {parallelism['work']:,}"
     measures = {
         "test score": f"{accuracy['metric']}{unit}: forced {figure(accuracy['forced'])}, {free}",
-        "wall time": f"{time['train_s']:.2f} s for {record['steps']:,} steps, "
-        f"{figure(time['step_ms'])} ms each{passing} (engine {engine}, {device})",
+        "wall time": f"{time['train_s']:.2f} s for {record['steps']:,} training steps of "
+        f"{figure(time['step_ms'])} ms (engine {engine}, {device})",
         "parallelism": counts,
         "memory": f"{record['memory']['saved_bytes']:,} bytes saved for the backward pass; "
         f"{record['parameters']:,} parameters",
     }
+    if time["pass_ms"]:
+        measures["wall time"] += f"; a forward and backward pass takes {figure(time['pass_ms'])} ms"
     if peak := record["memory"]["peak_bytes"]:
         measures["memory"] += f"; at most {peak / 2**20:,.0f} MiB of the GPU in use"
     if busy := time["busy"]:
-        measures["busy"] = f"the times are too long: {busy}"
+        measures["busy"] = f"these times may be too long: {busy}"
     if whole := accuracy.get("sequence_accuracy"):
         measures["sequences"] = (
             f"right at every step: forced {figure(whole['forced'])}, free {figure(whole['free'])}"
@@ -112,13 +113,12 @@ def summary(record: RunRecord) -> Summary:
         if given == "auto" and key in (used := record.get("forcing", {})):
             measures[f"forcing.{key}"] = f"{used[key]:.3g}, found by auto"
     if unroll := record.get("forcing", {}).get("unroll"):
-        measures["unroll length"] = f"{unroll:,} step{'s' * (unroll > 1)}"
+        measures["unroll length"] = f"{unroll:,} time step{'s' * (unroll > 1)}"
     if record["converged"] is False:
-        # Without that choice, `steps` would bring another optimiser.
+        # Setting `steps` alone would make the defaults choose another optimiser.
         same = "optimizer=lbfgs " * (record["config"]["optimizer"].get("_target_") == LBFGS)
-        measures["improving"] = (
-            f"still, at the last step; try {same}steps={3 * record['config']['steps']}"
-        )
+        more = 3 * record["config"]["steps"]
+        measures["training"] = f"still improving at the last step; try {same}steps={more}"
     if step := record["stopped_at"]:
         measures["stopped"] = f"early, at step {step:,} of {record['config']['steps']:,}"
     outcome = f"{record['model']} on {record['data']['name']}: {record['status']}."

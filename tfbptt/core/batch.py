@@ -42,7 +42,7 @@ class Forecaster(Protocol):
 
 
 def map_carries(function: Callable[..., Tensor], *carries: Any) -> Any:
-    """The carry whose every tensor is the function of those at that place in `carries`."""
+    """Applies the function to the tensors at each place in `carries`, and returns a new carry."""
     first = carries[0]
     if isinstance(first, Tensor):
         return function(*carries)
@@ -84,7 +84,7 @@ def unflattened(vector: Tensor, like: Any) -> Any:
 
 
 def rows_at_once(carry: Any) -> int:
-    """How many steps, over all series, fit in 2**24 values, if each reads as many as a carry."""
+    """How many steps, over all series, fit in 2**24 values, if each takes as many as a carry."""
     return max(2**24 // max(sum(each[:1].numel() for each in tensors_of(carry) if each.ndim), 1), 1)
 
 

@@ -14,7 +14,7 @@ def now(device: torch.device) -> float:
 
 
 class Stopwatch:
-    """It never waits: on a GPU its two marks join the queue. Read it once that has emptied."""
+    """Times work without waiting for a GPU, by queueing two events. Read it after they have run."""
 
     _on_gpu = False
     _began: Any = 0.0
@@ -41,5 +41,5 @@ class Stopwatch:
         return float(self._ended - self._began)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """A GPU's marks cannot be copied, and a module that holds them can."""
+        """A copy is a new stopwatch, since a GPU's events cannot be copied with their module."""
         return Stopwatch, ()

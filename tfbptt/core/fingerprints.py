@@ -99,7 +99,7 @@ def edited_since(old: Fingerprints, loaded: Mapping[str, Any]) -> list[str]:
 def _located(paths: Iterable[str], loaded: tuple[type, ...]) -> dict[str, Any]:
     at_hand, found = {path_of(each): each for each in loaded}, {}
     for path in paths:
-        with suppress(Exception):  # the fit that builds the class says why it cannot be imported
+        with suppress(Exception):  # the run that builds the class says why it cannot be imported
             found[path] = at_hand.get(path) or pkgutil.resolve_name(path)
     return found
 

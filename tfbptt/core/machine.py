@@ -38,8 +38,8 @@ def pick_device(
     if name != "cpu" and torch.cuda.is_available():
         if (visible := torch.cuda.device_count()) < count:
             raise UserError(
-                f"device.count={count}, but {visible} GPUs are visible. Lower it. Under srun, ask "
-                "with --gpus-per-node: --gpus-per-task hides the other tasks' GPUs."
+                f"device.count={count}, but {visible} GPUs are visible. Lower it. Under srun, use "
+                "--gpus-per-node, since --gpus-per-task hides the other tasks' GPUs."
             )
         _try_kernel(index)
         if precision == "bfloat16" and not torch.cuda.is_bf16_supported(including_emulation=False):
@@ -127,8 +127,10 @@ def true_float32() -> Iterator[None]:
 
 
 def tf32_only_if_asked() -> None:
-    """cuDNN rounds to TF32 by default, which the other engines do not, so the models would train
-    in different precisions. From now on it does so only if torch's own products do."""
+    """From now on, cuDNN rounds to TF32 only if torch's own matrix products do.
+
+    By default cuDNN alone does so, and the models would train in different precisions.
+    """
     import torch
 
     torch.backends.cudnn.allow_tf32 = "cuBLAS" in _in_tf32()

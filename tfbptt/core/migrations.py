@@ -71,7 +71,7 @@ def _added_to(config: Keys, data_classes: Collection[str] = ()) -> list[tuple[Ke
 
 
 def migrated_config(config: Keys) -> Keys:
-    """The stored config of a fit or a comparison, as this version writes it for the same run."""
+    """The stored config of a run or a comparison, as this version writes it for the same run."""
     config = moved(config)
     for group, option, before in _added_to(config):
         group.setdefault(option, before)
@@ -154,7 +154,7 @@ def migrated_setup(setup: Keys, result: Keys) -> Keys:
 
 
 def migrated_checkpoint(content: Keys) -> Keys:
-    """A saved model. A module's arguments are its fit's keys and its `model` keys, side by side."""
+    """A saved model. A module's arguments are its run's keys and its `model` keys, side by side."""
     if isinstance(arguments := content.get("hyper_parameters"), dict):
         config = migrated_config({"steps": 0, "model": {"name": content.get("model")}, **arguments})
         known = {each.name for each in fields(ModuleOptions)} | arguments.keys()

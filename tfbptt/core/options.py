@@ -156,7 +156,7 @@ class Training(Options):
             return
         known = {"name", "delta"} if self.loss.get("name") == "huber" else {"name"}
         for key in self.loss.keys() - known:
-            raise UserError(f"loss.{key} is no key of loss={self.loss.get('name')}. Leave it out.")
+            raise UserError(f"loss={self.loss.get('name')} has no key loss.{key}. Leave it out.")
         Loss(**self.loss)
 
     @property
@@ -234,12 +234,16 @@ class ModuleOptions(Architecture, Training):
                 raise stack_only(key)
         if self.loss != {"name": "mse"} and self.head != "gaussian":
             raise UserError(
-                "loss serves numbers; symbols and bits have their likelihood. Remove it."
+                "The key loss serves numbers only, so remove it. Symbols and bits are always "
+                "trained on their likelihood."
             )
         if self.grid and self.per_target and self.network:
-            raise UserError("model.per_target would cut a field into points. Set it to false.")
+            raise UserError(
+                "model.per_target would give your network each point of the field alone. Set it "
+                "to false."
+            )
         if self.condition and self.head != "gaussian":
-            raise UserError("condition=true serves targets that are numbers. Set condition=false.")
+            raise UserError("condition=true needs targets that are numbers. Set condition=false.")
         for key in ("lr", "lr_schedule", "clip", "condition") if self.full_batch else ():
             if getattr(self, key) != getattr(ModuleOptions, key):
                 raise UserError(
@@ -253,15 +257,17 @@ class ModuleOptions(Architecture, Training):
             )
         forcing = named(self.forcing)
         if forcing.get("alpha") == "auto" and self.head != "gaussian":
-            raise UserError("forcing.alpha=auto serves targets that are numbers. Give a number.")
+            raise UserError(
+                "forcing.alpha=auto only serves targets that are numbers. Give a number."
+            )
         if self.forced_first and forcing.get("name", "always") == "always":
             raise UserError(
-                "forced_first leads from teacher forcing to another rule. Name one, such as "
-                "forcing=never, or leave forced_first out."
+                "forced_first starts with teacher forcing and then switches to another rule. Name "
+                "that rule, such as forcing=never, or leave forced_first out."
             )
         for key, off in (("difference", "0"), ("per_target", "false")):
             if getattr(self, key) and (self.inputs or self.head != "gaussian"):
                 raise UserError(
-                    f"model.{key} serves forecasts of numbers without inputs. "
+                    f"model.{key} is only for forecasts of numbers without inputs. "
                     f"Set model.{key}={off}."
                 )

@@ -15,7 +15,7 @@ FORMAT = 1
 RESULT = "result.json"
 COMPARISON = "compare.json"
 SETUP = ".comparison.json"  # what a comparison was begun with
-TRIALS = "trials.json"  # the validation scores of a comparison's fits that keep no files
+TRIALS = "trials.json"  # the validation scores of a comparison's trials, which keep no files
 SWEEP = "sweep.json"
 CLAIMS = "claims.json"
 BEST = "best.ckpt"  # the model that validation chose, and that the record scores
@@ -99,7 +99,7 @@ def write_record(path: Path, record: Mapping[str, Any]) -> Any:
 
 
 def read_record(path: Path) -> Any:
-    """In today's form, whichever release wrote it. The readers in `stored` also check its type."""
+    """Reads a record, and migrates an older one. The readers in stored.py also check its type."""
     try:
         record = json.loads(path.read_bytes())
     except OSError as error:
@@ -107,7 +107,7 @@ def read_record(path: Path) -> Any:
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-        raise UserError(f"{path} is damaged, or no record of tfbptt. Restore or remove it.")
+        raise UserError(f"{path} is damaged, or is not tfbptt's. Restore or remove it.")
     if record["format"] > FORMAT:
         raise UserError(f"{path} has format {record['format']}. Upgrade tfbptt to read it.")
     try:

@@ -73,8 +73,8 @@ class Accuracy(TypedDict):
     unit: str
     forced: float | None
     free: float | None
-    overflowed: NotRequired[bool]  # the free run did, on the test part, and so has no score
-    few_origins: NotRequired[bool]  # its free runs had fewer, as those of a growing state do
+    overflowed: NotRequired[bool]  # the test part's free run overflowed, and so has no score
+    few_origins: NotRequired[bool]  # fewer free runs were scored than usual, as the state grows
     horizon: NotRequired[int | None]
     ceiling: NotRequired[dict[str, float | None] | None]
     precision: NotRequired[str]
@@ -102,7 +102,7 @@ class DataRecord(TypedDict):
 
 
 class Description(TypedDict):
-    """What is known of a fit before it starts."""
+    """What is known of a run before it starts."""
 
     identity: str
     config: dict[str, Any]
@@ -113,7 +113,7 @@ class Description(TypedDict):
 class Setup(TypedDict):
     """What a comparison was begun with. `migrated_setup` says when a part is unknown."""
 
-    identity: str | None  # of the data, and of the keys that a comparison shares with a fit
+    identity: str | None  # of the data, and of the keys that a comparison shares with its runs
     config: dict[str, Any]  # those keys, and the plan's
     data: DataRecord | None
 
@@ -135,7 +135,7 @@ class Outcome(TypedDict):
 
 
 class RunRecord(Description, Software):
-    """Of a fit that has started, be it a network's or a baseline's."""
+    """The record of a run that has started, of a network or of a baseline."""
 
     status: str
     error: NotRequired[str | None]
@@ -171,7 +171,7 @@ class RunRecord(Description, Software):
 
 
 def is_of_fit(record: Mapping[str, Any]) -> bool:
-    """Whether a trial's record is that of a network's or a baseline's fit that has started."""
+    """Whether a trial's record is a `RunRecord`."""
     ended = record.get("status") in ("finished", "diverged")
     return {"accuracy", "parallelism"} <= record.keys() or (ended and "config" in record)
 
@@ -181,7 +181,7 @@ class ArmRecord(TypedDict):
     kind: str
     parameters: int
     diverged: int
-    overflowed: NotRequired[int]  # runs, on the test part
+    overflowed: NotRequired[int]  # how many of its runs overflowed on the test part
     converged: bool
     step_ms: float | None
     train_s: float | None

@@ -11,9 +11,9 @@ from tfbptt.core.schemas import Interval
 
 CONFIDENCE = 0.95
 MATCHED_WITHIN = 1.05  # parameter counts within this ratio make a fair comparison
-USELESS_INTERVAL = 100  # a ratio's high bound over its low bound
+USELESS_INTERVAL = 100  # a ratio's interval is not shown if its bounds differ by this factor
 
-# The least and the most that a figure can be; None is no limit.
+# The least and the most that a number can be; None is no limit.
 Limits = tuple[float | None, float | None]
 UNLIMITED: Limits = None, None
 NON_NEGATIVE: Limits = 0, None
@@ -54,9 +54,9 @@ def limits_of(metric: str) -> Limits:
 
 
 def bounded(point: Mapping[str, Any], limits: Limits) -> Interval:
-    """For showing. Student's interval is symmetric, so over few seeds it reaches impossible values.
+    """Clips an interval to the possible values, for display. That loses no coverage.
 
-    Cutting those off loses no coverage.
+    Student's interval is symmetric, so over few seeds it may reach a negative error, say.
     """
     mean, low, high = (point.get(key) for key in ("mean", "low", "high"))
     least, most = limits

@@ -23,7 +23,7 @@ class _Named(TypedDict):
 
 
 class _Config(TypedDict):
-    """The keys of a config that readers of any fit rely on."""
+    """The keys of a config that readers of any run rely on."""
 
     model: _Named
     data: dict[str, Any]
@@ -45,7 +45,7 @@ def _check(path: Path, value: Any, kind: type) -> None:
 
 
 def read_run(path: Path) -> Any:
-    """A `RunRecord` if the trial was a fit that started, and else an `Outcome` at least."""
+    """A `RunRecord` if the trial was a run that started, and otherwise an `Outcome`."""
     record = read_record(path)
     _check(path, record, Outcome)
     if is_of_fit(record):
@@ -72,7 +72,7 @@ def read_comparison(path: Path) -> ComparisonRecord:
 
 
 def read_trials(path: Path) -> dict[str, Validation | None]:
-    """By each fit's identity. None is the score of one that diverged."""
+    """Each trial's validation scores, by its identity. One that diverged has None."""
     scores = read_record(path).get("scores") if path.exists() else {}
     _check(path, scores, dict[str, Validation | None])
     return cast(dict[str, Validation | None], scores)
@@ -101,17 +101,18 @@ def refuse_other_code(folders: Iterable[Path], code: Fingerprints) -> None:
             raise UserError(
                 f"The code of {' and '.join(classes)} has changed since the run in {folder} was "
                 "made, so old and new results would be mixed. Choose another folder, or undo the "
-                "change. Another version of Python, and a value that the class reads, count too."
+                "change. Using another version of Python, or editing a value that the class reads, "
+                "also counts as a change."
             )
 
 
 class OtherRun(UserError):
     """A folder holds another run than the one that was asked for.
 
-    `stored` has the command-line keys that differ, at the values that go on with the folder's run,
-    and `absent` the keys that were asked for and that this run does not have. Both are empty if no
-    keys lead to it, as when it has other data. `same_files` says whether the data's files have the
-    stored checksums, where the caller knows.
+    `stored` has the keys that differ, each with the folder's value. `absent` lists the keys that
+    were asked for but that the folder's run lacks. Both are empty if no change of keys would resume
+    that run, as when it has other data. `same_files` says whether the data's files still have the
+    stored checksums, and is None if the caller does not know.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What stands beside every time, and which times may be pooled."""
+"""Names the machine and the engine of a measured time, and says which times may be pooled."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ _INTERPRETED = ("loop", "book")
 
 
 def machine(hardware: Mapping[str, Any], busy: object = None) -> str:
-    """All of it in one line, since times are pooled where their lines are equal."""
+    """The hardware as one line of text. Times are pooled only if their lines are equal."""
     rest = {key: value for key, value in hardware.items() if key != "device"}
     parts = [str(rest.pop(key, "unknown")) for key in ("device_name", "precision")]
     shared = rest.pop("shared", False)
@@ -35,7 +35,7 @@ def on_like_hardware(runs: Iterable[Mapping[str, Any]]) -> bool:
 def pools(runs: Iterable[RunRecord]) -> dict[tuple[str, str], list[RunRecord]]:
     """The runs whose times may be averaged, by machine and engine.
 
-    A run that moved to other hardware on the way stands in no pool.
+    A run that was resumed on other hardware is left out.
     """
     found = defaultdict(list)
     for run in runs:
@@ -49,13 +49,13 @@ def was_busy(name: str) -> bool:
 
 
 def usual_machine(machines: Iterable[str]) -> str | None:
-    """The one machine that a figure shows: the most frequent, and of equals an idle one."""
+    """The machine whose times a figure shows: the most frequent one. A tie goes to an idle one."""
     counts = Counter(machines)
     return max(counts, key=lambda name: (counts[name], not was_busy(name)), default=None)
 
 
 def in_python_loop(engine: str, model: str, forcing: str) -> bool:
-    """Whether the interpreter's time is most of a step's."""
+    """Whether Python loops over the time steps, so that the times are mostly the interpreter's."""
     steps_in_turn = model != "output_recurrent" or forcing != "always"
     return engine in _INTERPRETED and steps_in_turn
 
@@ -65,7 +65,7 @@ def engine_text(engine: str, model: str, forcing: str) -> str:
 
 
 def timed_on(name: str, engines: Iterable[tuple[str, str]]) -> str:
-    """A caption's sentence on the machine, and on the `engines`, each with an arm that it ran."""
+    """A caption's sentence on the machine and the engines. `engines` has (engine, arm) pairs."""
     arms: dict[str, list[str]] = {}
     for engine, arm in engines:
         arms.setdefault(engine, []).append(arm)

@@ -1,1 +1,1 @@
-"""Running trials: what a trial is, the launchers that run them, and the processes of a fit."""
+"""Running trials: what a trial is, the launchers that run them, and the processes of DDP."""

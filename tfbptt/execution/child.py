@@ -22,7 +22,7 @@ class Gone(UserError):
 
     def __init__(self) -> None:
         super().__init__(
-            "A process that this one started has ended early. Unless its error stands above, it "
+            "A process that tfbptt started has ended early. Unless it printed an error above, it "
             "was killed, perhaps for lack of memory."
         )
 

@@ -1,7 +1,7 @@
-"""The processes of one DDP fit: how they start and meet. Lightning does the training.
+"""The processes of one DDP run: how they start and meet. Lightning does the training.
 
 Lightning's own launcher runs the whole command again in each process, which would repeat a sweep
-or a comparison there. A process that is started here runs one fit and nothing else.
+or a comparison there. A process that is started here trains one run and nothing else.
 """
 
 import os
@@ -106,8 +106,8 @@ def _store(address: str, port: int, leads: bool) -> distributed.TCPStore:
         )
     except (OSError, distributed.DistError) as error:
         raise UserError(
-            f"The processes cannot meet at {address}:{port}: {str(error).splitlines()[0]}. Check "
-            "MASTER_ADDR, that MASTER_PORT is free, and that node 0 runs."
+            f"The processes cannot connect at {address}:{port}: {str(error).splitlines()[0]}. "
+            "Check MASTER_ADDR, that MASTER_PORT is free, and that node 0 is running."
         ) from None
 
 

@@ -12,7 +12,7 @@ from tfbptt.core.errors import UserError
 
 @contextmanager
 def locked(file: Path, patience_s: float = 0) -> Iterator[None]:
-    """Where the file system has `flock`, it frees the lock of a job that was killed."""
+    """Holds the lock file. If the file system has `flock`, a killed job's lock is freed too."""
     lock, folder = filelock.FileLock(file, timeout=patience_s), file.parent
     try:
         folder.mkdir(parents=True, exist_ok=True)

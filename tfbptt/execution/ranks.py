@@ -1,4 +1,4 @@
-"""Finds this process's rank among those of one fit, from the variables of torchrun or srun."""
+"""Finds this process's rank among those of one run, from the variables of torchrun or srun."""
 
 import os
 import re
@@ -56,7 +56,7 @@ class Rank(NamedTuple):
 
 
 def process_group(rank: Rank, work: Callable[[], object]) -> AbstractContextManager[None]:
-    """Connects a fit's processes for the block. Those it starts call the picklable `work`."""
+    """Connects a run's processes for the block. Those it starts call the picklable `work`."""
     if rank.wanted.processes == 1:
         return nullcontext()
     from tfbptt.execution.ddp import assembled
@@ -68,8 +68,9 @@ def check_alone() -> None:
     """Refuse to be one of several copies of a command, which would each do all of its work."""
     if "LOCAL_RANK" in os.environ and _number(os.environ, "WORLD_SIZE", 1) > 1:
         raise UserError(
-            "This command cannot share processes that were started by hand or by torchrun. Start "
-            "it once, or train one run at a time. device.count=N starts its own processes."
+            "This command was started in several processes, by hand or by torchrun, and each would "
+            "do all of the work. Start it once, and let device.count=N start the processes, or "
+            "train one run at a time."
         )
     if _srun_tasks() > 1 and os.environ.get(SHARED) != "1":
         raise UserError(

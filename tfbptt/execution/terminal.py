@@ -19,7 +19,7 @@ _PIPED_PROGRESS_LINES = 4
 
 
 def _mute(stream: IO[str]) -> None:
-    """Its reader, such as `head`, has had enough. The work goes on, and its files are written."""
+    """Discards output once its reader, such as `head`, has closed the pipe. The work goes on."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -52,9 +52,9 @@ def note(text: str) -> None:
 
 @contextmanager
 def progress(title: str, total: int, steps_after: int = 0) -> Iterator[Callable[[int], None]]:
-    """Gives the call that shows how much is done: as a bar, or in a log as a line now and then.
+    """Yields a function to call with the steps done. A terminal gets a bar, and a log a few lines.
 
-    The time left is that of these `total` steps and of the `steps_after` them.
+    The estimate of the time left covers these `total` steps and the `steps_after` them.
     """
     screen = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
@@ -77,7 +77,7 @@ def progress(title: str, total: int, steps_after: int = 0) -> Iterator[Callable[
         if total and (mark := done * marks // total) > last_mark:
             last_mark = mark
             seconds, left = time.monotonic() - first[0], ""
-            if seconds > _SETTLED_S and first[1] < done < total + steps_after:
+            if seconds > _SETTLED_S and first[1] < done < total:
                 left = _about(seconds * (total + steps_after - done) / (done - first[1]))
             bar.update(task, completed=done, refresh=True, left=left)
             if bar.disable:

@@ -1,5 +1,6 @@
-"""A trial is work that owns a folder, such as a fit. One that has ended is never repeated.
+"""`Trial`: any work that owns a folder, such as a run, a baseline or a claim's measurement.
 
+A trial has *ended* if it finished or diverged, and is then never repeated.
 Nothing here needs torch until a trial really runs.
 """
 
@@ -40,7 +41,7 @@ class Trial(ABC):
     """Picklable, so that a launcher can send it elsewhere. Its record has the key `identity`."""
 
     folder: Path
-    # What an attempt runs in, such as a job of Hydra's with its log and its callbacks.
+    # It encloses each attempt. A sweep thus makes the trial a Hydra job, with a log and callbacks.
     wrapper: Callable[[Callable[[], Record]], Record] | None = field(default=None, kw_only=True)
 
     @property
@@ -66,7 +67,7 @@ class Trial(ABC):
         """Do or resume the work, and write `result.json`."""
 
     def latest(self) -> Record | None:
-        """The record as it stands, ended or not."""
+        """The folder's record, ended or not. Raises `OtherRun` if it is another trial's."""
         if not (self.folder / RESULT).exists():
             return None
         record: Record = read_run(self.folder / RESULT)
@@ -85,7 +86,7 @@ class Trial(ABC):
         return record if record and record.get("status") in ENDED else None
 
     def attempt(self, on_step: OnStep = silent) -> Record:
-        """As a call, but an error becomes a record with the status `failed`."""
+        """Like calling the trial, but an error becomes a record with the status `failed`."""
         try:
             with within_memory():
                 return self.wrapper(partial(self, on_step)) if self.wrapper else self(on_step)
@@ -110,7 +111,7 @@ class Trial(ABC):
 
 
 def owning(folder: Path) -> AbstractContextManager[None]:
-    """Two jobs never write one folder."""
+    """Locks the folder, so that two jobs never write to it at once."""
     return locked(folder / ".lock")
 
 

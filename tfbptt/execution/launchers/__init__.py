@@ -16,14 +16,14 @@ def by_needs(trials: Sequence[Trial]) -> dict[Needs, list[Trial]]:
 
 
 class Unfinished(UserError):
-    """Some of an experiment's trials did not end. Running it again runs only those."""
+    """Some of an experiment's trials neither finished nor diverged. A repeat runs only those."""
 
 
 class Launcher:
     """Runs trials in this process, one after another. Subclasses send them elsewhere."""
 
     def __call__(self, title: str, trials: Sequence[Trial], steps_after: int = 0) -> list[Record]:
-        """As a Runner. An experiment needs all its trials, so a failure ends it."""
+        """Like `launch`, but raises if a trial failed, since an experiment needs all of them."""
         self.check(trials)
         for trial in trials:
             trial.result()  # a folder of another experiment is refused before any job starts
@@ -31,13 +31,13 @@ class Launcher:
         if lost := [n for n, record in enumerate(records) if record["status"] not in ENDED]:
             trial, record = trials[lost[0]], records[lost[0]]
             raise Unfinished(
-                f"{len(lost)} of {len(trials)} trials did not end. The first is "
+                f"{len(lost)} of {len(trials)} runs did not end. The first has the status "
                 f"{record['status']}, in {trial.folder / RESULT}. {record.get('error') or ''}"
             )
         return records
 
     def launch(self, title: str, trials: Sequence[Trial], steps_after: int = 0) -> list[Record]:
-        """Each trial's record, in order, whether it ended or failed. What has ended is not sent."""
+        """Runs the trials that have not ended. Returns every trial's record, also if it failed."""
         records = {each.folder: record for each in trials if (record := self.ended(each))}
         waiting = list({e.folder: e for e in trials if e.folder not in records}.values())
         if waiting:
@@ -56,13 +56,13 @@ class Launcher:
         return [records[each.folder] for each in trials]
 
     def ended(self, trial: Trial) -> Record | None:
-        """The record of a trial that need not be sent."""
+        """The trial's record if it has ended, so that it need not run."""
         with suppress(UserError):  # the attempt will say what is wrong with its folder
             return trial.result()
         return None
 
     def at_once(self) -> int:
-        """How many trials keep it busy."""
+        """How many trials a search should give it at a time."""
         return 1
 
     def check(self, trials: Sequence[Trial]) -> None:
@@ -70,12 +70,12 @@ class Launcher:
         check_alone()
         if any(each.needs.nodes > 1 for each in trials):
             raise UserError(
-                "Several runs cannot share nodes on which they were started by hand. For "
-                "device.nodes, use hydra/launcher=slurm or slurm_gpu, or train one run at a time."
+                "With device.nodes above 1, several runs need hydra/launcher=slurm or slurm_gpu. "
+                "Use one of those, or train one run at a time."
             )
 
     def run(self, trials: Sequence[Trial], on_step: OnStep) -> Iterator[tuple[Trial, Record]]:
-        """Each trial with its record, as it ends. A failure is a record too, and stops no other."""
+        """Yields each trial with its record as it ends. One that fails stops no other."""
         for trial in trials:
             yield trial, trial.attempt(on_step)
 
@@ -84,7 +84,7 @@ class InProcess(Launcher):
     """Calls each trial here, so that an error reaches the caller as it is, and at once."""
 
     def ended(self, trial: Trial) -> None:
-        """Even a fit that has ended is called, since the other processes of DDP wait for it."""
+        """Skips no trial: under DDP, the other processes wait even for a run that has ended."""
 
     def run(self, trials: Sequence[Trial], on_step: OnStep) -> Iterator[tuple[Trial, Record]]:
         for trial in trials:

@@ -35,13 +35,13 @@ def launcher_from(options: Record) -> Launcher | None:
 
 
 def start_all_cores(needs: Needs, steps: float) -> None:
-    """Ahead of `run_on_all_cores`, for a job of about that many steps."""
+    """Starts the workers ahead of `run_on_all_cores`, if that many training steps will use them."""
     if steps >= _WORTH_A_POOL and needs.processes * needs.nodes == 1:
         Pool().start(needs)
 
 
 def run_on_all_cores(title: str, trials: Sequence[Trial], steps_after: int = 0) -> list[Record]:
-    """A Runner. A small job is done here, since other processes take seconds to start."""
+    """A Runner. Little work stays in this process, since workers take seconds to start."""
     waiting = [each for each in trials if not each.result()]
     steps = sum(each.steps for each in waiting)
     # Trials of one step each, such as baselines, train nothing.

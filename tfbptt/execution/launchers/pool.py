@@ -26,8 +26,9 @@ from tfbptt.execution.trials import Needs, OnStep, Trial
 
 _KILLED = "Its process was killed, perhaps for lack of memory. Lower data.batch_size or n_jobs."
 _IDLE_S = 300  # after which a worker ends, and frees its memory
+# A *seat* is one worker's place on a GPU.
 _MOST_SEATS = 1024
-_SEAT_BYTES = 2 * 2**30  # of a GPU, for a process and a small fit
+_SEAT_BYTES = 2 * 2**30  # of the GPU's memory, for a process and a small run
 _held_for_life = ExitStack()
 
 
@@ -50,9 +51,9 @@ class Pool(Launcher):
         return self.workers(threads=1)
 
     def workers(self, threads: int, seats: int = 0) -> int:
-        """The cores are shared out: threads that wait for a core slow all the others too.
+        """How many may run at once. Each thread gets a core, since one that waits slows them all.
 
-        `seats` is how many runs the GPUs' memory holds, which `n_jobs` may overrule.
+        `seats` is how many runs fit in the GPUs' memory. A positive `n_jobs` overrules it.
         """
         if multiprocessing.current_process().daemon:  # such a process may start no others
             return 1
@@ -68,7 +69,7 @@ class Pool(Launcher):
 
     def _crew_for(self, needs: Needs) -> "_Crew":
         cards = tuple(visible_cards(needs.device))
-        # One small fit cannot fill a card: it mostly waits for its own Python.
+        # Runs share a GPU, since a small one leaves it idle while its Python code runs.
         seats = len(cards) * max(least_card_bytes() // _SEAT_BYTES, 1) if cards else 0
         return _Crew(self.workers(needs.threads, seats), needs.threads, cards)
 
@@ -89,7 +90,7 @@ class Pool(Launcher):
                     crowded_out.append(trial)
                 else:
                     yield trial, record
-            # A card may lack the memory for several large fits, or admit one process alone.
+            # A GPU may lack the memory for several large runs, or admit only one process.
             if crowded_out:
                 _end_workers()  # which frees the cards
                 note(f"{len(crowded_out)} runs found no room on a shared GPU, and now run alone.")
@@ -111,9 +112,11 @@ class Pool(Launcher):
 
 
 class _Crew(NamedTuple):
+    """What a set of workers is started with."""
+
     size: int  # the most workers that may run
     threads: int  # of each
-    cards: tuple[str, ...]
+    cards: tuple[str, ...]  # the GPUs that they share
 
 
 class _Workers(NamedTuple):
@@ -182,7 +185,7 @@ def _drain(
 
 
 def _stop_workers() -> None:
-    """They save, and skip what remains."""
+    """Each worker saves its run, and then skips the trials that remain."""
     for child in multiprocessing.active_children():
         if child.name.startswith("LokyProcess") and child.pid:
             with suppress(ProcessLookupError):
@@ -193,8 +196,8 @@ def _start_worker(parent: int, cards: Sequence[str], seats: str) -> None:
     note_signals()
     end_with(parent)
     os.environ[SHARED] = "1"
-    # Workers have no number, so each locks the first free seat. One that replaces another gets
-    # that one's card.
+    # Workers are not numbered, so each picks its GPU by locking the first free seat's file. A
+    # worker that replaces another thus gets the GPU that has become free.
     for seat, card in zip(range(_MOST_SEATS), itertools.cycle(cards)):
         os.environ[CARDS] = card
         with suppress(UserError):

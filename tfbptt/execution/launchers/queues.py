@@ -22,7 +22,7 @@ from tfbptt.execution.trials import ENDED, Needs, Trial
 _COMMON = {"timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes"}
 _COMMON |= {"name", "stderr_to_stdout"}
 _LOG_TAIL = 4000
-# The variables that name the cluster or hold the user's defaults, and say nothing of a job.
+# The variables that a new job should inherit: they name the cluster or hold the user's defaults.
 _SETTINGS = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_", "SUBMITIT_PREEMPT_SIGNAL")
 
 
@@ -126,13 +126,13 @@ class Queue(Launcher):
 
 @contextmanager
 def _as_from_outside_any_job() -> Iterator[None]:
-    """A new job would inherit this one's resources, such as a --mem-per-cpu against its mem_gb."""
+    """Hides this job's variables. A new job's mem_gb would clash with its --mem-per-cpu, say."""
     inside = "SLURM_JOB_ID" in os.environ
     kept = {
         key: each for key, each in os.environ.items() if not inside or key.startswith(_SETTINGS)
     }
     with submitit.helpers.clean_env(extra_names=[CARDS]):
-        os.environ.update(kept)  # clean_env takes these too
+        os.environ.update(kept)  # clean_env has removed these too
         yield
 
 
@@ -144,7 +144,7 @@ def _written_at(trial: Trial) -> int:
 
 
 def outcome(sent: Sent) -> Record:
-    """The record of a job that has left the queue. One that was killed could write none."""
+    """The record of a job that has left the queue. If the job wrote none, it records a failure."""
     trial = sent.trial
     with suppress(UserError):
         record = trial.latest() or {}

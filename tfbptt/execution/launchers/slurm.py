@@ -55,7 +55,7 @@ class Slurm(Queue):
             note(f"Waiting for Slurm job {_arrays(sent)}. Ctrl-C ends the wait, but not the jobs.")
             yield from _wait(sent)
         except KeyboardInterrupt:
-            advice = f"The jobs go on; `scancel {_arrays(sent)}` ends them." if sent else ""
+            advice = f"The jobs keep running; `scancel {_arrays(sent)}` ends them." if sent else ""
             raise Interrupted(2, advice=advice) from None
 
     def _send(self, trials: list[Trial]) -> list[Sent]:
