@@ -256,8 +256,8 @@ def test_a_file_that_holds_no_such_arrays_is_refused(tmp_path, monkeypatch):
     (tmp_path / "table.csv").write_text("y\n1\n")
     for name, message in {
         "named.npz": "no array y, but u",
-        "pickled.npz": "unsafe to load",
-        "packed.npz": "do not compress",
+        "pickled.npz": "^y in .* unsafe to load",
+        "packed.npz": r"do not compress\.$",
         "cut.npy": "Cannot read",
         "table.csv": "data=table",
         "absent.npz": "does not exist",

@@ -133,6 +133,12 @@ def test_whole_series_are_held_out_in_the_order_of_their_labels():
     assert data.y_scaler.mean[0] == pytest.approx(runs(8).y.mean())
 
 
+def test_each_part_gets_a_whole_series_however_small_its_share():
+    keys = {"group": "id", "split_by": "series", "split": [0.1, 0.1, 0.8]}
+    data = Table(path=runs(5), targets="y", inputs="u", **keys).build()
+    assert [len(each.lengths) for each in (data.train, data.validation, data.test)] == [1, 1, 3]
+
+
 def test_a_held_out_series_takes_its_scale_from_its_warmup_alone():
     table = runs()
     changed = table.assign(y=table.y * (1 + (table.index >= 32) * (table.id >= "run9")))

@@ -8,7 +8,8 @@ from tfbptt.core.batch import Carry
 from tfbptt.data import Arrays
 from tfbptt.data.windows import Windows
 from tfbptt.scoring.accuracy import accuracy_record
-from tfbptt.scoring.scores import errors_ahead, score
+from tfbptt.scoring.intervals import errors_ahead
+from tfbptt.scoring.scores import score
 
 
 class Remembering:
@@ -74,7 +75,7 @@ def test_it_has_fewer_origins_and_others_can_be_scored_from_the_same():
 
 
 def test_no_call_takes_more_of_a_field_than_a_network_could_hold(monkeypatch):
-    monkeypatch.setattr("tfbptt.scoring.scores._CHUNK_POINTS", 64)
+    monkeypatch.setattr("tfbptt.scoring.passes._CHUNK_POINTS", 64)
     data = Windows(Arrays(None, np.random.default_rng(0).normal(size=(60, 30, 1, 4, 4))))
     model = fit_baseline({"form": "persistence"}, data.dataset, data.dataset.train).forecaster
     frames = []

@@ -10,7 +10,8 @@ from tfbptt.baselines import fit_baseline
 from tfbptt.data import Lorenz, Plant, Table
 from tfbptt.data.dataset import Protocol, Series, Split, assemble
 from tfbptt.scoring.accuracy import accuracy_record
-from tfbptt.scoring.scores import errors_ahead, score
+from tfbptt.scoring.intervals import errors_ahead
+from tfbptt.scoring.scores import score
 
 
 def uneven(inputs, lengths=(40, 23, 9), blank=True):
@@ -58,7 +59,7 @@ def test_free_outputs_do_not_depend_on_targets_after_the_warmup(kind, options, e
 def test_the_score_is_that_of_one_plain_run_per_origin(
     kind, inputs, horizon, chunk_rows, monkeypatch
 ):
-    monkeypatch.setattr("tfbptt.scoring.scores._CHUNK_ROWS", chunk_rows)
+    monkeypatch.setattr("tfbptt.scoring.passes._CHUNK_ROWS", chunk_rows)
     dataset, model = uneven(inputs), small(kind, {"cell": "lstm"}, inputs=inputs).forecaster
     part, errors = dataset.test, []
     for start, length in zip(part.starts, part.lengths, strict=True):
@@ -87,7 +88,7 @@ def test_close_origins_share_calls_and_keep_their_errors(origins, monkeypatch):
     watched, calls = Watched(model), []
     watched.forced = lambda *given: calls.append(1) or model.forced(*given)
     shared, count = errors_ahead(watched, part, 7, origins), len(calls)
-    monkeypatch.setattr("tfbptt.scoring.scores._Passes._stride", lambda *_: 1)
+    monkeypatch.setattr("tfbptt.scoring.passes._Passes._stride", lambda *_: 1)
     for one, other in zip(shared, errors_ahead(watched, part, 7, origins), strict=True):
         np.testing.assert_allclose(one, other, atol=1e-6)
     assert 2 * count < len(calls) - count

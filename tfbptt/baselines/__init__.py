@@ -26,7 +26,7 @@ _MOST_TABLE_CELLS = 2**22
 @dataclass
 class Baseline:
     form: Form
-    recipe: Record  # with the lags that the fit chose
+    recipe: Record  # with the lags that `best_order` chose
     change_size: list[float] = field(default_factory=list)
 
     @property

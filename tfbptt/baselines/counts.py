@@ -16,13 +16,14 @@ def _autoregression(dataset: Dataset, weight: Tensor, bias: Tensor, parameters: 
     return Linear(dataset.protocol.head, dataset.inputs, 0, lags, weight, bias.double(), parameters)
 
 
-def _add_one(hits: np.ndarray, trials: np.ndarray | int) -> Tensor:
-    return torch.as_tensor((hits + 1.0) / (trials + 2.0), dtype=torch.float64)
+def _add_one(hits: np.ndarray, attempts: np.ndarray | int) -> Tensor:
+    """The share of hits, as if there had been one more hit and one more miss."""
+    return torch.as_tensor((hits + 1.0) / (attempts + 2.0), dtype=torch.float64)
 
 
 def _pairs(part: Part) -> tuple[np.ndarray, np.ndarray]:
     """y(t-1) and y(t), [N, O] each, wherever y(t) is known."""
-    rows = np.flatnonzero(part.known & (part.steps > 0))
+    rows = np.flatnonzero(part.known_from(1))
     return part.y[rows - 1], part.y[rows]
 
 
@@ -47,18 +48,18 @@ def fit_persistence(dataset: Dataset, part: Part) -> Linear | Pointwise:
     outputs, protocol = dataset.outputs, dataset.protocol
     if protocol.head == "gaussian" and not dataset.is_tabular:
         return Pointwise(True, torch.zeros(outputs, dtype=torch.float64), 0)
-    identity, zero = torch.eye(outputs, dtype=torch.float64), torch.zeros(outputs)
     if protocol.head == "gaussian":
         return seasonal_naive(dataset, 1)
+    identity, zero = torch.eye(outputs, dtype=torch.float64), torch.zeros(outputs)
     before, after = _pairs(part)
-    odds = _add_one((before == after).sum(), after.size).logit()
+    log_odds = _add_one((before == after).sum(), after.size).logit()
     if protocol.head == "categorical":
-        odds = odds + np.log(max(outputs - 1, 1))
+        log_odds = log_odds + np.log(max(outputs - 1, 1))
     if protocol.metric != "nll":
-        odds = torch.tensor(1.0)
+        log_odds = torch.tensor(1.0)
     if protocol.head == "categorical":
-        return _autoregression(dataset, odds * identity, zero, 1)
-    return _autoregression(dataset, 2 * odds * identity, zero - odds, 1)
+        return _autoregression(dataset, log_odds * identity, zero, 1)
+    return _autoregression(dataset, 2 * log_odds * identity, zero - log_odds, 1)
 
 
 def seasonal_naive(dataset: Dataset, season: int) -> Linear:
@@ -84,7 +85,7 @@ def fit_ngram(dataset: Dataset, part: Part, context: int) -> NGram:
     model = NGram(context, counts, counts.numel())
     y = torch.from_numpy(part.y)
     rows, _ = model.rows(y[None], model.start(1))
-    counted = torch.from_numpy(part.known & (part.steps >= context))
+    counted = torch.from_numpy(part.known_from(context))
     cells = (rows[0] * symbols + y[:, 0])[counted]
     counts += torch.bincount(cells, minlength=counts.numel()).view_as(counts)
     model.table = (counts / counts.sum(1, keepdim=True)).log()

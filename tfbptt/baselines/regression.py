@@ -13,7 +13,7 @@ _MOST_DIRECT_WINDOWS = 200_000
 DELAY_MARGIN = 4  # lags that a model reads beyond a dead time, which is found to within a few steps
 _USUAL_LAGS = 16
 _MOST_DELAYED_READS, _MOST_DELAY_ROWS = 1500, 10_000
-_SURE = 40  # a correlation r over n rows is no chance if r² n exceeds this
+_SURE = 40  # a correlation r over n rows is not due to chance if r² n exceeds this
 
 
 def _solve(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ class Arx:
             y = np.eye(dataset.outputs, dtype=np.float32)[y[:, 0]]
         self.x_mean = x.mean(0, dtype=np.float64)
         self.y_mean = y[part.known].mean(0, dtype=np.float64)
-        rows = np.flatnonzero(part.known & (part.steps >= max(self.most)))
+        rows = np.flatnonzero(part.known_from(max(self.most)))
         self.rows = len(rows)
         columns = len(self._columns(*self.most)) + dataset.outputs
         self.gram, self.centre = np.zeros((columns, columns)), np.zeros(columns)
@@ -103,7 +103,7 @@ def dead_time(dataset: Dataset) -> int:
     # A model must have room to read that far back, and rows enough for its weights.
     reads = min(len(part.y) // 3, _MOST_DELAYED_READS) // dataset.inputs
     most = min(dataset.validation.warmup, part.lengths.max() // 3, reads) - DELAY_MARGIN
-    rows = np.flatnonzero(part.known & (part.steps >= max(most, first)))
+    rows = np.flatnonzero(part.known_from(max(most, first)))
     rows = rows[:: len(rows) // _MOST_DELAY_ROWS + 1]
     past = [part.imputed[rows - lag] for lag in range(1, first // dataset.outputs + 2)[:first]]
     if most <= first or len(rows) < 4 * len(past) * dataset.outputs:

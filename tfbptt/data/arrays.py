@@ -10,11 +10,19 @@ import pandas as pd
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.fields import option
-from tfbptt.data.array_files import are_small_columns, array_file, other_arrays, read_array
+from tfbptt.data.array_files import ArrayFile, are_small_columns
 from tfbptt.data.dataset import Dataset, Protocol, Series, Split, assemble, plain_schema
 from tfbptt.data.fields import assemble_fields
 from tfbptt.data.sequences import MOST_LOADED, Sequences, check_finite, mapping_of
-from tfbptt.data.source import SHARES, Source, check_shares, cut_in_time, cuts_by_share
+from tfbptt.data.source import (
+    SHARES,
+    Source,
+    check_shares,
+    cut_in_time,
+    cuts_between_series,
+    cuts_by_share,
+    readable_file,
+)
 from tfbptt.data.table import Table
 
 MAX_STEPS = 2**25  # of all sequences together; a few numbers are kept for each
@@ -67,13 +75,17 @@ class Arrays(Source):
         check_shares(self.split)
 
     def files(self) -> list[Path]:
-        return [array_file(self.path)] if self.x is None and self.y is None else []
+        if self.x is not None or self.y is not None:
+            return []
+        if not self.path:
+            raise UserError("No arrays are given. Give data.path=FILE.npz, or Arrays(x, y).")
+        return [readable_file(self.path)]
 
     def _arrays(self) -> tuple[Any, Any]:
         """x and y. Columns that fit in memory are arrays of float64, and all else `Sequences`."""
         x, y = self.x, self.y
         for file in self.files():
-            x, y = (read_array(file, name) for name in "xy")
+            x, y = ArrayFile(file).read()
         y = _numbers("y", y)
         x = None if x is None else _numbers("x", x)
         if self.classes and isinstance(y, np.ndarray) and y.ndim == 2 and y.shape[1] > 1:
@@ -115,12 +127,12 @@ class Arrays(Source):
         notes = [
             f"Only x and y are read from the file, and not {', '.join(others[:8])}."
             for file in self.files()
-            if (others := other_arrays(file))
+            if (others := ArrayFile(file).others)
         ]
         if isinstance(y, np.ndarray) and y.ndim == 2 and not self.classes:
             dataset = self._table(x, y).build()
             return replace(dataset, notes=(*notes, *dataset.notes))
-        # An array of columns from Python is taken as it is, with its padding.
+        # NaN at a sequence's end is padding, except in an array of columns from Python.
         padded = bool(self.path or self.classes or isinstance(y, Sequences))
         in_pieces = _needs_pieces(x, y)
         x, y = _as_sequences(x), _as_sequences(y)
@@ -132,8 +144,8 @@ class Arrays(Source):
             protocol = Protocol(head="categorical", metric="accuracy", classes=self.classes)
         if in_pieces:
             return assemble_fields(*parts, protocol, schema, notes)
-        loaded = [part._replace(series=list(map(_loaded_series, part.series))) for part in parts]
-        return assemble(loaded[0], loaded[1], loaded[2], protocol, schema, notes=notes)
+        train, validation, test = map(_loaded_split, parts)
+        return assemble(train, validation, test, protocol, schema, notes=notes)
 
     def _table(self, x: np.ndarray, y: np.ndarray) -> Table:
         schema = plain_schema(x.shape[1], y.shape[1])
@@ -159,9 +171,7 @@ class Arrays(Source):
                 f"{len(kept)} sequences are too few for training, validation and test. Give at "
                 "least three, or one long one, which is split in time."
             )
-        first, second = cuts_by_share(len(kept), self.split)
-        second = min(max(second, 2), len(kept) - 1)  # each part gets at least one
-        first = min(max(first, 1), second - 1)
+        first, second = cuts_between_series(len(kept), self.split)
         train, validation, test = kept[:first], kept[first:second], kept[second:]
         return Split(train, warmup), Split(validation, warmup), Split(test, warmup)
 
@@ -223,7 +233,7 @@ def _check_shapes(given_x: Any, given_y: Any, classes: int | None) -> None:
     if len(y.arrays) > MAX_SEQUENCES or y.lengths.sum() > MAX_STEPS:
         raise UserError(
             f"y has more than {MAX_SEQUENCES:,} sequences or {MAX_STEPS:,} steps in all, which are "
-            f"the limits. Give a part of it, and check that it is {_SHAPES}."
+            f"the limits. Give less data, and check that it is {_SHAPES}."
         )
     if not (len(y.arrays) and y.size and np.array_equal(x.lengths, y.lengths)):
         raise UserError(
@@ -266,8 +276,8 @@ def _loaded(name: str, values: np.ndarray) -> np.ndarray:
     return np.array(values, float)
 
 
-def _loaded_series(series: Series) -> Series:
-    return Series(_loaded("x", series.x), _loaded("y", series.y))
+def _loaded_split(split: Split) -> Split:
+    return Split([Series(_loaded("x", x), _loaded("y", y)) for x, y in split.series], split.warmup)
 
 
 def _unpadded(series: Series) -> Series:

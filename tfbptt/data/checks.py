@@ -111,7 +111,7 @@ def outliers(column: Column, cuts: Cuts | None = None) -> Iterator[Issue]:
     for (each, far), (_, test) in zip(pairs, cuts or (), strict=False):
         if test < len(each):
             far[:test] = _distances(each[:test])
-    # It must be large in itself too: an ordinary pulse lies as far from a column of near zeros.
+    # A ruinous value is also large in itself, since in a column of near zeros any pulse is far out.
     ruinous = [(far > _RUINOUS) & (np.abs(each) >= 999) for each, far in pairs]
     coded = [(each == code) & ~gone for each, gone in zip(column.series, ruinous, strict=True)]
     wild = [(far > _WILD) & (e != code) & ~r for (e, far), r in zip(pairs, ruinous, strict=True)]
@@ -137,9 +137,10 @@ def outliers(column: Column, cuts: Cuts | None = None) -> Iterator[Issue]:
 
 
 def _distances(values: np.ndarray) -> np.ndarray:
-    """[T]: an outlier's distance from the median, over the farthest ordinary value's; else 0.
+    """[T]: how many times as far from the median an outlier lies as any ordinary value does.
 
-    Outliers are the few values beyond a wide gap. A long tail, such as rainfall's, has no gap.
+    Outliers are the few values beyond a wide gap, and all others get 0. A long tail, such as
+    rainfall's, has no gap.
     """
     known = np.sort(values[~np.isnan(values)])
     if len(known) >= 20:
@@ -213,7 +214,7 @@ def across_parts(column: Column, cuts: Cuts, role: str | None) -> Iterator[Issue
 
 def missing_when_held_out(column: Column, cuts: Cuts) -> Iterator[Issue]:
     """A model that reads an input is scored unfairly on rows that lack it."""
-    # Steps that were put back are never scored, so only the file's rows count.
+    # Steps for which the file has no row are never scored, so they do not count here.
     rows = [each[t.places] for each, t in zip(column.series, column.tracks, strict=True)]
     at_rows = [t.places.searchsorted(cut) for t, cut in zip(column.tracks, cuts, strict=True)]
     parts = column._replace(series=rows).parts(at_rows)

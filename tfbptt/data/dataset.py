@@ -24,7 +24,7 @@ _METRICS = {
 
 
 class Series(NamedTuple):
-    """One unbroken run of steps in the data's own units. NaN marks a missing value."""
+    """Consecutive steps in the data's own units. NaN marks a missing value."""
 
     x: np.ndarray  # [T, I]; I may be 0
     y: np.ndarray  # [T, O], or [T, 1] indices of symbols
@@ -56,20 +56,17 @@ class Part:
 
     @cached_property
     def has_blanks(self) -> bool:
-        return (
-            self.bridges
-            and not self.known.all()
-            and self.y.take(np.zeros(1, int), 0).dtype.kind == "f"
-        )
+        """Whether there are unknown targets to bridge. A class index cannot be marked as NaN."""
+        return self.bridges and not self.known.all() and self.y.dtype.kind == "f"
 
     def y_at(self, rows: np.ndarray) -> np.ndarray:
-        """What a model is shown of those rows' targets: [..., O], with NaN for a blank."""
+        """Those rows' targets as a model reads them: [..., O], with NaN for a blank."""
         y = self.y.take(rows, 0)
         return np.where(self.known[rows, None], y, np.nan) if self.has_blanks else y
 
     @cached_property
     def imputed(self) -> np.ndarray:
-        """y as a regression reads it: [R, O]."""
+        """y with estimates in its blanks, as a regression needs it: [R, O]."""
         return imputed(self.x, self.y, self.known, self.steps) if self.has_blanks else self.y
 
     @property
@@ -98,9 +95,22 @@ class Part:
         """Each row's place in its series: [R]."""
         return np.arange(len(self.known)) - np.repeat(self.starts, self.lengths)
 
+    def rows_at(self, series: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of those series at those steps, and whether their targets are known.
+
+        Outside a series its first or last row repeats. Past its end, no target counts as known.
+        """
+        length = self.lengths[series]
+        rows = self.starts[series] + steps.clip(0, length - 1)
+        return rows, self.known[rows] & (steps < length)
+
+    def known_from(self, step: int) -> np.ndarray:
+        """[R] bool: the row is known, and at least `step` rows of its series come before it."""
+        return self.known & (self.steps >= step)
+
     def known_across(self, lag: int) -> np.ndarray:
         """[R] bool: both the step and the one `lag` before it in its series are known."""
-        return self.known & np.roll(self.known, lag) & (self.steps >= lag)
+        return self.known_from(lag) & np.roll(self.known, lag)
 
 
 class Split(NamedTuple):
@@ -150,13 +160,14 @@ class Dataset:
     # Plain JSON values that a saved model needs to read new data: `inputs` and `targets` (names)
     # and whatever the source adds.
     schema: dict[str, Any]
-    refit: Part | None = None  # all of a protocol's training rows, for a fit after the choices
+    refit: Part | None = None  # a public set's training and validation rows together
     other_tests: dict[str, Part] = field(default_factory=dict)
     # Of a chaotic task: two sets of long runs without noise, in its own units: [2, N, T, O].
     true_runs: np.ndarray | None = None
     notes: tuple[str, ...] = ()  # what the user should know of how the data was read
     checksums: list[str] = field(default_factory=list)  # of the files, as `Source.read` found them
-    # Start few free runs, as a network with a growing state must, so that all scores compare.
+    # A network whose state grows is scored on fewer free runs. Then all that it is compared with
+    # are scored on those too.
     few_origins: bool = False
     thinned: bool = False  # whether only some of a large validation part is kept
 
@@ -167,11 +178,8 @@ class Dataset:
     @property
     def is_tabular(self) -> bool:
         """Whether it is columns in memory, on which a regression can be fitted."""
-        return not (
-            self.grid
-            or self.thinned
-            or any(isinstance(e, Rows) for e in (self.train.x, self.train.y))
-        )
+        in_pieces = isinstance(self.train.x, Rows) or isinstance(self.train.y, Rows)
+        return not (self.grid or self.thinned or in_pieces)
 
     @property
     def inputs(self) -> int:

@@ -1,7 +1,6 @@
 """A data set of fields, or of any sequences that outgrow memory. It is scaled by channel."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,7 +10,7 @@ from tfbptt.data.dataset import Dataset, Part, Protocol, Split, check_scored
 from tfbptt.data.scales import Scaler
 from tfbptt.data.sequences import MOST_LOADED, Rows, Sequences
 
-# A fit validates ten times, and a large validation part would take longer than its training.
+# A run validates ten times, so a large validation part would take longer than its training.
 MOST_VALIDATED = 2**22  # values
 _FEWEST_VALIDATED = 512  # steps, however large each is
 
@@ -22,15 +21,14 @@ def assemble_fields(
     test: Split,
     protocol: Protocol,
     schema: dict[str, Any],
-    notes: Sequence[str] = (),
+    notes: list[str],
 ) -> Dataset:
     """As `assemble`, for series whose x and y are [T, channels, *grid]. x may have no grid."""
     training_x, training_y = _sequences(train)
     grid, numbers = training_y.grid, protocol.head == "gaussian"
     x_scaler = training_x.scaler()
     y_scaler = training_y.scaler() if numbers else Scaler.identity(1)
-    whole = validation
-    validation, notes = _bounded(validation, math.prod(grid) * training_y.channels, notes)
+    thinned = _thinned(validation, math.prod(grid) * training_y.channels, notes)
 
     def scaled(name: str, split: Split) -> Part:
         inputs, targets = _sequences(split)
@@ -38,40 +36,40 @@ def assemble_fields(
         if grid and not y.complete.any():
             raise UserError(
                 f"Every step of the {name} part lacks a value of y, and only complete steps are "
-                "scored. Fill the points that have none, such as land in a sea, with a constant."
+                "scored. If some points never have a value, such as land in a sea, fill them with "
+                "a constant."
             )
         check_scored(name, np.split(y.complete, targets.lengths.cumsum()[:-1]), split.warmup)
-        values = _loaded_if_small(x), _loaded_if_small(y)
-        if not numbers:
-            values = values[0], np.asarray(y).astype(np.int64)
-        return Part(*values, y.complete, targets.lengths, split.warmup, grid=grid)
+        y_rows = _loaded_if_small(y) if numbers else np.asarray(y).astype(np.int64)
+        x_rows = _loaded_if_small(x)
+        return Part(x_rows, y_rows, y.complete, targets.lengths, split.warmup, grid=grid)
 
     return Dataset(
         train=scaled("training", train),
-        validation=scaled("validation", validation),
+        validation=scaled("validation", thinned),
         test=scaled("test", test),
         protocol=protocol,
         x_scaler=x_scaler.map(lambda each: each.repeat(math.prod(grid))),
         y_scaler=y_scaler.map(lambda each: each.repeat(math.prod(grid))),
         schema=schema | {"period": 1},  # no season is looked for
         notes=tuple(notes),
-        thinned=validation is not whole,
+        thinned=thinned is not validation,
     )
 
 
-def _bounded(validation: Split, width: int, notes: Sequence[str]) -> tuple[Split, Sequence[str]]:
+def _thinned(validation: Split, width: int, notes: list[str]) -> Split:
     """Shrinks a large validation part to every nth series, and a long series to its start."""
     most = max(MOST_VALIDATED // width, _FEWEST_VALIDATED)
     steps = sum(len(each.y) - validation.warmup for each in validation.series)
     if steps <= most:
-        return validation, notes
+        return validation
     chosen = validation.series[:: math.ceil(steps / most)]
     kept = [each.cut(0, validation.warmup + most) for each in chosen]
-    note = (
+    notes.append(
         f"To stay quick, validation scores {sum(len(e.y) - validation.warmup for e in kept):,} of "
         f"its {steps:,} steps. The test part is scored in full."
     )
-    return validation._replace(series=kept), [*notes, note]
+    return validation._replace(series=kept)
 
 
 def _sequences(split: Split) -> tuple[Sequences, Sequences]:

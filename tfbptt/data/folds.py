@@ -1,4 +1,4 @@
-"""The data as a comparison's choices see it: without its test rows, and cut into folds."""
+"""The data on which a comparison chooses: without its test rows, and cut into folds."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,17 +10,18 @@ from tfbptt.data.dataset import Dataset, Part, Series, Split, assemble
 from tfbptt.data.source import CONTEXT, Source
 from tfbptt.data.table import Table
 
-FEW_ROWS = 5000  # outside the test part; with more, one validation part tells enough
+FEW_ROWS = 5000  # outside the test part; with more, one validation part is enough
 _MORE_FOLDS = 3  # beside the validation part
 _LARGEST_SHARE = 0.15  # of the training rows, in one fold of a forecast
 _FEWEST_ROWS = 4  # of a series, before or in a fold
-_FIRST_CONTEXT = 64  # a record's first rows, which no fold scores
+_FIRST_CONTEXT = 64  # a series' first rows, which no fold scores
 
 
 def without_test_rows(dataset: Dataset, source: Source) -> Dataset:
-    """With the validation rows in their place, so that they cannot limit how far a model reads.
+    """Puts the validation rows in place of the test rows, so that those decide nothing.
 
-    A test file's warm-up follows from its length and its times. What counts here is the keys.
+    The test part's warm-up limits how far back a model may read. In a test file it depends on the
+    file's length and times, so for a table it is taken from the user's keys instead.
     """
     warmup = dataset.test.warmup
     if isinstance(source, Table):
@@ -29,7 +30,7 @@ def without_test_rows(dataset: Dataset, source: Source) -> Dataset:
 
 
 def _scored_rows(part: Part) -> int:
-    return int((part.known & (part.steps >= part.warmup)).sum())
+    return int(part.known_from(part.warmup).sum())
 
 
 def has_few_rows(dataset: Dataset) -> bool:
@@ -71,9 +72,9 @@ def joined(dataset: Dataset, *held_out: Part) -> Part:
 
 
 def folds_of(dataset: Dataset, reach: int = 0, horizon: int | None = None) -> list[Dataset]:
-    """Each holds out other training rows, in their order, and is scaled by the rest alone.
+    """Data sets that each validate on different training rows, and are scaled without those.
 
-    With the data itself, which holds out its validation part, they make a cross-validation.
+    Together with the data set itself, they make a cross-validation.
     `reach` is how many steps back a model must be able to read. With a `horizon`, even a
     model with inputs is a forecast.
     """
@@ -92,7 +93,7 @@ def folds_of(dataset: Dataset, reach: int = 0, horizon: int | None = None) -> li
     elif forecast:
         splits = _forwards(series, train, _scored_rows(dataset.validation))
     else:
-        splits = _by_stretches(series, train, max(reach, _FIRST_CONTEXT))
+        splits = _on_both_sides(series, train, max(reach, _FIRST_CONTEXT))
     knee, own_scales = dataset.y_scaler.knee, bool(dataset.scales)
     keys = {"logarithm": [] if knee is None else (knee > 0).tolist(), "own_scales": own_scales}
     folds = []
@@ -118,7 +119,7 @@ def _by_series(series: Sequence[Series], whole: Part, train: Part) -> Iterator[t
 
 
 def _forwards(series: Sequence[Series], train: Part, rows: int) -> Iterator[tuple[Split, Split]]:
-    """A forecast trains on the rows before its fold alone. A fold has about `rows` rows."""
+    """A forecast trains only on the rows before its fold. A fold has about `rows` rows."""
     sizes = (train.lengths * min(rows / len(train.y), _LARGEST_SHARE)).astype(int)
     for count in range(_MORE_FOLDS, 0, -1):
         starts = train.lengths - count * sizes
@@ -129,7 +130,7 @@ def _forwards(series: Sequence[Series], train: Part, rows: int) -> Iterator[tupl
         yield Split(before, min(train.warmup, first // 2), train.labels), held_out
 
 
-def _by_stretches(
+def _on_both_sides(
     series: Sequence[Series], train: Part, context: int
 ) -> Iterator[tuple[Split, Split]]:
     """A model with inputs trains on the rows on both sides, and reads none of the fold's."""

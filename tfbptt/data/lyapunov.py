@@ -14,7 +14,7 @@ _MOST_ROWS, _QUERIES, _FEWEST_ROWS = 20_000, 400, 200
 _LEAST_EXPONENT = 1e-3
 _MOST_LAG, _DELAYS = 50, 4
 _FOLLOWED = 24  # lags, for which two neighbours are followed
-_UNRELATED = 0.3  # a distance stops growing exponentially at this share of two random rows' one
+_UNRELATED = 0.3  # of the distance between two random rows; from there on, growth slows down
 
 
 def decorrelation_lag(y: np.ndarray) -> int:
@@ -60,13 +60,14 @@ def _estimated_exponent(part: Part) -> float:
     def states(at: np.ndarray) -> np.ndarray:
         return np.hstack([y[at - lag * each] for each in range(_DELAYS)])
 
-    asked, every = rows[:: math.ceil(len(rows) / _QUERIES)], states(rows)
-    squares = (every**2).sum(1) - 2 * states(asked) @ every.T  # [N, R], less each row's constant
-    squares[np.abs(asked[:, None] - rows) <= ahead] = np.inf  # the same stretch is no neighbour
+    queries, every = rows[:: math.ceil(len(rows) / _QUERIES)], states(rows)
+    # Squared distances [N, R], less each query's own square, which changes no nearest neighbour.
+    squares = (every**2).sum(1) - 2 * states(queries) @ every.T
+    squares[np.abs(queries[:, None] - rows) <= ahead] = np.inf  # these are close only in time
     nearest = rows[squares.argmin(1)]
     # The pairs were picked for being close in their last `back` rows, so the curve starts after.
     steps = np.arange(back + 1, ahead + 1)
-    apart = [np.linalg.norm(states(asked + n) - states(nearest + n), axis=1) for n in steps]
+    apart = [np.linalg.norm(states(queries + n) - states(nearest + n), axis=1) for n in steps]
     curve = np.log(np.maximum(apart, 1e-6)).mean(1)
     growing = np.cumprod(curve < math.log(_UNRELATED * math.sqrt(2 * every.var(0).sum()))) > 0
     return float(np.polyfit(steps[growing], curve[growing], 1)[0]) if growing.sum() > 2 else 0.0

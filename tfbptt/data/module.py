@@ -18,17 +18,17 @@ from tfbptt.data.scales import Scaler
 from tfbptt.data.source import Source
 from tfbptt.data.windows import Windows, like_lengths, whole_series
 
-_AHEAD_BATCHES, _AHEAD_VALUES = 32, 2**16  # the most that are cut at once
+_AHEAD_BATCHES, _AHEAD_VALUES = 32, 2**16  # the most that are prepared together
 
 
 class SequenceData(Windows, pl.LightningDataModule):
     """A source's batches for a Trainer. Batch n depends on `seed` and n alone."""
 
     def __init__(
-        self, source: Source, seed: int = 0, dataset: Dataset | None = None, **cut: Any
+        self, source: Source, seed: int = 0, dataset: Dataset | None = None, **window_keys: Any
     ) -> None:
         pl.LightningDataModule.__init__(self)
-        Windows.__init__(self, source, seed, dataset, **cut)
+        Windows.__init__(self, source, seed, dataset, **window_keys)
         # An epoch is as many batches as hold the training part's rows.
         self.epoch = math.ceil(len(self.dataset.train.y) / self.length / self.batch_size)
         self.refitting = False  # whether training batches have validation rows too
@@ -50,7 +50,7 @@ class SequenceData(Windows, pl.LightningDataModule):
 
 @dataclass(eq=False)
 class TrainingBatches:
-    """An epoch's batches, from where the Trainer stands. DDP shares out each batch's rows."""
+    """An epoch's batches, from the Trainer's step on. Under DDP each process takes its share."""
 
     data: SequenceData
 
@@ -122,7 +122,7 @@ class HeldOut:
 
 
 def facts_of(trainer: Any) -> Record | None:
-    """Those of the `SequenceData` that a Trainer fits, as a data module or through its loader."""
+    """The `facts` of the `SequenceData` that a Trainer was given, itself or as its loader."""
     loader = trainer.train_dataloader
     data = loader.data if isinstance(loader, TrainingBatches) else trainer.datamodule
     return data.facts if isinstance(data, SequenceData) else None
@@ -139,7 +139,7 @@ def as_batch(given: Any, spec: ModuleOptions) -> Batch:
     if len(ranks) < 2 or min(ranks[:2]) < 3 or ranks[2:] not in ([], [2]):
         raise UserError(
             "A batch must be (x, y) or (x, y, mask), with x and y as [batch, steps, columns] and "
-            "the mask as [batch, steps]. Mend the DataLoader."
+            "the mask as [batch, steps]. Change the DataLoader to give that."
         )
     x, y, rest = given[0].flatten(2), given[1].flatten(2), given[2:]  # a field's points too
     columns = spec.inputs, 1 if spec.head == "categorical" else spec.outputs

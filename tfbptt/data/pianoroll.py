@@ -39,12 +39,12 @@ def piano_dataset(file: Path, shares: list[float], warmup: int) -> Dataset:
     """`shares` split a plain list of pieces; a file with parts of its own keeps them."""
     text = read_text(file)
     if text.count("[") > MAX_FRAMES:
-        raise UserError(f"{file} is past the limit of {MAX_FRAMES:,} frames. Use a part of it.")
+        raise UserError(f"{file} is past the limit of {MAX_FRAMES:,} frames. Give fewer pieces.")
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{file} is not valid JSON: {error}. {_LAYOUT}") from None
-    parts: dict[str, Any]
+    parts: dict[str, Any] = {}
     notes = []
     if isinstance(content, list):
         first, second = cuts_by_share(len(content), shares)
@@ -53,23 +53,16 @@ def piano_dataset(file: Path, shares: list[float], warmup: int) -> Dataset:
         parts = {"valid": content.get("validation"), **content}
         if shares and tuple(shares) != SHARES:
             notes.append("The file has parts of its own, so data.split is not used.")
-    else:
-        parts = {}
-    splits = []
-    for name in ("train", "valid", "test"):
+
+    def split(name: str) -> Split:
         if not isinstance(parts.get(name), list) or not parts[name]:
             raise UserError(f"{file} has no pieces for the {name} part. {_LAYOUT}")
         rolls = [_roll(each, f"{file}, {name} piece {n + 1}") for n, each in enumerate(parts[name])]
-        splits.append(Split(rolls, warmup))
-    train, validation, test = splits
-    return assemble(
-        train,
-        validation,
-        test,
-        Protocol(head="bernoulli", metric="nll", unit="nats"),
-        {"kind": "pianoroll", "inputs": [], "targets": [str(pitch) for pitch in PITCHES]},
-        notes=notes,
-    )
+        return Split(rolls, warmup)
+
+    protocol = Protocol(head="bernoulli", metric="nll", unit="nats")
+    schema = {"kind": "pianoroll", "inputs": [], "targets": [str(pitch) for pitch in PITCHES]}
+    return assemble(split("train"), split("valid"), split("test"), protocol, schema, notes=notes)
 
 
 @dataclass(kw_only=True)

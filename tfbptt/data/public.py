@@ -32,7 +32,7 @@ class _Public(Source):
 
 @dataclass(kw_only=True)
 class _Identification(_Public):
-    """A benchmark of system identification: one input, one output, and a record to test on."""
+    """A benchmark of system identification: one input, one output, and separate rows to test on."""
 
     test_warmup: ClassVar[int] = 50  # the protocol's, whatever the training windows have
     usual_length = 256
@@ -186,17 +186,12 @@ class _Tourism(_Public):
         series, labels = [Series(y[:, :0], y) for y in ys], list(entries)
         cuts = [(len(y) - 3 * horizon, len(y) - horizon) for y in ys]
         warmup = self.window_warmup(min(first for first, _ in cuts))
+        schema = {"kind": "table", "inputs": [], "targets": ["value"]}
         known = [each.cut(0, end) for each, (_, end) in zip(series, cuts, strict=True)]
         return assemble(
             *cut_in_time(series, cuts, warmup, labels),
             Protocol(),
-            {
-                "kind": "table",
-                "inputs": [],
-                "targets": ["value"],
-                "group": "series",
-                "period": season,
-            },
+            schema | {"group": "series", "period": season},
             refit=Split(known, 0, labels),
             logarithm=[True],
             own_scales=True,
@@ -278,10 +273,9 @@ class ETTh1(_Public):
     def build(self) -> Dataset:
         values = self._columns(*range(1, 8))[:14_400]
         targets = ["HUFL", "HULL", "MUFL", "MULL", "LUFL", "LULL", "OT"]
+        series, cuts = Series(values[:, :0], values), (8640, 11_520)
         return assemble(
-            *cut_in_time(
-                [Series(values[:, :0], values)], [(8640, 11_520)], self.window_warmup(8640)
-            ),
+            *cut_in_time([series], [cuts], self.window_warmup(cuts[0])),
             Protocol(metric="mse", unit="standardised", unit_factor=None, direct_lags=336),
             {"kind": "table", "inputs": [], "targets": targets, "period": 24},
         )

@@ -13,11 +13,11 @@ import numpy as np
 
 from tfbptt.core.errors import UserError
 
-# Series whose sizes lie within this factor are taken for records of one thing.
+# Series whose sizes lie within this factor are taken for measurements of one thing.
 _ALIKE = 2.0
 _KNEE = 0.05  # of a series' mean: below it the logarithm turns linear, so that zeros can occur
 _GROWTH = 1.5  # a series counts as growing if its last third is this many times its first
-_CLEAR_GAIN = 0.01  # nats for each step
+_CLEAR_GAIN = 0.01  # nats a step, by which a logarithm must make the changes more likely
 _LARGEST_LOGARITHM = 100.0
 
 Array = TypeVar("Array", bound=Any)  # of NumPy or of torch
@@ -128,9 +128,9 @@ def naive_error(y: np.ndarray, season: int) -> np.ndarray:
 
 
 def launch_of(y: np.ndarray) -> int:
-    """The step at which a series [T, O] first changes, if it stood still for most of its values.
+    """The step at which a series [T, O] first changes, if that is past its middle; else 0.
 
-    Such values, as the zeros before a product is sold, say nothing of its scale. Otherwise 0.
+    The values before it, such as the zeros before a product is sold, say nothing of its scale.
     """
     launch = 0
     for column in y.T:

@@ -60,7 +60,7 @@ class Sequences:
         return (each[piece] for each in self.arrays for piece in pieces(len(each), width))
 
     def tolist(self) -> str:
-        """A checksum, which a stored config holds in place of the arrays."""
+        """A checksum. A config is stored by `plain`, which calls this, so it holds no values."""
         return self._checksum
 
     @cached_property
@@ -77,18 +77,15 @@ class Sequences:
         low, high = np.full(self.channels, np.inf), np.full(self.channels, -np.inf)
         for piece in self.read() if self.channels else ():
             values = np.moveaxis(piece, 1, 0).astype(float, order="C").reshape(self.channels, -1)
-            low, high = (
-                np.fmin(low, np.fmin.reduce(values, 1)),
-                np.fmax(high, np.fmax.reduce(values, 1)),
-            )
+            low = np.fmin(low, np.fmin.reduce(values, 1))
+            high = np.fmax(high, np.fmax.reduce(values, 1))
             # Chan's rule joins the pieces' variances, and stays exact under a large offset.
-            more = (~np.isnan(values)).sum(1)
-            own = np.nansum(values, 1) / more.clip(min=1)
-            share = more / (count + more).clip(min=1)
-            squares += (
-                np.nansum((values - own[:, None]) ** 2, 1) + (own - mean) ** 2 * count * share
-            )
-            count, mean = count + more, mean + (own - mean) * share
+            added = (~np.isnan(values)).sum(1)
+            piece_mean = np.nansum(values, 1) / added.clip(min=1)
+            piece_squares = np.nansum((values - piece_mean[:, None]) ** 2, 1)
+            share, shift = added / (count + added).clip(min=1), piece_mean - mean
+            squares += piece_squares + shift**2 * count * share
+            count, mean = count + added, mean + shift * share
         return Scaler(mean, np.where(low < high, np.sqrt(squares / count.clip(min=1)), 1.0))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -145,6 +142,7 @@ class Rows:
     grid: tuple[int, ...]
     complete: np.ndarray  # [R] bool: the step has no missing value
     largest: float  # the largest absolute value, after scaling
+    dtype = np.dtype(np.float32)
 
     @classmethod
     def checked(
@@ -209,8 +207,8 @@ class Rows:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if math.prod(self.shape) > MOST_LOADED:
             raise UserError(
-                f"This needs all of the data in memory, and arrays of over {MOST_LOADED:,} values "
-                "are read in pieces. Leave out model.difference, condition and forcing.every=auto, "
-                "or give a part of the data."
+                "Each of model.difference, condition and forcing.every=auto needs all of the data "
+                f"in memory, but arrays of over {MOST_LOADED:,} values are read in pieces. Leave "
+                "those keys out, or give less data."
             )
         return self.take(np.arange(len(self)))

@@ -87,7 +87,7 @@ class Source(Options):
         for file, version in _versions(self.files()).items():
             if version != before[file]:
                 raise UserError(
-                    f"{file} changed while it was read. Give a copy that stays as it is."
+                    f"{file} changed while it was read. Give a copy that nothing writes to."
                 )
         return replace(dataset, checksums=checksums)
 
@@ -99,7 +99,7 @@ class Source(Options):
             )
 
     def window_warmup(self, steps: int | None = None) -> int:
-        """The warm-up, cut to half of a window, or of a training series of `steps` if shorter."""
+        """The warm-up, but at most half of a window, and of a training series of `steps`."""
         return min(self.warmup, min(self.length, steps or self.length) // 2)
 
 
@@ -149,7 +149,7 @@ def existing_file(path: str | Path | None, key: str = "data.path") -> Path:
         raise UserError(f"{file} is empty. Point {key} at a file with data.")
     if size > MAX_FILE_BYTES:
         raise UserError(
-            f"{file} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}. Use a part of it."
+            f"{file} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}. Give a smaller file."
         )
     return file
 
@@ -188,3 +188,10 @@ def cut_in_time(
 def cuts_by_share(steps: int, shares: Sequence[float]) -> tuple[int, int]:
     """Where the validation and the test part of a series of `steps` begin."""
     return round(steps * shares[0]), round(steps * (shares[0] + shares[1]))
+
+
+def cuts_between_series(count: int, shares: Sequence[float]) -> tuple[int, int]:
+    """The same among `count` whole series. If there are enough, each share gets at least one."""
+    first, second = cuts_by_share(count, shares)
+    second = min(max(second, 2), count - (len(shares) == 3))
+    return min(max(first, 1), second - 1), second

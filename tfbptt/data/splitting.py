@@ -9,7 +9,7 @@ import numpy as np
 from tfbptt.core.errors import UserError
 from tfbptt.data.dataset import Series, Split
 from tfbptt.data.scales import shows_scale
-from tfbptt.data.source import CONTEXT, cuts_by_share
+from tfbptt.data.source import CONTEXT, cuts_between_series, cuts_by_share
 from tfbptt.data.tables.grid import counted, listing
 from tfbptt.data.tables.timeline import MAX_RESTORED, Timeline, Track
 
@@ -27,9 +27,7 @@ def labels_of(tracks: Sequence[Track]) -> list[str]:
 
 def by_series(tracks: list[Track], shares: list[float]) -> Cuts:
     """Whole series, in the order of their labels: the first train, and the last test."""
-    first, second = cuts_by_share(len(tracks), shares)
-    second = min(second, len(tracks) - (len(shares) == 3))  # each part gets at least one
-    first = min(max(first, 1), second - 1)
+    first, second = cuts_between_series(len(tracks), shares)
     if first < 1:
         raise UserError(
             f"data.split_by=series needs at least one series for each part, and there is "
@@ -47,8 +45,10 @@ def by_series(tracks: list[Track], shares: list[float]) -> Cuts:
 
 
 def in_time(track: Track, shares: list[float]) -> tuple[int, int]:
-    """Cuts one series by shares of its steps. Absent steps count only before the test part, so that
-    a gap there moves no cut, and only up to `MAX_RESTORED`, so that a long outage empties no part.
+    """Cuts one series by shares of its steps, including those for which the file has no row.
+
+    Absent steps count only before the test part, so that a gap in the test rows moves no cut. They
+    count only up to `MAX_RESTORED`, so that a long outage empties no part.
     """
     rows = np.arange(len(track.rows))
     absent = np.minimum(track.places - rows, int(MAX_RESTORED * len(rows)))
@@ -152,7 +152,7 @@ def _too_short(tracks: list[Track], warmup: int) -> list[str]:
 
 
 def with_scales(parts: Parts, notes: list[str]) -> Parts:
-    """Drops the series whose training rows, or else whose warm-up, show no scale."""
+    """Drops the series that barely change in their training rows or, if new, in their warm-up."""
     train = parts[0]
     trained = {n: shows_scale(each.y) for n, each in zip(train.labels, train.series, strict=True)}
     kept = []
@@ -169,8 +169,9 @@ def with_scales(parts: Parts, notes: list[str]) -> Parts:
     if flat:
         notes.append(
             "Left out of training and of the scores, since a target is constant or missing in "
-            f"most of the rows that would give the series its scale: {listing(list(flat), 8)}. A "
-            "prediction takes the scale from the series' past since its first change."
+            f"most of the rows that would give the series its scale: {listing(list(flat), 8)}. "
+            "Such a series can still be predicted. Its scale then comes from the rows after its "
+            "first change."
         )
     return kept[0], kept[1], kept[2]
 

@@ -126,7 +126,7 @@ class Plant(Task):
 
     def protocol(self) -> Protocol:
         free = self.noise_std
-        if self.noise == "process":  # the noise since the run's origin adds up, unseen
+        if self.noise == "process":  # a free run cannot see the noise, which adds up
             steps = self.length - self.window_warmup()
             ahead = np.arange(min(self.horizon or steps, steps))
             free *= float(np.sqrt(np.cumsum(self.pole ** (2.0 * ahead)).mean()))

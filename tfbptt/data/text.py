@@ -20,7 +20,9 @@ UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 def read_text(file: Path) -> str:
     """The file's text, with no byte-order mark and every line ending as a newline."""
     if file.stat().st_size > MAX_TEXT_BYTES:
-        raise UserError(f"{file} is past the limit of {MAX_TEXT_BYTES:,} bytes. Use a part of it.")
+        raise UserError(
+            f"{file} is past the limit of {MAX_TEXT_BYTES:,} bytes. Give a shorter file."
+        )
     try:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -36,7 +38,7 @@ def composed(text: str) -> str:
 
 
 def encode(text: str, alphabet: str) -> Series:
-    """Indices into the alphabet. A character outside it is UNKNOWN, or missing if that is too."""
+    """Indices into the alphabet. Any other character is UNKNOWN, or NaN if it lacks that too."""
     index = {symbol: float(place) for place, symbol in enumerate(alphabet)}
     unknown = index.get(UNKNOWN, np.nan)
     codes = np.fromiter((index.get(each, unknown) for each in text), np.float32, len(text))

@@ -17,28 +17,20 @@ from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.folds import joined
 from tfbptt.data.source import Source
 
-_GROUP_ROWS, _GROUP_VALUES = (
-    2**16,
-    2**24,
-)  # the most in a batch of whole series, unless one has more
-_OVERLAPS = 3
+# The most in a batch of whole series, unless a single series has more.
+_GROUP_ROWS, _GROUP_VALUES = 2**16, 2**24
+_OVERLAPS = 3  # in a full batch of a forecast, about this many windows score each row
 
 
 def windows(part: Part, series: np.ndarray, offsets: np.ndarray, steps: int) -> Batch:
-    """`steps` from each offset [B] into each series [B]; past a series' end lies padding.
-
-    Before its start, its first row repeats.
-    """
-    step = offsets[:, None] + np.arange(steps)
-    length = part.lengths[series, None]
-    rows = part.starts[series, None] + step.clip(0, length - 1)
-    mask = part.known[rows] & (step < length)
+    """`steps` from each offset [B] into each series [B]. Steps outside a series are padding."""
+    rows, mask = part.rows_at(series[:, None], offsets[:, None] + np.arange(steps))
     mask[:, : part.warmup] = False
     return Batch(*map(torch.from_numpy, (part.x.take(rows, 0), part.y_at(rows), mask)))
 
 
 def like_lengths(part: Part, most: int = _GROUP_ROWS) -> Iterator[np.ndarray]:
-    """The indices of series of a like length, as many as make one batch, up to `most`."""
+    """The indices of the series, in batches of similar length. A batch has up to `most`."""
     order = np.argsort(-part.lengths, kind="stable")
     rows = min(_GROUP_ROWS, _GROUP_VALUES // (part.x.shape[1] + part.y.shape[1]))
     while len(order):
@@ -73,19 +65,19 @@ class Windows:
         self.source, self.seed, self.whole = source, seed, whole
         self.dataset = dataset or source.read()
         train = self.dataset.train
-        self._longest = window or source.length
-        self.length = min(self._longest, int(train.lengths.max()))
+        self._wanted_length, longest = window or source.length, int(train.lengths.max())
+        self.length = min(self._wanted_length, longest)
         self.warmup, self.batch_size = train.warmup, source.batch_size
         if window:
-            rows = source.batch_size * min(source.length, int(train.lengths.max()))
+            rows = source.batch_size * min(source.length, longest)
             self.batch_size = max(round(rows / self.length), 1)
-        cuts = not whole or self.length < train.lengths.max()
-        settles = window and self.dataset.inputs and cuts
         # Data without a warm-up starts at rest, where its lags read true zeros, so it needs none.
         if train.warmup and (window or reach):
-            own = min(train.warmup, self.length // 2)
-            settling = self.length // 4 if settles else 0
-            self.warmup = max(own, settling, min(reach, 3 * self.length // 4))
+            # A window that starts inside a series needs some steps for the state to settle.
+            starts_inside = not whole or self.length < longest
+            settling = self.length // 4 if window and self.dataset.inputs and starts_inside else 0
+            usual = min(train.warmup, self.length // 2)
+            self.warmup = max(usual, settling, min(reach, 3 * self.length // 4))
         self.horizon = source.horizon or (None if self.dataset.inputs else DEFAULT_HORIZON)
         self._least_warmup = max(train.warmup, reach)
         if whole:
@@ -110,14 +102,8 @@ class Windows:
         scalers = {"x": vars(dataset.x_scaler), "y": vars(dataset.y_scaler)}
         if dataset.scales:
             scalers["series"] = asdict(dataset.scales)
-        return plain(
-            {
-                "schema": dataset.schema,
-                "scalers": scalers,
-                **self.spec,
-                "warmup": dataset.train.warmup,
-            }
-        )
+        facts = {"schema": dataset.schema, "scalers": scalers, **self.spec}
+        return plain(facts | {"warmup": dataset.train.warmup})
 
     @property
     def notes(self) -> list[str]:
@@ -126,21 +112,21 @@ class Windows:
         for name, part in (("validation", dataset.validation), ("test", dataset.test)):
             if (steps := int(part.lengths.max()) - part.warmup) < (self.horizon or 0):
                 notes.append(
-                    f"The {name} part has {steps:,} steps, so its free score is that of one run of "
-                    f"that length, short of the horizon of {self.horizon:,}."
+                    f"The {name} part has {steps:,} steps, fewer than the horizon of "
+                    f"{self.horizon:,}. So its free score comes from one free run of that length."
                 )
         if dataset.train.has_blanks:
             notes.append(
-                "Past a blank target a network runs on its own output, so a batch with a blank is "
-                "a closed loop even under teacher forcing. Work and span are for one without."
+                "Where a target is blank, a network reads its own output instead. So a batch with "
+                "a blank runs step by step, even under teacher forcing. The reported work and span "
+                "are those of a batch without blanks."
             )
         scale = dataset.error_scale
         if scale.max() > 3 * scale.min():
             largest = dataset.schema["targets"][scale.argmax() // math.prod(dataset.grid)]
             notes.append(
-                f"The targets differ in size, and {largest} "
-                "weighs most in the test scores; a run's accuracy.free_by_target has each. "
-                "Validation weighs them alike."
+                f"The targets differ in size, so {largest} weighs most in the test scores. A run's "
+                "accuracy.free_by_target scores each on its own. Validation weighs them equally."
             )
         return notes
 
@@ -177,7 +163,7 @@ class Windows:
         """The batch of each of those steps. Cut together, small ones cost less."""
         part, weights = self._refit_rows if refit else self._training_rows
         if self.whole:
-            length = min(self._longest, int(part.lengths.max()))
+            length = min(self._wanted_length, int(part.lengths.max()))
             return [windows(part, *self._covering(part, length), length)] * len(steps)
         series, offsets, size = [], [], self.batch_size
         for random in (Stream.BATCHES.at(self.seed, step) for step in steps):

@@ -11,15 +11,9 @@ from tfbptt.data.dataset import Part
 from tfbptt.data.windows import Windows
 from tfbptt.scoring.intervals import Intervals, coverage
 from tfbptt.scoring.long_run import long_run
+from tfbptt.scoring.passes import VALIDATION_ORIGINS, has_few_origins
 from tfbptt.scoring.samples import field_sample, samples
-from tfbptt.scoring.scores import (
-    VALIDATION_ORIGINS,
-    Scores,
-    error_of,
-    from_mean,
-    has_few_origins,
-    score,
-)
+from tfbptt.scoring.scores import Scores, error_of, from_mean, score
 
 _CURVE_POINTS = 64
 _MOST_GROUPS = 2000
@@ -27,7 +21,7 @@ _MOST_BLOCKS = 20
 _FREE_RUN_MEASURES = {"categorical": "symbol_accuracy", "bernoulli": "note_overlap"}
 # A chaotic forecast is valid while its RMSE stays under this share of the data's spread.
 _VALID_ERROR = 0.4
-_SPOILT = 1.5  # times the error
+_SPOILT = 1.5  # a refit has spoilt a model if the error grew by this factor
 
 
 def validate(model: Forecaster, data: Windows, part: Part | None = None) -> Scores:
@@ -44,10 +38,10 @@ def spoilt(metric: str, before: float | None, after: float | None) -> bool:
 
 
 def validation_record(scores: Scores) -> Validation:
-    """With the deciding score's sum and count in blocks of the part, for paired resampling."""
+    """With the score's sum and count in each block of rows, which a comparison resamples."""
     tally = scores.forced_steps if scores.metric == "nll" else scores.free_steps
     steps = tally.by_row[:, tally.by_row[1] > 0]
-    # Errors within a horizon of each other share their origins, so a block holds at least one.
+    # Errors within a horizon of each other share their origins, so no block is shorter.
     count = np.clip(steps.shape[1] // (scores.horizon or 10), 3, _MOST_BLOCKS)
     totals, counts = np.array([each.sum(1) for each in np.array_split(steps, count, 1)]).T
     return {

@@ -11,6 +11,11 @@ from torch import Tensor
 from tfbptt.core.batch import Forecaster, map_carries
 
 
+def is_foldable(model: Forecaster) -> bool:
+    """Whether its carries, of several series or steps, can be joined into one batch."""
+    return getattr(model, "foldable", True)
+
+
 def bridged(
     model: Forecaster,
     x: Tensor,
@@ -26,7 +31,7 @@ def bridged(
     if not missing.any():
         return model.forced(x, y, carry)
     blank, gappy = np.asarray(missing.all((0, 2))), missing.any((0, 2))
-    # A run of steps of one kind is one call. A step with only some targets stands alone.
+    # Consecutive blank steps, or known ones, are one call. A partly known step is its own.
     partial = gappy & ~blank
     breaks = np.flatnonzero((blank[1:] != blank[:-1]) | partial[1:] | partial[:-1]) + 1
     outputs = []
@@ -49,7 +54,7 @@ def _partly_known(
     o, free = model.free(x, map_carries(Tensor.clone, carry))
     # In the outputs' precision, which may be higher than that of the targets.
     o, forced = model.forced(x, torch.where(y.isnan(), as_target(o).to(o), y.to(o)), carry)
-    if not getattr(model, "foldable", True):
+    if not is_foldable(model):
         return o, forced
     blank = y.isnan().flatten(1).all(1)
     return o, map_carries(

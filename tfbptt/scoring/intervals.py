@@ -14,7 +14,7 @@ from tfbptt.core.machine import true_float32
 from tfbptt.core.records import Record
 from tfbptt.data.dataset import Part
 from tfbptt.data.windows import Windows
-from tfbptt.scoring.scores import errors_ahead
+from tfbptt.scoring.passes import passes
 
 LEVELS = (50, 60, 70, 80, 85, 90, 95, 97.5, 99)  # in percent; those between are interpolated
 REPORTED_LEVEL = 90
@@ -60,14 +60,26 @@ class Intervals:
         return np.where(ahead + 1 <= self.reach, widths, np.nan)
 
 
+@torch.no_grad()
+@true_float32()
+def errors_ahead(model: Forecaster, part: Part, horizon: int | None, most: int) -> list[np.ndarray]:
+    """Scaled errors [N, O] from `most` origins, their steps ahead [N] from 0, and series [N]."""
+    found = []
+    for is_free, o, rows, ahead in passes(model, part, part.y.shape[1], horizon, most):
+        kept = ahead >= is_free  # the forced pass gives the first step
+        found.append(((o.numpy() - part.y[rows])[kept], ahead[kept], part.series[rows[kept]]))
+    return list(map(np.concatenate, zip(*found, strict=True)))
+
+
 def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
     """None unless the targets are a table's numbers and the free runs stay finite."""
     dataset, part, horizon = data.dataset, data.dataset.validation, data.spec["horizon"]
     if dataset.protocol.head != "gaussian" or not dataset.is_tabular:
         return None
-    # Errors are measured up to the horizon, and further on while half the scored rows, or
-    # 2 * _ENOUGH of them, lie that far past their series' warm-up.
-    places = np.sort((part.steps - part.warmup)[part.known & (part.steps >= part.warmup)])
+    # `reach` is how many steps ahead errors are measured: to the horizon, and further where there
+    # are rows for it. A step ahead has enough if half of the scored rows, or 2 * _ENOUGH of them,
+    # lie at least that far past their series' warm-up.
+    places = np.sort((part.steps - part.warmup)[part.known_from(part.warmup)])
     reach = min(int(places[-min(len(places) // 2 + 1, 2 * _ENOUGH)]) + 1, _FAR)
     reach = max(reach, min(horizon, int(places[-1]) + 1, _FAR))
     near = min(max(horizon, _NEAR), reach)
@@ -76,41 +88,45 @@ def calibrate(model: Forecaster, data: Windows) -> Intervals | None:
     if not np.isfinite(errors).all():
         return None
     factors = _factors(errors, ahead, series, len(part.lengths))
-    runs, steps = errors, ahead = errors / factors[series, ahead.clip(max=1)], ahead
+    errors = errors / factors[series, ahead.clip(max=1)]
+    far_errors, far_step = errors, ahead  # of the longest free runs
     if reach > near:
-        runs, steps, series = errors_ahead(model, _padded(part, reach), reach, _FAR_ORIGINS)
-        runs = runs / factors[series, steps.clip(max=1)]
-        errors, ahead = np.r_[errors, runs[steps >= near]], np.r_[ahead, steps[steps >= near]]
-    if not np.isfinite(runs).all():
+        far_errors, far_step, series = errors_ahead(
+            model, _padded(part, reach), reach, _FAR_ORIGINS
+        )
+        far_errors = far_errors / factors[series, far_step.clip(max=1)]
+        beyond = far_step >= near
+        errors, ahead = np.r_[errors, far_errors[beyond]], np.r_[ahead, far_step[beyond]]
+    if not np.isfinite(far_errors).all():
         return None
     ends = _stretches(np.bincount(ahead), near, min(_ENOUGH, len(places) // 2))
     order = ahead.argsort()
     groups = np.split(np.abs(errors[order]), ahead[order].searchsorted(ends[:-1]))
     widths = np.array([np.quantile(each, np.divide(LEVELS, 100), 0) for each in groups])
 
-    lasting = _lasting(widths, ends, runs[steps == 0], runs[steps > 0])
-    # Neither the rows nor the runs that were made can give more independent errors than they hold.
+    lasting = _lasting(widths, ends, far_errors[far_step == 0], far_errors[far_step > 0])
+    # The number of independent errors is limited by the rows, and by the free runs that were made.
     counts, lengths = np.array([[len(each)] for each in groups]), np.diff([0, *ends])[:, None]
     independent = np.minimum(len(places) / lasting, counts / np.minimum(lasting, lengths))
     holds = (independent >= _INDEPENDENT) | (np.r_[0, ends[:-1]] < horizon)[:, None]
     reaches = np.take(ends, holds.cumprod(0).sum(0) - 1).astype(float)
-    if dataset.inputs:  # without them, a trend too slow for validation to show would take over
+    # Once errors have stopped growing, the last width holds for ever. Not so without inputs, where
+    # a trend that is too slow for validation to show would take over.
+    if dataset.inputs:
         reaches[lasting.max(0) * _SETTLED <= reach] = np.inf
     own = {n: f.tolist() for n, f in zip(part.labels, factors, strict=False) if (f != 1).any()}
     return Intervals(ends, (widths * _allowance(independent)).tolist(), reaches.tolist(), own)
 
 
-@torch.no_grad()
-@true_float32()
 def _factors(errors: np.ndarray, ahead: np.ndarray, series: np.ndarray, count: int) -> np.ndarray:
     """[series, 2, O]: how large each series' errors are, at the first step ahead and at later ones.
 
     A series is like the median one, and its later steps like its first, unless its errors differ
-    by more than chance. A factor of 1 suits all series together, and so one that is not known.
+    by more than chance. A factor of 1 suits all series together, so a new series gets that.
     """
     factors = np.ones((count, 2, errors.shape[1]))
     logs, rows, first = factors[:, 0] * 0, np.bincount(series[ahead == 0], minlength=count), None
-    for later, chosen in enumerate((ahead == 0, ahead > 0)):
+    for kind, chosen in enumerate((ahead == 0, ahead > 0)):
         if count == 1 or not chosen.any():
             break
         sizes, whose = np.abs(errors[chosen]) + np.float64(1e-6), series[chosen]
@@ -128,7 +144,7 @@ def _factors(errors: np.ndarray, ahead: np.ndarray, series: np.ndarray, count: i
         logs = logs + excess * differs
         own = np.exp(logs)
         apart, pooled = (np.percentile(e, REPORTED_LEVEL, 0) for e in (sizes / own[whose], sizes))
-        factors[:, later] = own * apart / pooled
+        factors[:, kind] = own * apart / pooled
     return factors
 
 
@@ -172,16 +188,18 @@ def _allowance(independent: np.ndarray) -> np.ndarray:
 def _padded(part: Part, steps: int) -> Part:
     """With unknown steps after each series, so that a free run may start at any of its own."""
     lengths = part.lengths + steps - 1
-    place = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    last = np.repeat(part.lengths - 1, lengths)
-    rows = np.repeat(part.starts, lengths) + np.minimum(place, last)
-    known = part.known[rows] & (place <= last)
+    series = np.repeat(np.arange(len(lengths)), lengths)
+    starts = np.cumsum(lengths) - lengths
+    rows, known = part.rows_at(series, np.arange(len(series)) - starts[series])
     padded = replace(part, x=part.x[rows], y=part.y[rows], known=known, lengths=lengths)
     return replace(padded, bridges=part.has_blanks)  # nothing that is scored follows the padding
 
 
 def _stretches(counts: np.ndarray, near: int, enough: int) -> list[int]:
-    """The errors of a few long runs move together, so past `near` each stretch doubles."""
+    """The ends of the stretches of steps ahead, each with `enough` of the errors that are counted.
+
+    Past `near` they come from a few long runs and move together, so there each stretch doubles.
+    """
     ends, total = [0], np.r_[0, counts.cumsum()]
     for end in range(1, len(total)):
         if total[end] - total[ends[-1]] >= max(enough, 1) and (end <= near or end >= 2 * ends[-1]):
@@ -195,11 +213,11 @@ def coverage(model: Forecaster, data: Windows, intervals: Intervals) -> Record:
     For one long run, `last` is the share over all of it. If the intervals end sooner, `last` is
     the share at their last step, which `ahead` then gives.
     """
-    sooner = (reach := intervals.reach.min()) < (data.horizon or np.inf)
-    horizon = int(reach) if sooner else data.horizon
+    ends_early = (reach := intervals.reach.min()) < (data.horizon or np.inf)
+    horizon = int(reach) if ends_early else data.horizon
     errors, ahead, series = errors_ahead(model, test := data.dataset.test, horizon, _NEAR_ORIGINS)
     labels = test.labels or [""] * len(test.lengths)
     inside = np.abs(errors) <= intervals.at(REPORTED_LEVEL, ahead[:, None], labels, series)
     last = ahead == ahead.max() if horizon else ahead >= min(1, ahead.max())
     shares = {"first": inside[ahead == 0].mean(), "last": inside[last].mean()}
-    return {"level": REPORTED_LEVEL, **shares, **({"ahead": horizon} if sooner else {})}
+    return {"level": REPORTED_LEVEL, **shares, **({"ahead": horizon} if ends_early else {})}

@@ -23,7 +23,7 @@ _DRAWN = 800
 
 
 def long_run(model: Forecaster, dataset: Dataset) -> Record:
-    """Against the system without its noise. A second true run gives the floor of chance."""
+    """Its distances from the noise-free system. A second true run shows those of mere chance."""
     assert dataset.true_runs is not None
     truth, second = (dataset.true_runs - dataset.y_scaler.mean) / dataset.y_scaler.std
     generated, lag = _generated(model, dataset, *truth.shape[:2]), decorrelation_lag(truth)
@@ -36,8 +36,8 @@ def long_run(model: Forecaster, dataset: Dataset) -> Record:
 
     def drawn(runs: np.ndarray) -> np.ndarray:
         """The end of the first run, by the state's first and last coordinate: [2, M]."""
-        shown = dataset.y_scaler.unscale(runs[:1].clip(-RUNAWAY, RUNAWAY))
-        return _states(shown, lag)[0, -_DRAWN:, ::2].T.round(3)
+        in_units = dataset.y_scaler.unscale(runs[:1].clip(-RUNAWAY, RUNAWAY))
+        return _states(in_units, lag)[0, -_DRAWN:, ::2].T.round(3)
 
     names = [
         name + (f", {n * lag} steps before" if n else "")

@@ -17,7 +17,7 @@ from tfbptt.data.dataset import Dataset
 from tfbptt.data.windows import Windows, windows
 from tfbptt.network.heads import HEADS, RULES
 from tfbptt.scoring.bridging import bridged
-from tfbptt.scoring.scores import rows_in_a_call
+from tfbptt.scoring.passes import rows_in_a_call
 
 _STEPS = 240
 _MOST_SAMPLES = 12
@@ -49,7 +49,7 @@ def samples(model: Forecaster, data: Windows) -> list[Record]:
 def field_sample(model: Forecaster, data: Windows) -> tuple[Record, Record]:
     """One free run of the first channel and its truth, as [steps, points] along the first axis.
 
-    The second is a coarser copy for a small picture, with the steps and points that it spans.
+    The second is a coarser copy for a small picture, with the steps and points that it covers.
     """
     dataset, line = data.dataset, _first_axis(data.dataset)
     runs = _runs(model, dataset, 0, None, _thinned(line, _FIELD_SIDE))
@@ -82,7 +82,7 @@ def _runs(
     """
     part, protocol = dataset.test, dataset.protocol
     stop = min(int(part.lengths[series]), part.warmup + _STEPS)
-    carry = own = model.start(1)
+    carry = free_carry = model.start(1)
     device, at_once = tensor_of(carry).device, rows_in_a_call(part, dataset.outputs, carry)
 
     def in_units(values: np.ndarray) -> np.ndarray:
@@ -99,10 +99,10 @@ def _runs(
     for start, end in pairwise(sorted({*range(0, stop, at_once), *origins, stop})):
         x, y, _ = windows(part, np.array([series]), np.array([start]), end - start).to(device)
         if start in origins:
-            own = map_carries(Tensor.clone, carry)
+            free_carry = map_carries(Tensor.clone, carry)
         forced, carry = bridged(model, x, y, carry)
         if start >= part.warmup:
-            free, own = model.free(x, own)
+            free, free_carry = model.free(x, free_carry)
             rows = part.starts[series] + np.arange(start, end)
             truth = np.where(part.known[rows, None], in_units(part.truth[rows]), np.nan)
             found.append((truth, predicted(free), predicted(forced)))
