@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from tfbptt import SequenceData
 from tfbptt.baselines import fit_baseline
-from tfbptt.baselines.forms import Direct
+from tfbptt.baselines.forms import Direct, Linear
 from tfbptt.data import Delay, Lorenz, Plant, Table
 from tfbptt.data.season import season_of
 from tfbptt.data.windows import whole_series
@@ -98,3 +98,31 @@ def test_a_direct_forecast_goes_on_wherever_a_call_ends(lags, horizon):
         model.forced(x[:, :1], y[:, :1], carry)[0][:, 0],
         weight[:, 0] @ expected[:, 17 - lags : 17].flip(1) + bias[0],
     )
+
+
+def stepwise(model, x, carry):
+    outputs = []
+    for now in x.split(1, 1):
+        o, carry = model.free(now, carry)
+        outputs.append(o)
+    return torch.cat(outputs, 1), carry
+
+
+@pytest.mark.parametrize(("outputs", "lags"), [(1, 1), (1, 300), (3, 5)])
+def test_a_long_free_run_is_that_of_single_steps(outputs, lags):
+    torch.manual_seed(0)
+    weight = torch.randn(4 + lags * outputs, outputs).double() / (2 * lags * outputs)
+    model = Linear("gaussian", 2, 1, lags, weight, torch.randn(outputs).double(), 0)
+    x = torch.randn(2, 600, 2)
+    _, carry = model.forced(x, torch.randn(2, 600, outputs), model.start(2))
+    assert_close(model.free(x, carry), stepwise(model, x, carry), rtol=0, atol=1e-12)
+
+
+def test_an_unstable_free_run_overflows_at_the_same_step_as_single_steps_do():
+    weight, bias = torch.tensor([[7.0], [-1.0]]).double(), torch.ones(1).double()
+    model, x = Linear("gaussian", 0, 0, 2, weight, bias, 0), torch.zeros(1, 600, 0)
+    whole, steps = model.free(x, model.start(1))[0], stepwise(model, x, model.start(1))[0]
+    finite = steps.isfinite()
+    assert torch.equal(whole.isfinite(), finite)
+    assert 300 < finite.sum() < 400
+    assert_close(whole[finite], steps[finite])

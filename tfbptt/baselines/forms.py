@@ -12,6 +12,9 @@ from torch import Tensor
 from tfbptt.core.batch import lagged
 from tfbptt.network.heads import HEADS, RULES
 
+_BLOCK_VALUES = 256  # steps times outputs, of a long free run, that are solved for at once
+_SHORTEST_BLOCK = 8  # steps; with more outputs than that allows, a loop is quicker
+
 
 def _zeros(*shape: int) -> Tensor:
     return torch.zeros(shape, dtype=torch.float64)
@@ -56,12 +59,43 @@ class Linear:
         o, feedback, past_x = self._driven(x, carry.x)
         if not self.output_lags:
             return o, carry._replace(x=past_x)
+        block = _BLOCK_VALUES // len(self.bias)
+        if self.head == "gaussian" and _SHORTEST_BLOCK <= block < x.shape[1]:
+            o, past_y = _solved_in_blocks(o, feedback, carry.y, block)
+            return o, Past(past_y, past_x)
         rule, past = RULES[HEADS[self.head].mode_rule], carry.y.flatten(1)
         outputs = []
         for now in o.unbind(1):
             outputs.append(now.addmm(past, feedback))
             past = torch.cat([rule(outputs[-1]), past[:, : -len(self.bias)]], 1)
         return torch.stack(outputs, 1), Past(past.view_as(carry.y), past_x)
+
+
+def _solved_in_blocks(
+    drive: Tensor, feedback: Tensor, past: Tensor, block: int
+) -> tuple[Tensor, Tensor]:
+    """o(t) = drive(t) + [o(t-1), ..., o(t-L)] feedback as [B, T, O], and the next past [B, L, O].
+
+    The equations of `block` steps are one triangular system. Solving it does the same sums as a
+    loop over the steps, so it is as accurate. Powers of the feedback matrix would not be.
+    """
+    outputs, reads = drive.shape[2], len(feedback)
+    oldest_first = feedback.unflatten(0, (-1, outputs)).flip(0).flatten(0, 1)
+    # band[i, j] weighs value i of [the past, the block] in value j of the block, in time order.
+    band = _zeros(reads + block * outputs, block * outputs)
+    step = outputs * torch.arange(block)[:, None, None]
+    band[step + torch.arange(reads)[:, None], step + torch.arange(outputs)] = oldest_first
+    system = -band[reads:]  # its diagonal is taken for ones
+    latest, solved = past.flip(1).flatten(1), []
+    for piece in drive.flatten(1).split(block * outputs, 1):
+        size = piece.shape[1]
+        right_side = piece.addmm(latest, band[:reads, :size])
+        o = torch.linalg.solve_triangular(
+            system[:size, :size], right_side, upper=True, left=False, unitriangular=True
+        )
+        latest = torch.cat([latest, o], 1)[:, -reads:]
+        solved.append(o)
+    return torch.cat(solved, 1).view_as(drive), latest.view_as(past).flip(1)
 
 
 @dataclass
