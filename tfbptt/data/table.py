@@ -86,7 +86,7 @@ class Table(Source, Reading):
     def _scaling(self, train: Split, schema: dict[str, Any], notes: list[str]) -> dict[str, Any]:
         """Whether each series has its own scale, and which targets take a logarithm.
 
-        `auto` gives neither to a table with inputs, whose series usually record one system.
+        `auto` gives neither to a table with inputs, whose series usually measure one system.
         """
         ys, forecast = [each.y for each in train.series], not schema["inputs"]
         if self.scale == "series" and not train.labels:
@@ -103,7 +103,7 @@ class Table(Source, Reading):
             )
         elif differ:
             notes.append(
-                "The series differ in size, but share one scale. That suits recordings of one "
+                "The series differ in size, but share one scale. That suits measurements of one "
                 "system. If they are separate things, such as shops, set data.scale=series."
             )
         logarithm = [self.logarithm == "always"] * len(schema["targets"])

@@ -1,5 +1,6 @@
 """Runs a forecaster in the user's units. Shapes: B series, T steps, I inputs, O outputs."""
 
+import math
 from copy import deepcopy
 from typing import Any
 
@@ -40,7 +41,7 @@ class Rollout:
         rows = min(rows, rows_at_once(self.carry) if is_foldable(model) else 1024)
         self._chunk = max(rows // batch, 1)
 
-    def copied_carry(self) -> Any:
+    def _copied_carry(self) -> Any:
         """A copy to return to later, since a user's network may change its state in place."""
         if is_foldable(self.model):
             return map_carries(Tensor.clone, self.carry)
@@ -54,7 +55,7 @@ class Rollout:
                 "units, or use a model that was trained on its own outputs (forcing=never)."
             )
         if self.classes and len(o):
-            return o.argmax(-1, keepdim=True).numpy()
+            return self._likeliest(o).numpy()
         return self.y_scaler.unscale(RULES[self._head.mean_rule](o).numpy())
 
     def _inputs(self, x: np.ndarray) -> Tensor:
@@ -85,33 +86,51 @@ class Rollout:
             return torch.empty(*x.shape[:-1], len(self.y_scaler.mean))
         return torch.cat(outputs, 1).reshape(*x.shape[:-1], -1)
 
+    def _likeliest(self, o: Tensor) -> Tensor:
+        """The likeliest targets, in the form in which the model is given them."""
+        return o.argmax(-1, keepdim=True) if self.classes else RULES[self._head.mode_rule](o)
+
     def _bridged(self, x: Tensor, y: Tensor) -> Tensor:
-        o, self.carry = bridged(self.model, x, y, self.carry, RULES[self._head.mode_rule])
+        o, self.carry = bridged(self.model, x, y, self.carry, self._likeliest)
         return o
 
     @torch.no_grad()
     def ahead(self, x: np.ndarray, y: np.ndarray, horizon: int) -> Tensor:
         """Predicts each step t of one series from its targets y up to t - horizon: o [T, O].
 
-        The first `horizon` steps are one free run from the present carry.
+        The first `horizon` steps are one free run from the present carry, and each later step ends
+        a free run from an origin of its own. A call costs more than its few steps, so the N origins
+        are cut into lanes of L, which advance as one batch. That takes N / L + 2 L calls.
+        The rollout cannot be used afterwards.
         """
         if horizon == 1 or not len(x):
             return self.advance(x, y)
         horizon = min(horizon, len(x))
         inputs, truth = self._inputs(x), self._targets(y)
         windows = inputs[0].unfold(0, horizon, 1).transpose(1, 2)  # [origins, horizon, I]
-        # Free runs from this many origins go as one batch, if their carries can be joined.
-        together = max(self._chunk * 4 // horizon, 1) if is_foldable(self.model) else 1
-        outputs: list[Tensor] = []
-        for first in range(0, len(windows), together):
-            origins, carries = range(len(windows))[first : first + together], []
-            for origin in origins:
-                carries.append(self.copied_carry())
-                self._bridged(inputs[:, origin : origin + 1], truth[:, origin : origin + 1])
-            carry = map_carries(lambda *t: torch.cat(t), *carries) if together > 1 else carries[0]
-            o, _ = self.model.free(windows[first : origins.stop], carry)
-            outputs += [o[:, -1].clone()] if outputs else [o[0, :-1], o[:, -1]]
-        return torch.cat(outputs)
+        most_lanes = max(self._chunk * 4 // horizon, 1) if is_foldable(self.model) else 1
+        length = math.ceil(len(windows) / min(most_lanes, math.isqrt(2 * len(windows))))
+        starts = torch.arange(0, len(windows), length)
+        if len(starts) > 1:
+            self._fan_out(inputs[:, : starts[-1]], truth[:, : starts[-1]], length)
+        ends = []
+        for offset in range(length):
+            origins = (starts + offset).clamp(max=len(windows) - 1)  # the last lane may be short
+            o, _ = self.model.free(windows[origins], self._copied_carry())
+            if not offset:
+                first = o[0, :-1]
+            ends.append(o[:, -1].clone())
+            self._bridged(inputs[0, origins, None], truth[0, origins, None])
+        return torch.cat([first, torch.stack(ends, 1).flatten(0, 1)[: len(windows)]])
+
+    def _fan_out(self, x: Tensor, y: Tensor, every: int) -> None:
+        """Makes the carry a batch: that of now, and that after each `every` steps of x and y."""
+        carries = [self._copied_carry()]
+        for lane in zip(x.split(every, 1), y.split(every, 1), strict=True):
+            for chunk in zip(*(each.split(self._chunk, 1) for each in lane), strict=True):
+                self._bridged(*chunk)
+            carries.append(self._copied_carry())
+        self.carry = map_carries(lambda *each: torch.cat(each), *carries)
 
 
 @torch.no_grad()

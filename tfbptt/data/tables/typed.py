@@ -55,7 +55,7 @@ def read_parquet(file: Path, origin: str) -> Cells:
     saved = written.get("columns", [])
     cells.categorical = frozenset(c["name"] for c in saved if c["pandas_type"] == "categorical")
     if len(flat) < len(fields):
-        cells.note("Columns of lists or records are left out.")
+        cells.note("Columns whose cells hold lists or several fields are left out.")
     return cells
 
 
