@@ -1,10 +1,13 @@
 """The three sentences that a report opens with, its marked cells, and the user's names."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from tfbptt.commands.report import write_report
 from tfbptt.core.errors import UserError
-from tfbptt.report.runs.answers import answers, answers_under
+from tfbptt.report.runs.answers import answers, answers_under, best_cells
 from tfbptt.report.runs.collect import collect
 from tfbptt.report.runs.groups import sections
 from tfbptt.report.runs.tables import main_measures, table
@@ -118,7 +121,8 @@ def test_what_makes_a_lead_unfair_is_said(row, said):
 def test_whole_fits_are_ranked_where_a_step_is_unlike_work(row, said):
     row("always", ms=1.0, time__train_s=8.0, config__steps=8000)
     row("never", ms=2.0, time__train_s=2.0, config__steps=1000)
-    assert said()[0]["Fastest"].startswith("hybrid+never steps=1000, with 2 s a fit against 8")
+    assert said()[0]["Fastest"].startswith("hybrid+never steps=1000, with 2 s of training against")
+    assert "against 8 for hybrid steps=8000" in said()[0]["Fastest"]
 
 
 def test_a_row_with_a_diverged_run_wins_nothing(row, add, said):
@@ -137,6 +141,25 @@ def test_rows_are_ranked_within_their_task(row, said):
     lines, marked = said()
     assert lines["Most accurate at data.length=16"].startswith("hybrid+never, with")
     assert {("always", "validation"), ("never", "validation")} <= marked
+
+
+def test_only_a_comparison_ranks_the_accuracy_of_its_runs(tmp_path):
+    released = Path(__file__).parents[1] / "released/d835dd5/halving"
+    folder = shutil.copytree(released, tmp_path / "compared")
+
+    def answered():
+        [section] = sections(collect([tmp_path]).runs)
+        return dict(answers(section)), {key for _, key in best_cells(section)}
+
+    lines, marked = answered()
+    assert lines["Most accurate"].startswith("not ranked") and "validation" not in marked
+    for label in ("Most accurate", "Runs of a comparison"):
+        assert str(folder / "report.html") in lines[label]
+    assert "span" in marked
+    # The same runs are ranked once no comparison claims them.
+    (folder / "compare.json").unlink()
+    lines, marked = answered()
+    assert "Runs of a comparison" not in lines and "validation" in marked
 
 
 def test_a_lone_row_is_not_ranked(row, tmp_path):
@@ -165,8 +188,8 @@ def test_a_label_replaces_the_values_that_it_names(labels, names, row, tmp_path)
     [
         ({"nevr": "BPTT"}, "The values are: always, hybrid, never"),
         ({"always": "A", "never": "A"}, "several rows the name A"),
-        (["A", "B"], "no set of names"),
-        ({"always": ""}, "no set of names"),
+        (["A", "B"], "must map values to names"),
+        ({"always": ""}, "must map values to names"),
     ],
 )
 def test_labels_that_cannot_serve_are_refused(labels, message, row, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfbptt.report.coverage import coverage_table
+from tfbptt.report.compare_tables import coverage_table
 
 
 @pytest.mark.parametrize(

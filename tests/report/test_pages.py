@@ -16,7 +16,7 @@ from running import small_fit
 from tfbptt.report.claims import write_claims_page
 from tfbptt.report.compare import write_compare_page
 from tfbptt.report.compare_figures import autocorrelation
-from tfbptt.report.runs.figures import so_far
+from tfbptt.report.runs.figures.free_runs import so_far
 
 TARGET, INPUT, FILE = "<script>$a_b$", "_in $ <b>", "<script>" + "long_name" * 12 + "$.csv"
 QUICK = "steps=4", "seeds=2", "trials=1", "validations=2", "model.width=4", "hydra.run.dir=out"

@@ -267,9 +267,9 @@ def test_every_latex_table_has_a_label_of_its_own(add, tmp_path):
     ("arguments", "message"),
     [
         ([], "No folder is given"),
-        (["nowhere"], "is no folder"),
+        (["nowhere"], "is not a folder"),
         (["."], "No run was found"),
-        ([".", "name=a_b"], "no fit for a LaTeX label"),
+        ([".", "name=a_b"], "cannot stand in a LaTeX label"),
     ],
 )
 def test_nothing_to_report_is_an_error(arguments, message, cli, tmp_path):

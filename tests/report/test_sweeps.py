@@ -6,7 +6,7 @@ import pytest
 
 from tfbptt.report import sweep
 from tfbptt.report.runs.collect import collect
-from tfbptt.report.runs.figures import front
+from tfbptt.report.runs.figures.training import front
 from tfbptt.report.runs.groups import sections
 from tfbptt.report.runs.measures import SCORED
 from tfbptt.report.runs.tables import caption, table

@@ -34,7 +34,7 @@ class Claim(Options, ABC):
 
     @abstractmethod
     def trials(self, setup: Setup) -> Trials:
-        """By name: a measurement, or a fit for each seed."""
+        """By name: a measurement, or a run for each seed."""
 
     def cases(self, records: Record) -> tuple[Record, Record]:
         """From the trials' records, by name: the evidence, and the control in the same shape."""
@@ -67,7 +67,7 @@ class Measured(Claim):
 
 
 def by_rule(setup: Setup, tasks: Record, rules: Iterable[str], **options: Any) -> Trials:
-    """Under "TASK RULE", the output-recurrent net's fits on each task by each forcing rule."""
+    """Under "TASK RULE", the output-recurrent net's runs on each task by each forcing rule."""
     fits: Trials = {}
     for (key, task), rule in product(tasks.items(), rules):
         forcing = {"name": rule, "alpha": "auto"} if rule == "blend" else {"name": rule}

@@ -1,4 +1,4 @@
-"""What all claims of one run share, and the two kinds of trial that they are made of."""
+"""What all claims of one command share, and their two kinds of work: runs and measurements."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, asdict, dataclass, field, fields, replace
@@ -42,7 +42,7 @@ def check_lengths(key: str, lengths: Sequence[int], most: int) -> None:
 
 @dataclass(kw_only=True)
 class Setup(Options):
-    """The top-level keys of `tfbptt claims`. Trials' folders are relative to the run's."""
+    """The top-level keys of `tfbptt claims`. Trials' folders are relative to the command's."""
 
     seed: int = option(MISSING, 0, 10**12)
     seeds: int = option(MISSING, 1, MAX_SEEDS)
@@ -61,14 +61,14 @@ class Setup(Options):
 
     @property
     def each_seed(self) -> range:
-        """The seeds of this run. A run with another `seed` shares none, so it is independent."""
+        """Another value of `seed` shares none of these, so it gives an independent test."""
         return range(self.seed * MAX_SEEDS, self.seed * MAX_SEEDS + self.seeds)
 
     def fits(self, task: Task | Chaotic, model: str, width: int, **options: Any) -> list[Trial]:
-        """One fit for each seed. It validates only at its end, so its last weights are scored.
+        """One run for each seed. It validates only at its end, so its last weights are scored.
 
-        `options` are the model's, such as `cell`, and the fit's, such as `lr`. The task's own
-        `seed` is replaced by the run's.
+        `options` are the model's, such as `cell`, and the run's, such as `lr`. The task's own
+        `seed` is replaced by the command's.
         """
         for_model, for_fit = _split_options(model, options)
         task = replace(task, seed=self.seed)
@@ -90,14 +90,14 @@ class Setup(Options):
 
 
 def _split_options(model: str, options: Record) -> tuple[Record, Record]:
-    """The model's options, and the fit's."""
+    """The model's options, and the run's."""
     model_keys = model_options(model) - {"forcing", "width"}
     fit_keys = {each.name for each in fields(Settings)} - {"model", "seed"}
     for key, value in options.items():
         if key not in (known := model_keys | fit_keys):
             raise UserError(
                 f"setup.fits takes no {key} for {model}.{suggestion(key, known)} It takes the "
-                f"model's {', '.join(sorted(model_keys))}; and the fit's "
+                f"model's {', '.join(sorted(model_keys))}; and the run's "
                 f"{', '.join(sorted(fit_keys))}."
             )
         if key in ("forcing", "backprop") and not (isinstance(value, dict) and "name" in value):
@@ -109,7 +109,7 @@ def _split_options(model: str, options: Record) -> tuple[Record, Record]:
 
 
 def dataset_of(task: Task | Chaotic) -> Dataset:
-    """Built once for all the fits and measurements that use an equal task."""
+    """Built once for all the runs and measurements that use an equal task."""
     code = code_of(task, Settings())  # a notebook may define the task's class again
     if (key := digest([data_config(task), code])) not in _DATASETS:
         with running(code, type(task)):
@@ -142,7 +142,7 @@ class Measurement(Trial):
         return Needs(self.setup.device.name, threads=2 if self.timed else 1)
 
     def latest(self) -> Record | None:
-        """Skips the check of a fit's keys, since a claim may give a key such as `error` any use."""
+        """Skips the check of a run's keys, since a claim may give a key such as `error` any use."""
         refuse_other_code([self.folder], self.code)
         record = read_record(file) if (file := self.folder / RESULT).exists() else {}
         return record if record.get("identity") == self.identity else super().latest()

@@ -17,7 +17,10 @@ from tfbptt.models import SequenceModule
 
 
 def pieces(batch: Batch, starts: Tensor, steps: int) -> Batch:
-    """`steps` from each of `starts` [N], after one unscored step that holds y(t-1): N × B rows."""
+    """Cuts a piece of `steps` steps at each of `starts` [N], and gives them as N × B rows.
+
+    Each piece has one unscored step in front, which holds y(t-1).
+    """
     index = starts[:, None] + torch.arange(steps + 1)
     x, y = (pad(each, (0, 0, 1, 0))[:, index] for each in (batch.x, batch.y))
     mask = pad(batch.mask, (1, 0))[:, index]

@@ -37,7 +37,7 @@ class Untrained(NamedTuple):
         return gradient(self.module.loss(self.batch), self.module.parameters())
 
     def error(self, truth: "Untrained") -> float:
-        """The relative error of its gradient."""
+        """The relative error of this model's gradient against that of `truth`."""
         return relative_error(self.gradient(), truth.gradient())
 
     def step(self) -> Callable[[], object]:
@@ -54,7 +54,7 @@ class Untrained(NamedTuple):
 class Rig:
     """Builds models of one width and seed on one batch of `plant`: x and y are [rows, steps, 1].
 
-    A `seed` picks the batch as well as the weights. `device` replaces the run's.
+    A `seed` picks the batch as well as the weights. `device` replaces the command's.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Rig:
         return Untrained(module.to(self.batch.x.device), self.batch)
 
     def exact(self, name: str, engine: str = "loop", **options: Any) -> Untrained:
-        """In float64, and by default on the reference engine."""
+        """The model in float64, and by default on the reference engine."""
         return Untrained(self.model(name, engine=engine, **options).module.double(), self.batch)
 
 

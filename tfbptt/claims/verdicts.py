@@ -1,4 +1,4 @@
-"""Turns measured figures and their margins into a verdict, with no side effects."""
+"""Turns measured values and their margins into a verdict, with no side effects."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ Values = Sequence[float | None]  # one for each seed or round; None for a run th
 
 @dataclass(frozen=True)
 class Check:
-    """A figure with its interval, against a margin. An exact figure is its own interval."""
+    """A value with its interval, against a margin. An exact value is its own interval."""
 
     name: str
     value: float | None
@@ -37,7 +37,7 @@ class Check:
     at_least: float | None = None
     at_most: float | None = None
     role: Role = "test"
-    doubt: str | None = None  # why the figure cannot be used
+    doubt: str | None = None  # why the value cannot be used
     limits: Limits = UNLIMITED  # they clip the interval that is shown, not the one that is judged
 
     @property
@@ -57,14 +57,14 @@ def _finite(value: float | None) -> bool:
 
 
 def exact(name: str, value: float | None, **margin: Any) -> Check:
-    """A figure that is computed or counted."""
+    """Checks a value that is computed or counted, and so has no interval."""
     if not _finite(value):
         return Check(name, None, None, None, **margin, doubt="it overflowed or diverged")
     return Check(name, value, value, value, **margin)
 
 
 def estimated(name: str, values: Values, doubt: str | None = None, **margin: Any) -> Check:
-    """The mean of one value for each seed or round. A diverged run is never dropped from it."""
+    """Checks the mean over seeds or rounds. If a run diverged, the outcome is unclear."""
     known = [each for each in values if each is not None and _finite(each)]
     if len(known) < len(values):
         lost = f"{len(values) - len(known)} of {len(values)} runs diverged"
@@ -96,6 +96,7 @@ def solved(name: str, accuracies: Values, role: Role = "premise") -> Check:
 
 def learnt(name: str, errors: Values, mean_error: float) -> Check:
     """A net must clearly beat the training mean, since one that is merely bad shows nothing."""
+    name += " ÷ that of predicting the mean"
     shares = ratios(errors, [mean_error] * len(errors))
     return estimated(name, shares, at_most=LEARNT, role="premise", limits=NON_NEGATIVE)
 

@@ -13,7 +13,6 @@ from tfbptt.core.classes import locate
 from tfbptt.core.errors import UserError, check_choice
 from tfbptt.core.records import CLAIMS, Record
 from tfbptt.execution.launchers import InProcess
-from tfbptt.report.summary import Prose, Summary, TextTable
 
 
 @dataclass
@@ -23,7 +22,7 @@ class _OwnKeys:
 
 def run(request: Request) -> Reply:
     """Writes the record and its page, and exits with 0 whatever the verdicts."""
-    from tfbptt.report.claims import write_claims_page
+    from tfbptt.report.claims import claims_summary, write_claims_page
 
     keys, folder = dict(request.keys), request.folder
     # Every group of keys that names a class is a claim, so a user's own needs no registering.
@@ -38,7 +37,7 @@ def run(request: Request) -> Reply:
     commands = {name: _command(name, request) for name in names}
     record = run_claims(chosen, setup, folder, request.launcher or InProcess(), commands)
     files = [("Record", folder / CLAIMS), ("Report", write_claims_page(folder))]
-    return Reply(summary(record), record, files)
+    return Reply(claims_summary(record), record, files)
 
 
 def _chosen(only: object, known: list[str], newer: list[str], since: bool) -> list[str]:
@@ -66,13 +65,3 @@ def _command(name: str, request: Request) -> str:
         if key_of(each).rpartition("@")[2].partition(".")[0] in bearing
     ]
     return shlex.join(["tfbptt", "claims", *flags, f"only=[{name}]", *overrides])
-
-
-def summary(record: Record) -> Summary:
-    from tfbptt.report.claims import tally
-
-    entries = record["claims"]
-    rows = [[each["id"], each["verdict"], each["account"]["figure"]] for each in entries]
-    reasons = [Prose(f"{each['id']}: {each['reason']}.") for each in entries if each["reason"]]
-    table = TextTable(["claim", "verdict", "deciding figure"], rows, text_columns=3)
-    return ["", table, *[""] * bool(reasons), *reasons, f"\n{tally(record)}."]

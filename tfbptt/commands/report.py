@@ -26,7 +26,7 @@ def run(request: Request) -> Reply:
             f"{next(iter(keys))} is no key: report takes folders, name, labels and hydra.run.dir."
         )
     if name is not None and not re.fullmatch(r"[A-Za-z0-9-]+", str(name)):
-        raise UserError(f"name={name} is no fit for a LaTeX label. Use letters, digits and -.")
+        raise UserError(f"name={name} cannot stand in a LaTeX label. Use letters, digits and -.")
     if not folders:
         raise UserError("No folder is given. Write `tfbptt report DIR...`.")
     labels = _checked(labels)
@@ -57,7 +57,7 @@ def _checked(labels: object) -> dict[str, str]:
         isinstance(each, str | int | float) and str(each).strip() for each in labels.values()
     ):
         raise UserError(
-            f"labels={labels} is no set of names. Write, for instance, "
+            f"labels={labels} must map values to names. Write, for instance, "
             "'labels={always: Teacher forcing, never: BPTT}'."
         )
     return {
@@ -67,7 +67,7 @@ def _checked(labels: object) -> dict[str, str]:
 
 
 def _name(folders: list[str]) -> str:
-    """After the folders as they were typed: runs/length gives `length`."""
+    """Names the report after the folders as they were typed: runs/length gives `length`."""
     paths = sorted(os.path.normpath(each).removeprefix(f"runs{os.sep}") for each in folders)
     name = "-".join(re.findall("[a-z0-9]+", " ".join(paths).lower()))
     whole = 0 < len(name) <= _LONGEST_NAME and "".join(paths).isascii()

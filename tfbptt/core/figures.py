@@ -36,7 +36,7 @@ class Series:
     colour: str = ""  # as #RRGGBB, in place of the model's
     stroke: str = ""  # a key of report.style.STROKES, for a line such as the truth or a bound
     x_intervals: Sequence[Interval] = ()  # where `x` is measured too
-    crosses: Sequence[float] = ()  # the `x` whose points lack a diverged run
+    crosses: Sequence[float] = ()  # the `x` at which a run diverged or overflowed
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Image:
 
 @dataclass
 class Panel:
-    """With no `y`, each series is a row and `x` names the figure."""
+    """One plot, whose axes `x` and `y` label. With no `y`, each series is a row with one point."""
 
     x: str
     y: str | None
@@ -59,7 +59,7 @@ class Panel:
     log_x: bool = False
     log_y: bool = False
     marks: dict[str, float] = field(default_factory=dict)  # reference values, drawn as lines
-    limits: Limits = UNLIMITED  # of the figure; intervals are drawn no further
+    limits: Limits = UNLIMITED  # of the values; intervals are drawn no further
     _: KW_ONLY
     view_x: View = "all"
     view_y: View = "all"

@@ -42,8 +42,8 @@ _Files = dict[Path, Path | None]  # each finished run's folder, and its event fi
 class _Row(NamedTuple):
     name: str
     group: Group
-    columns: Record  # of HParams
-    # A comparison measures some figures apart from the fits. Each replaces the mean of its tag.
+    columns: Record  # its values in the HParams tab
+    # A comparison measures some numbers apart from its runs. Each replaces the mean of its tag.
     stated: dict[str, float]
 
 
@@ -215,7 +215,7 @@ def _encoded(
 
 
 def _mean(curves: list[np.ndarray]) -> Iterator[tuple[int, float, float]]:
-    """Of curves [points, 3] of step, wall time and value, from the step at which all have begun.
+    """Averages curves [points, 3] of step, wall time and value, from when all of them have begun.
 
     Between its points and after its last, a curve keeps its latest value. So a seed that stopped
     early stays in the mean.

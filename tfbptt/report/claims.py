@@ -1,4 +1,4 @@
-"""The page of `tfbptt claims`, from claims.json alone."""
+"""The page and the summary of `tfbptt claims`, from claims.json alone."""
 
 from collections import Counter
 from functools import partial
@@ -6,10 +6,11 @@ from pathlib import Path
 
 from tfbptt.core.figures import Figure, Panel, Series
 from tfbptt.core.records import CLAIMS, Record, read_record
-from tfbptt.core.stats import UNLIMITED, bounded
+from tfbptt.core.stats import bounded
 from tfbptt.report.numbers import number, with_interval
 from tfbptt.report.page import write_page
 from tfbptt.report.render import Drawing
+from tfbptt.report.summary import Prose, Summary, TextTable
 from tfbptt.report.terms import first_uses
 from tfbptt.report.wirings import SIZE, WIRINGS, draw_wiring
 from tfbptt.report.worked import HEIGHT, draw_example
@@ -29,9 +30,18 @@ _MOST_TICKS = 6
 _ROLES = {"premise": " (premise)", "counter": " (counter-example)"}
 
 
-def tally(record: Record) -> str:
+def _tally(record: Record) -> str:
     counts = Counter(each["verdict"] for each in record["claims"])
     return ", ".join(f"{counts[each]} {each}" for each in _VERDICTS if counts[each])
+
+
+def claims_summary(record: Record) -> Summary:
+    """What the terminal shows of claims.json."""
+    entries = record["claims"]
+    rows = [[each["id"], each["verdict"], each["account"]["figure"]] for each in entries]
+    reasons = [Prose(f"{each['id']}: {each['reason']}.") for each in entries if each["reason"]]
+    table = TextTable(["claim", "verdict", "main result"], rows, text_columns=3)
+    return ["", table, *[""] * bool(reasons), *reasons, f"\n{_tally(record)}."]
 
 
 def write_claims_page(folder: Path) -> Path:
@@ -48,15 +58,13 @@ def write_claims_page(folder: Path) -> Path:
         "claims.html",
         record=record,
         claims=claims,
-        tally=tally(record),
+        tally=_tally(record),
         meanings=_VERDICTS,
         wirings=wirings,
     )
 
 
 def _section(claim: Record) -> Record:
-    # An older record lacks these keys; its claims count as the book's.
-    claim = {"from_book": True, "since_book": False, "cites": "", **claim}
     name, panels, worked = claim["id"], claim["account"]["panels"], None
     if claim["from_book"] and (example := claim["evidence"].get("example")):
         worked = Drawing(f"{name}_example", partial(draw_example, example=example), HEIGHT)
@@ -69,7 +77,7 @@ def _section(claim: Record) -> Record:
 
 
 def _panel(stored: Record) -> Panel:
-    """A log axis with a few values has its ticks at those."""
+    """The panel that claims.json stores. A log axis with few values gets a tick at each."""
     panel = Panel(**stored)
     panel.y = panel.y or None
     panel.series = [Series(**each) for each in stored["series"]]
@@ -79,7 +87,7 @@ def _panel(stored: Record) -> Panel:
 
 
 def _words(claim: Record) -> str:
-    """What a reader meets in the claim's section."""
+    """All the text of the claim's section, in which the glossary looks for its terms."""
     account = claim["account"]
     texts = [claim["title"], claim["says"], account["counter_example"] or "", *account["notes"]]
     texts += [account[key] for key in ("figure", "ran", "control", "caption")]
@@ -110,5 +118,5 @@ def _margin(least: float | None, most: float | None) -> str:
 def _measured(check: Record | None) -> Record | None:
     if check is None:
         return None
-    point = bounded(check | {"mean": check["value"]}, check.get("limits", UNLIMITED))
+    point = bounded(check | {"mean": check["value"]}, check["limits"])
     return {"outcome": check["outcome"], "text": with_interval(point)}

@@ -3,31 +3,28 @@
 It is made from compare.json and the run folders alone. Each arm is a group of runs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 
 from tfbptt.core.figures import counted
 from tfbptt.core.records import COMPARISON, RESULT
-from tfbptt.core.schemas import ArmRecord, ComparisonRecord
-from tfbptt.core.stats import NON_NEGATIVE, bounded, over
+from tfbptt.core.schemas import ComparisonRecord
+from tfbptt.core.stats import over
 from tfbptt.core.stored import read_comparison, read_run
 from tfbptt.core.timings import machine, machine_of, was_busy
 from tfbptt.report import compare_figures as figures
-from tfbptt.report.coverage import coverage_table
-from tfbptt.report.numbers import cell, number, with_interval
+from tfbptt.report import compare_tables as tables
 from tfbptt.report.page import write_page
 from tfbptt.report.runs.collect import as_run
 from tfbptt.report.runs.groups import Estimate, Group, Section, data_name
-from tfbptt.report.runs.measures import COUNTED, FIT_TIME, FREE, STEP_TIME, Measure
+from tfbptt.report.runs.measures import COUNTED, STEP_TIME, TRAIN_TIME, Measure
 from tfbptt.report.runs.swept import colour_rows
 from tfbptt.report.runs.tables import page_part
 from tfbptt.report.style import model_of
-from tfbptt.report.summary import Best, TextTable
 
-_MOST_ROWS = 30
-_TIMES = [STEP_TIME, FIT_TIME]
+_TIMES = [STEP_TIME, TRAIN_TIME]
 _PACE = [Measure("score_in_time", "", "in time"), Measure("seconds_to_target", "", "to target, s")]
 
 
@@ -40,7 +37,7 @@ def write_compare_page(folder: Path) -> Path:
     free_runs = (run.record["accuracy"].get("free_run") for arm in groups for run in arm.runs)
     if free_run := next(filter(None, free_runs), None):
         section.free_metric = free_run["metric"].replace("_", " ") * (section.metric == "nll")
-    # The pace pools all seeds, so it needs the fits of all networks on one machine.
+    # The pace pools all seeds, so all networks must have trained on one machine.
     mixed = len({name for arm in arms.values() if arm.is_network for name, _ in arm.pools}) > 1
     pace = None if mixed else record["pace"]
     for name, paced in pace["arms"].items() if pace else ():
@@ -48,23 +45,20 @@ def write_compare_page(folder: Path) -> Path:
             timing |= {key: _exact(value) for key, value in paced.items()}
     # Validation chooses one arm to stand for each model, and one for the baselines.
     leaders: dict[str | None, Arm] = {}
-    for name in filter(
-        None, [record["recommendation"]["arm"], *record["recommendation"]["ranking"]]
-    ):
+    advice = record["recommendation"]
+    for name in filter(None, [advice["arm"], *advice["ranking"]]):
         if not arms[name].statuses["diverged"]:
             leaders.setdefault(model_of(name), arms[name])
     best = {arm.name: arm.best["accuracy"] for arm in leaders.values()}
     part = page_part(section, figures.of_arms(section, record, pace), _TIMES + _PACE * bool(pace))
-    rungs, advised = record["ladder"], record["recommendation"]["unroll"]
-    settings = [[arm["name"], _settings(arm), arm["best_run"]] for arm in record["arms"]]
+    rungs, advised = record["ladder"], advice["unroll"]
     return write_page(
         folder,
         "compare.html",
         parts=[part],
         record=record,
-        ladder=rungs
-        and figures.ladder_of(section, rungs, advised, _is_busy(folder, record, rungs)),
-        rungs=_ladder_table(section, rungs, advised),
+        ladder=rungs and figures.ladder_of(section, rungs, advised, _is_busy(folder, record)),
+        rungs=tables.ladder_table(section, rungs, advised),
         pace=pace,
         mixed=mixed,
         findings=figures.findings(record["findings"]),
@@ -72,36 +66,18 @@ def write_compare_page(folder: Path) -> Path:
         samples=figures.predictions(best, symbols=section.metric == "accuracy"),
         other_samples=figures.other_targets(best),
         residuals=[] if section.metric == "accuracy" else figures.residuals(best),
-        coverage=coverage_table(record),
-        breakdowns=list(_breakdowns(list(leaders.values()))),
-        settings=TextTable(["arm", "settings", "best run"], settings, text_columns=3),
+        coverage=tables.coverage_table(record),
+        breakdowns=list(tables.breakdowns(list(leaders.values()))),
+        settings=tables.settings_table(record),
     )
 
 
-def _is_busy(folder: Path, record: ComparisonRecord, rungs: Sequence[Any]) -> bool:
-    """Whether the ladder's times were taken on a busy machine: in the race, or else in its fits."""
+def _is_busy(folder: Path, record: ComparisonRecord) -> bool:
+    """Whether the ladder's times were taken on a busy machine: in the race, or else in its runs."""
     if race := record["race"]:
         return bool(race["disturbed"])
-    runs = (read_run(folder / run / RESULT) for each in rungs for run in each["runs"])
+    runs = (read_run(folder / run / RESULT) for rung in record["ladder"] for run in rung["runs"])
     return any(was_busy(machine_of(each)) for each in runs)
-
-
-def _ladder_table(section: Section, rungs: Sequence[Any], advised: int | None) -> TextTable:
-    """A row for each unroll length, with the advised one marked."""
-    rows = []
-    for rung in rungs:
-        names = {rungs[-1]["unroll"]: ", full BPTT", 1: ", teacher forcing"}
-        saved = rung["saved_bytes"]
-        row = [
-            f"K = {rung['unroll']:,}{names.get(rung['unroll'], '')}",
-            number(rung["validation"], 4),
-            with_interval(bounded(rung["ratio"], NON_NEGATIVE)),
-            cell(rung["free"], section.limits(FREE)),
-            *map(number, (rung["step_ms"], rung["span"], saved and saved / 2**10)),
-        ]
-        rows.append([Best(each) for each in row] if rung["unroll"] == advised else row)
-    scores = ["validation", "÷ that of K = 1", "test, free"]
-    return TextTable(["unroll length", *scores, "step ms", "span", "saved KiB"], rows)
 
 
 def _exact(value: float | None, n: int = 1) -> Estimate:
@@ -133,7 +109,7 @@ class Arm(Group):
             key: {each.key: _exact(_median(each, pool), len(pool)) for each in _TIMES}
             for key, pool in self.pools.items()
         }
-        # After a race, its times stand in for those of the fits, which shared their machine.
+        # After a race, its times stand in for those of the runs, which shared their machine.
         if (race := comparison["race"]) and self.is_network:
             raced = {each.key: _exact(entry[each.key], len(runs)) for each in _TIMES}
             where = machine(race["hardware"], race["disturbed"])
@@ -143,31 +119,3 @@ class Arm(Group):
 def _median(measure: Measure, runs: Sequence[Any]) -> float | None:
     values = [value for each in runs if (value := measure.read(each)) is not None]
     return median(values) if values else None
-
-
-def _settings(arm: ArmRecord) -> str:
-    return ", ".join(
-        f"{key}={f'{value:g}' if isinstance(value, float) else value}"
-        for key, value in arm["settings"].items()
-        if value  # most options are off
-    )
-
-
-def _breakdowns(arms: Sequence[Arm]) -> Iterator[tuple[TextTable, int]]:
-    """The free score of each target and of each group, with how many were left out for room."""
-    for kind in ("target", "group"):
-        key = f"free_by_{kind}"
-        runs: Any = [[run["accuracy"].get(key) for run in arm.finished] for arm in arms]
-        if not runs or not all(map(all, runs)):
-            continue
-        means = {
-            name: [fmean(run[name] for run in seeds) for seeds in runs]
-            for name, score in runs[0][0].items()
-            if score is not None
-        }
-        names = list(means)
-        if len(names) > _MOST_ROWS:
-            names = sorted(names, key=lambda name: -means[name][0])[:_MOST_ROWS]
-        rows = [[name, *(number(each, 4) for each in means[name])] for name in names]
-        header = [kind, *(arm.name for arm in arms)]
-        yield TextTable(header, rows), len(means) - len(rows)

@@ -8,21 +8,11 @@ import numpy as np
 
 from tfbptt.core.figures import Figure, Panel, Series, counted
 from tfbptt.core.records import Record
-from tfbptt.core.schemas import ComparisonRecord, Finding, Interval, Pace
-from tfbptt.report.ladder import COSTS, far_end, ladder
-from tfbptt.report.runs import figures as of_runs
-from tfbptt.report.runs.figures import axis_of, banded, panel_of
-from tfbptt.report.runs.groups import Group, Section
-from tfbptt.report.runs.measures import (
-    FIT_TIME,
-    FREE,
-    MEASURES,
-    SCORES,
-    SPAN,
-    STEP_TIME,
-    VALIDATION,
-    Measure,
-)
+from tfbptt.core.schemas import ComparisonRecord, Finding, Pace
+from tfbptt.report.ladder import cost_panel, far_end, ladder
+from tfbptt.report.runs.figures import common, free_runs, training
+from tfbptt.report.runs.groups import Section
+from tfbptt.report.runs.measures import FORCED, FREE, LADDER_COSTS, SPAN, TRAIN_TIME, VALIDATION
 from tfbptt.report.style import model_of
 
 _MOST_LAGS, _FEWEST_RESIDUALS = 24, 8
@@ -36,30 +26,32 @@ def of_arms(section: Section, record: ComparisonRecord, pace: Pace | None) -> li
     steps = record["horizon"]
     reach = f"for {steps} step{'s' * (steps > 1)} from each origin" if steps else ""
     captions = {
-        "forced": "One step ahead, given the true past outputs.",
-        "free": f"On its own outputs, {reach or 'to the end of each test series'}.",
+        FORCED: "One step ahead, given the true past outputs.",
+        FREE: f"On its own outputs, {reach or 'to the end of each test series'}.",
     }
-    found = []
-    for kind, caption in captions.items():
-        found.append(of_runs.rows(section, MEASURES[kind], section.groups, caption))
-        if ceiling := (record["ceiling"] or {}).get(kind):
-            found[-1].panels[0].marks["best possible"] = ceiling
+    figures = []
+    for measure, caption in captions.items():
+        figures.append(common.rows(section, measure, section.groups, caption))
+        if ceiling := (record["ceiling"] or {}).get(measure.key):
+            figures[-1].panels[0].marks["best possible"] = ceiling
     finished = [each for each in section.groups if not each.statuses["diverged"]]
-    if scored := [each for each in finished if not each.overflowed]:
-        found.append(_horizon(section, scored))
-    found += [*of_runs.fields(section), *of_runs.attractors(section)]
+    if scored := {each.name: each for each in finished if not each.overflowed}:
+        panel, text = free_runs.ahead(section, scored)
+        text += f" {common.bands_text(scored.values())} Faint lines are the other panels' arms."
+        figures.append(_by_model("horizon", panel, text, "As the free run goes on"))
+    figures += [*free_runs.fields(section), *free_runs.attractors(section)]
     pools = {each: each.pools.get(section.usual_pool(each), ()) for each in finished}
-    curves = [of_runs.curve(section, arm, runs, "train_s") for arm, runs in pools.items()]
+    curves = [training.curve(section, arm, runs, "train_s") for arm, runs in pools.items()]
     if curves := [each for each in curves if each.points]:
-        panel = panel_of(section, VALIDATION, axis_of(section, FIT_TIME), curves)
+        panel = common.panel_of(section, VALIDATION, common.axis_of(section, TRAIN_TIME), curves)
         panel.marks = {"target": pace["target"]} if pace and pace["target"] is not None else {}
         panel.view_x = 0, 1.05 * max(each.x[-1] for each in curves)
         text = "The validation score against the time spent in training steps. "
-        text += of_runs.bands_text(finished) + of_runs.timed_on_text(section)
-        found.append(_by_model("wall_time", panel, text, "Against wall time"))
-    if networks := [g for g in section.groups if g.estimates["span"].point["mean"] is not None]:
-        found.append(of_runs.rows(section, SPAN, networks, "Counts are exact."))
-    return found
+        text += common.bands_text(finished) + common.timed_on_text(section)
+        figures.append(_by_model("wall_time", panel, text, "Against wall time"))
+    if networks := section.having(SPAN):
+        figures.append(common.rows(section, SPAN, networks, "Counts are exact."))
+    return figures
 
 
 def _by_model(name: str, whole: Panel, caption: str, title: str) -> Figure:
@@ -74,37 +66,23 @@ def _by_model(name: str, whole: Panel, caption: str, title: str) -> Figure:
     return Figure(name, panels, caption, title, columns=min(len(panels), 2))
 
 
-def _horizon(section: Section, arms: Sequence[Group]) -> Figure:
-    accuracies = {arm.name: [run["accuracy"] for run in arm.finished] for arm in arms}
-    panel, caption = of_runs.ahead(section, accuracies)
-    for series, arm in zip(panel.series, arms, strict=True):
-        series.colour = arm.colour
-    caption += f" {of_runs.bands_text(arms)} Faint lines are the other panels' arms."
-    return _by_model("horizon", panel, caption, "As the free run goes on")
-
-
 def ladder_of(section: Section, rungs: Sequence[Any], advised: int | None, busy: bool) -> Figure:
-    """From the `ladder` of compare.json. Validation stands in for a free run that has no score."""
-    unrolls = [each["unroll"] for each in rungs]
-
-    def panel(measure: Measure, points: Sequence[Interval]) -> Panel:
-        series = Series(rungs[0]["model"], None, points, unrolls)
-        if measure in SCORES:
-            series.crosses = [k for k, e in zip(unrolls, points, strict=True) if e["mean"] is None]
-        return panel_of(section, measure, "", [series])
-
-    def stored(measure: Measure) -> list[Interval]:
-        return counted(each[measure.key] and each[measure.key] / measure.divisor for each in rungs)
-
-    error = panel(FREE, [banded(each["free"], len(each["runs"])) for each in rungs])
-    if len(error.series[0].crosses) == len(rungs):
-        error = replace(panel(VALIDATION, stored(VALIDATION)), title="Validation")
-    costs = {key: panel(MEASURES[key], stored(MEASURES[key])) for key in COSTS}
-    costs["step_ms"].y = STEP_TIME.axis + ", busy machine" * busy
-    known = [each for key, each in costs.items() if any(rung[key] for rung in rungs)]
+    """Draws the `ladder` of compare.json. If no rung has a free score, validation stands in."""
+    model, unrolls = rungs[0]["model"], [each["unroll"] for each in rungs]
+    score, points = FREE, [common.banded(each["free"], len(each["runs"])) for each in rungs]
+    if all(each["mean"] is None for each in points):
+        score, points = VALIDATION, counted(each["validation"] for each in rungs)
+    lost = [k for k, each in zip(unrolls, points, strict=True) if each["mean"] is None]
+    error = common.panel_of(
+        section, score, "", [Series(model, None, points, unrolls, crosses=lost)]
+    )
+    panels = [replace(error, title=error.title or "Validation")]
+    for cost in LADDER_COSTS:
+        if any(values := [cost.scaled(each[cost.key]) for each in rungs]):
+            panels.append(cost_panel(cost, [Series(model, None, counted(values), unrolls)], busy))
     caption = "All points are one network with the same settings. Validation chose the advised K."
-    caption += " A cross marks a K that diverged or overflowed." * bool(error.series[0].crosses)
-    return ladder([error, *known], far_end(is_whole=True), caption, advised)
+    caption += " A cross marks a K that diverged or overflowed." * bool(lost)
+    return ladder(panels, far_end(is_whole=True), caption, advised)
 
 
 def findings(stored: Sequence[Finding]) -> Figure | None:
@@ -138,12 +116,11 @@ def predictions(arms: Accuracies, symbols: bool) -> list[Figure]:
 
 
 def other_targets(arms: Accuracies) -> list[Figure]:
-    """The first arm's free run on each target and group, where there are several."""
+    """The recommended arm's free run on each target and group, where there are several."""
     arm = next(iter(arms), "")
-    accuracy = arms.get(arm, {})
-    samples = (
-        [accuracy["sample"], *accuracy["other_samples"]] if "other_samples" in accuracy else []
-    )
+    if "other_samples" not in arms.get(arm, {}):
+        return []
+    samples = [arms[arm]["sample"], *arms[arm]["other_samples"]]
     names = [", ".join(filter(None, (each["target"], each.get("group")))) for each in samples]
     return [
         _free_run(f"part_{n}", arm, each, f"The free run of {arm} on {names[n]}.")
@@ -152,14 +129,14 @@ def other_targets(arms: Accuracies) -> list[Figure]:
 
 
 def autocorrelation(residuals: np.ndarray, lags: int) -> np.ndarray:
-    """At the lags 1 to `lags`. A step that is NaN adds nothing, and keeps its place in time."""
+    """For the lags 1 to `lags`. A step that is NaN adds nothing, but keeps its place in time."""
     centred = np.nan_to_num(residuals - np.nanmean(residuals))
     sums = np.correlate(centred, centred, "full")[len(centred) - 1 :]
     return sums[1 : lags + 1] / (sums[0] or 1)
 
 
 def residuals(arms: Accuracies) -> list[Figure]:
-    """Of the first network and of the first baseline."""
+    """One figure for the best network, and one for the best baseline."""
     found: dict[bool, Figure] = {}
     for arm, accuracy in arms.items():
         sample, model = accuracy.get("sample") or {"truth": []}, model_of(arm)
@@ -172,8 +149,8 @@ def residuals(arms: Accuracies) -> list[Figure]:
             if kind in sample:  # the first release stored the free run alone
                 errors = truth - np.array(sample[kind], float)
                 in_time.append(Series(kind, model, counted(errors), steps, stroke=stroke))
-                echoes = counted(autocorrelation(errors, len(lags)))
-                by_lag.append(Series(kind, model, echoes, lags, stroke=stroke))
+                correlations = counted(autocorrelation(errors, len(lags)))
+                by_lag.append(Series(kind, model, correlations, lags, stroke=stroke))
         chance = -1.96 / known**0.5, 1.96 / known**0.5
         panels = [
             Panel(_INTO_TEST, "residual", in_time, arm),

@@ -6,10 +6,10 @@ A comparison, a sweep over `forcing.unroll` and `scale` all draw it with `ladder
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfbptt.core.figures import Figure, Panel
+from tfbptt.core.figures import Figure, Panel, Series
+from tfbptt.report.runs.measures import STEP_TIME, Measure
 
 ACROSS = "unroll length K"
-COSTS = ("step_ms", "span", "saved_bytes")  # the measures that stand beside the error
 MEANING = (
     "In training, the network runs on its own outputs for K steps, and then the true outputs come "
     "back. K = 1 is teacher forcing."
@@ -24,8 +24,14 @@ def far_end(is_whole: bool, is_bptt: bool = True) -> str:
     return "closed loop" if is_whole else ""
 
 
+def cost_panel(cost: Measure, series: Sequence[Series], busy: bool) -> Panel:
+    """`busy` says whether other work was using the machine when the steps were timed."""
+    label = cost.axis + ", busy machine" * (busy and cost is STEP_TIME)
+    return Panel("", label, series, cost.panel, limits=cost.limits, view_y="cost")
+
+
 def on_ladder(panels: Sequence[Panel], end: str, advised: int | None = None) -> list[Panel]:
-    """The panels, whose series have K as their `x`, with one axis of K whose ends are named."""
+    """Gives all panels the same axis of K, with both ends named. Their series have K as `x`."""
     ticks = sorted({1, *(k for panel in panels for series in panel.series for k in series.x)})
     room = max(ticks[-1], 2) ** 0.06
     return [
@@ -43,6 +49,6 @@ def on_ladder(panels: Sequence[Panel], end: str, advised: int | None = None) -> 
 
 
 def ladder(panels: Sequence[Panel], end: str, caption: str, advised: int | None = None) -> Figure:
-    """One row of panels: the error, if it was measured, and then the `COSTS`."""
+    """One row of panels: the error, if it was measured, and then the costs."""
     drawn = on_ladder(panels, end, advised)
     return Figure("ladder", drawn, f"{MEANING} {caption}", columns=len(drawn))

@@ -31,7 +31,10 @@ def _half(point: Interval) -> float:
 
 
 def _places(point: Interval) -> int | None:
-    """For two digits of the half-width, or else four of the mean. None if it takes an exponent."""
+    """The decimal places that show two digits of the half-width, or without one four of the mean.
+
+    None if the number needs an exponent.
+    """
     mean, half = point["mean"], _half(point)
     if mean is None or max(abs(mean), half) > _LARGEST:
         return None
@@ -45,12 +48,12 @@ def _places(point: Interval) -> int | None:
 
 def cell(point: Interval, limits: Limits) -> str:
     """`mean ± half`, with the digits that the interval supports."""
-    mean, half, shown = point["mean"], _half(point), bounded(point, limits)
+    mean, half, clipped = point["mean"], _half(point), bounded(point, limits)
     if (places := _places(point)) is None:
-        if half and shown != point:
-            return with_interval(shown, 4)
+        if half and clipped != point:
+            return with_interval(clipped, 4)
         return f"{mean:.4g} ± {half:.2g}" if half else number(mean, 4)
     form = f",.{places}f"
-    if half and shown != point:  # ± would reach a value that cannot be
-        return f"{mean:{form}} ({shown['low']:{form}} to {shown['high']:{form}})"
+    if half and clipped != point:  # ± would reach a value that cannot be
+        return f"{mean:{form}} ({clipped['low']:{form}} to {clipped['high']:{form}})"
     return f"{mean:{form}} ± {half:{form}}" if half else f"{mean:{form}}"

@@ -11,8 +11,7 @@ from tfbptt.core.records import write_atomically
 from tfbptt.report.numbers import number
 from tfbptt.report.render import render
 from tfbptt.report.style import colour
-
-PAGE = "report.html"
+from tfbptt.report.summary import PAGE
 
 
 def templates() -> Environment:
@@ -28,7 +27,7 @@ def templates() -> Environment:
 def write_page(folder: Path, template: str, pdf: bool = False, **values: Any) -> Path:
     """Fills templates/TEMPLATE, and saves it as the folder's report.html.
 
-    Each figure that the template shows is also saved in figures/, with `pdf` in both formats.
+    Each figure that the template shows is also saved in figures/, as SVG and, with `pdf`, as PDF.
     """
     environment = templates()
     environment.filters |= {"number": number, "colour": colour}

@@ -24,7 +24,7 @@ _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def wrapped(text: str, letters: int, lines: int = 5) -> str:
-    """A user's text on a few short lines, without the control characters that XML cannot hold."""
+    """Wraps a user's text, and blanks the control characters that XML cannot hold."""
     words = (e.replace("+", " +") if len(e) > letters else e for e in blanked(text).split(" "))
     return "\n".join(textwrap.wrap(" ".join(words), letters, max_lines=lines, placeholder="…"))
 
@@ -51,19 +51,19 @@ def draw_panels(places: Iterable[Axes], panels: Sequence[Panel]) -> None:
         if panel.shaded:
             band(*panel.shaded, color=INK, alpha=0.1, linewidth=0)
     for axes, panel in pairs:
-        # Of the panels that share the axis of their values, the first fits it to all of theirs.
+        # Where panels share the axis of their values, the first sets its range for all of them.
         shared = axes.get_shared_x_axes() if panel.y is None else axes.get_shared_y_axes()
         peers = [each for other, each in pairs if other is axes or shared.joined(axes, other)]
         points = [point for peer in peers for each in peer.series for point in each.points]
         points += counted(panel.marks.values())
         if panel.y is not None:
             if panel is peers[0]:
-                _fit(axes.yaxis, panel.view_y, panel.log_y, points, panel.limits)
+                _set_range(axes.yaxis, panel.view_y, panel.log_y, points, panel.limits)
             measured = [point for each in panel.series for point in each.x_intervals]
-            _fit(axes.xaxis, panel.view_x, panel.log_x, measured)
+            _set_range(axes.xaxis, panel.view_x, panel.log_x, measured)
             _place_ticks(axes, panel)
         elif panel is peers[0]:
-            _fit(axes.xaxis, panel.view_x, panel.log_x, points, panel.limits, whole_bars=True)
+            _set_range(axes.xaxis, panel.view_x, panel.log_x, points, panel.limits, whole_bars=True)
             _place_ticks(axes, panel)
 
 
@@ -119,7 +119,7 @@ def _draw_lines(axes: Axes, panel: Panel, every: Sequence[Series]) -> None:
 
 
 def _name_ends(axes: Axes, left: str, right: str) -> None:
-    """On a line of their own, between the ticks and the axis's label."""
+    """Writes the names of the axis's two ends between its ticks and its label."""
     place: Look = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "top"}
     for text, x, align, shift in ((left, 0, "left", -14), (right, 1, "right", 4)):
         axes.annotate(text, (x, 0), (shift, -21), ha=align, size=9.5, style="italic", **place)
@@ -149,7 +149,7 @@ def _draw_rows(axes: Axes, panel: Panel, every: Sequence[Series]) -> None:
     axes.margins(x=0.08)
 
 
-def _fit(
+def _set_range(
     axis: Axis,
     view: View,
     log: bool,
@@ -159,7 +159,7 @@ def _fit(
 ) -> None:
     """Sets the axis's scale and its ends, once its data is drawn.
 
-    With `whole_bars` it holds the intervals too, up to twice the largest mean.
+    With `whole_bars` the range also covers the intervals, up to twice the largest mean.
     """
     name = axis.axis_name  # type: ignore[attr-defined]
     means = [each["mean"] for each in points if each["mean"] is not None]
@@ -213,7 +213,7 @@ def _label_log_axis(axis: Axis, low: float, high: float) -> None:
 
 
 def _place_ticks(axes: Axes, panel: Panel) -> None:
-    """On the horizontal axis: every one, or every second or third, as far as their labels fit."""
+    """Keeps every tick of the horizontal axis, or every second or third, so that labels fit."""
     if axes.get_xscale() == "linear":
         steps = panel.y is not None and all(type(x) is int for e in panel.series for x in e.x)
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5], integer=steps, min_n_ticks=1))

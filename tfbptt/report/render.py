@@ -102,7 +102,7 @@ def _rows_height(panel: Panel) -> float:
 
 
 def _grid(panels: Sequence[Panel], columns: int, place: SubFigure) -> None:
-    """If all the panels have one `y`, they share its axis."""
+    """If all the panels have the same `y`, they share its axis."""
     alike = len({each.y for each in panels}) == 1
     grid = place.subplots(math.ceil(len(panels) / columns), columns, squeeze=False, sharey=alike)
     draw_panels(grid.flat[: len(panels)], panels)
@@ -116,7 +116,7 @@ def _grid(panels: Sequence[Panel], columns: int, place: SubFigure) -> None:
 
 
 def _stack(panels: Sequence[Panel], place: SubFigure) -> None:
-    """Panels that have one `x` share the axis of the lowest."""
+    """Panels that have the same `x` share the axis of the lowest of them."""
     heights = [len(each.series) for each in panels]
     stack = place.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     lowest = {panel.x: axes for axes, panel in zip(stack, panels, strict=True)}
@@ -129,7 +129,7 @@ def _stack(panels: Sequence[Panel], place: SubFigure) -> None:
 
 
 def _legend(place: SubFigure, columns: int) -> None:
-    """Below the axes, where it hides no data. Unlike matplotlib's, it shows a name like `_x`."""
+    """Puts the legend below the axes. It keeps a name like `_x`, which matplotlib would drop."""
     lines = {line.get_label(): line for axes in place.axes for line in axes.lines}
     if names := [str(e) for e in lines if not re.fullmatch(r"_child\d+|_nolegend_", str(e))]:
         handles, blanks = [lines[each] for each in names], [" "] * len(names)
@@ -139,7 +139,7 @@ def _legend(place: SubFigure, columns: int) -> None:
 
 
 def _files(drawing: Drawing, pdf: bool = False) -> dict[str, bytes]:
-    """The contents of its files, by suffix."""
+    """Draws it, and gives the contents of its files by their suffixes."""
     logging.getLogger("fontTools").setLevel(logging.WARNING)  # it narrates each font of a PDF
     # The salt keeps the ids of two figures in one page apart, and equal from run to run.
     salt = {"svg.hashsalt": f"{drawing.name} {drawing.width}"}
@@ -148,7 +148,7 @@ def _files(drawing: Drawing, pdf: bool = False) -> dict[str, bytes]:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's fonts draw the text
         canvas = Canvas(figsize=(drawing.width, drawing.height), dpi=72, layout="constrained")
         drawing.draw(canvas)
-        # Laid out once, where each save would do it again and draw twice.
+        # The layout is done once here. Otherwise each save would repeat it, and draw twice.
         canvas.get_layout_engine().execute(canvas)  # type: ignore[union-attr]
         canvas.set_layout_engine(None)
         canvas.savefig(svg := io.BytesIO(), format="svg", metadata=_NO_METADATA)

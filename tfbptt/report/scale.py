@@ -10,10 +10,10 @@ from typing import Any
 from tfbptt.core.figures import Figure, Panel, Series, counted
 from tfbptt.core.records import Record, read_record
 from tfbptt.core.stats import CONFIDENCE, Interval, geometric
-from tfbptt.report.ladder import COSTS, far_end, ladder
+from tfbptt.report.ladder import cost_panel, far_end, ladder
 from tfbptt.report.numbers import number
 from tfbptt.report.page import write_page
-from tfbptt.report.runs.measures import MEASURES, STEP_TIME
+from tfbptt.report.runs.measures import LADDER_COSTS, STEP_TIME, Measure
 from tfbptt.report.style import colour, distinct
 from tfbptt.report.summary import Coloured, Prose, Summary, TextTable
 from tfbptt.speed.scale.findings import (
@@ -114,21 +114,18 @@ def _figures(record: Record, sweep: Record) -> dict[str, Figure]:
         looped = any(each["python_loop"] for each in curves[arm])
         return Series(arm + " (Python loop)" * looped, None, points, x, colour=_COLOURS[arm])
 
+    def stored(arm: str, cost: Measure) -> Series:
+        return measured(arm, counted(cost.scaled(each[cost.key]) for each in curves[arm]))
+
     def counts(count: Callable[[Record], float], marked: bool = True) -> list[Series]:
-        return [
-            Series(arm, None, counted(map(count, points)), x, marked=marked, colour=_COLOURS[arm])
-            for arm, points in curves.items()
-        ]
+        return [_line(arm, x, map(count, points), marked) for arm, points in curves.items()]
 
     times = [measured(a, [geometric(each["rounds_ms"]) for each in curves[a]]) for a in curves]
     if axis == "unroll":
-        busy = ", busy machine" * bool(record["disturbed"])
-        costs = [Panel("", STEP_TIME.axis + busy, times, STEP_TIME.panel, view_y="cost")]
-        for each in map(MEASURES.__getitem__, COSTS[1:]):
-            lines = [
-                measured(a, counted(p[each.key] / each.divisor for p in curves[a])) for a in curves
-            ]
-            costs.append(Panel("", each.axis, lines, each.panel, view_y="cost"))
+        costs = []
+        for cost in LADDER_COSTS:
+            lines = times if cost is STEP_TIME else [stored(arm, cost) for arm in curves]
+            costs.append(cost_panel(cost, lines, bool(record["disturbed"])))
         caption = "These are the costs alone: tfbptt compare also measures the error at each K."
         return {"ladder": ladder(costs, far_end(is_whole=True), caption)}
     ratios = [
@@ -155,8 +152,12 @@ def _figures(record: Record, sweep: Record) -> dict[str, Figure]:
     return {name: Figure(f"{sweep['id']}_{name}", each) for name, each in panels.items()}
 
 
+def _line(arm: str, x: Sequence[float], values: Iterable[float], marked: bool) -> Series:
+    return Series(arm, None, counted(values), x, marked=marked, colour=_COLOURS[arm])
+
+
 def _gains(points: Sequence[Record]) -> list[Interval]:
-    """The first point's time over each one's, round by round."""
+    """The first point's time divided by each point's, within each round."""
     rounds = [zip(points[0]["rounds_ms"], each["rounds_ms"], strict=True) for each in points]
     return [geometric([first / own for first, own in pairs]) for pairs in rounds]
 
@@ -165,14 +166,7 @@ def _processors(points: dict[str, Record], enough: Iterable[float]) -> Figure:
     """The bound at one size, from one processor to more than any network can use."""
     x = sorted([1, *enough, 10 * max(enough)])
     series = [
-        Series(
-            arm,
-            None,
-            counted(least_time(point, n) for n in x),
-            x,
-            marked=False,
-            colour=_COLOURS[arm],
-        )
+        _line(arm, x, [least_time(point, n) for n in x], marked=False)
         for arm, point in points.items()
     ]
     panel = Panel("processors P", _BOUND, series, "A bound, not measured", log_x=True, log_y=True)

@@ -42,12 +42,12 @@ def model_of(name: str) -> str | None:
 
 
 def colour(name: str) -> str:
-    """That of the arm's model. Baselines and controls are grey."""
+    """The colour of the arm's model. Baselines and controls are grey."""
     return MODELS.get(model_of(name) or "", MUTED)
 
 
 def distinct(wishes: Mapping[Key, str]) -> dict[Key, str]:
-    """The first to wish for a colour gets it, and the others get spare ones. Grey may repeat."""
+    """The first key that asks for a colour gets it, and later ones get spares. Grey may repeat."""
     first = {wish: key for key, wish in reversed(list(wishes.items()))}
     spare = cycle([each for each in (*_SPARE, *MODELS.values()) if each not in first] or _SPARE)
     return {
@@ -60,9 +60,9 @@ def _wish(series: Series) -> str:
     return series.colour or colour(series.name if series.model is None else series.model)
 
 
-def _line(series: Series) -> Hashable:
-    """Series of one line look alike in all panels. A row is named beside its axis, so it goes by
-    its colour instead, or by its variant if it has one."""
+def _key(series: Series) -> Hashable:
+    """Series with the same key look alike in all panels. A line's key is its name. A row has its
+    name beside the axis and needs no look of its own, so its key is its variant or its colour."""
     if len(series.x):
         return series.name
     return (series.variant, _wish(series) == MUTED) if series.variant else _wish(series)
@@ -72,8 +72,8 @@ def look_of(series: Series, among: Sequence[Series]) -> Look:
     """The look of a series `among` all those of its figure."""
     if series.stroke:
         return {"color": _wish(series)} | STROKES[series.stroke]
-    colours = distinct({_line(each): _wish(each) for each in among if not each.stroke})
-    ink, before = colours[_line(series)], list(colours)[: list(colours).index(_line(series))]
+    colours = distinct({_key(each): _wish(each) for each in among if not each.stroke})
+    ink, before = colours[_key(series)], list(colours)[: list(colours).index(_key(series))]
     variant = series.variant or [colours[each] for each in before].count(ink)
     look: Look = {
         "color": ink,
@@ -81,7 +81,7 @@ def look_of(series: Series, among: Sequence[Series]) -> Look:
         "linestyle": _DASHES[variant % len(_DASHES)],
     }
     if series.model is None and series.joined:
-        # A later line is thinner, and the last one without markers is broken, to hide no other.
+        # So that no line hides another, later ones are thinner, and an unmarked last one is dashed.
         late = len(before) / max(len(colours) - 1, 1)
         look |= {"markersize": 7.5 - 1.5 * late, "linewidth": 2.5 - late}
         if late == 1 and not series.marked:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+PAGE = "report.html"  # says at length what the summary says in short
+
 
 class TextTable(NamedTuple):
     """The first `text_columns` are set to the left, and the figures after them to the right.

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,8 +23,8 @@ from tfbptt.report.runs.tidy import tidy
 from tfbptt.report.summary import Best, Prose, Summary, TextTable
 
 CSV, LATEX = "report.csv", "report.tex"
-# Drawing is most of a report's time, so it has a budget, in panels. A figure costs two more.
-_FIGURE, _MOST_PANELS = 2, 42
+# Drawing takes most of a report's time, so several data sets share a budget, counted in panels.
+_MOST_PANELS, _COST_OF_FIGURE = 42, 2
 # A terminal has no room for all lines and columns; the page has them.
 _MOST_LINES = 40
 _ALSO_PRINTED = MEASURES["valid_time"], MEASURES["long_run_kl"]
@@ -44,7 +44,7 @@ def report_runs(folders: Iterable[str | Path], out: Path, name: str, labels: Lab
         for run in found.runs
         if run.status != "finished"
     ]
-    notes, headline = _notes(found), _headline(found)
+    notes, headline = list(_notes(found)), _headline(found)
     page = write_page(
         out,
         "sweep.html",
@@ -71,7 +71,7 @@ def report_runs(folders: Iterable[str | Path], out: Path, name: str, labels: Lab
 
 
 def by_slug(parts: list[Section]) -> dict[str, Section]:
-    """By their names in files and in LaTeX. The data gives those, so a \\ref survives more runs."""
+    """Names each section after its data, for files and LaTeX, so that more runs break no \\ref."""
     found: dict[str, Section] = {}
     seen: Counter[str] = Counter()
     for section in parts:
@@ -89,7 +89,7 @@ def _figures(parts: dict[str, Section]) -> tuple[dict[str, list[Figure]], bool]:
         slug, source = waiting.popleft()
         if figure := next(source, None):
             chosen[slug].append(replace(figure, name=f"{slug[-60:]}-{figure.name}"))
-            panels += _FIGURE + len(figure.panels)
+            panels += _COST_OF_FIGURE + len(figure.panels)
             waiting.append((slug, source))
     return chosen, not waiting
 
@@ -132,32 +132,37 @@ def _software(record: RunRecord) -> str:
     return f"tfbptt {record['commit'] or versions.get('tfbptt')}, torch {versions.get('torch')}"
 
 
-def _notes(found: Collection) -> list[str]:
-    """What a reader must know to defend the table."""
+def _notes(found: Collection) -> Iterator[str]:
+    """What a reader must know before trusting the table."""
     finished = [each.record for each in found.runs if each.status == "finished"]
-    software = sorted(set(map(_software, finished)))
-    moved = sum("earlier" in each["hardware"] for each in finished)
-    busy = [why for each in finished if (why := each["time"].get("busy"))]
-    uncounted = [why for each in finished if (why := each["parallelism"].get("reason"))]
     statuses = {each.status for each in found.runs}
-    applying = {
-        "A row with a diverged run stands last, and wins nothing. Its means leave that run out, "
-        "so they flatter it.": "diverged" in statuses,
-        "A run that is listed as running may have been killed. Submitting it again resumes it.": (
-            "running" in statuses
-        ),
-        f"Copies of runs that were already counted are left out: {len(found.repeats)}, "
-        f"such as {found.repeats[0].folder if found.repeats else ''}.": found.repeats,
-        f"Runs that resumed on other hardware, whose times are left out: {moved}.": moved,
-        f"Runs that were timed while the machine was busy: {len(busy)}. In one of them, "
-        f"{busy[0] if busy else ''}. Those times are too long, and are pooled with no others. "
-        "For a paper's times, run again into a new folder on an idle machine.": busy,
-        f"Runs whose work and span are not counted: {len(uncounted)}. In one of them, "
-        f"{uncounted[0] if uncounted else ''}.": uncounted,
-        f"The runs come from different software: {'; '.join(software)}.": len(software) > 1,
-        f"Runs that a comparison has replaced are left out: {found.superseded}.": found.superseded,
-        "A row whose free run overflowed on the test part has no score for it. That changes "
-        "neither its place nor any choice.": any(e["accuracy"].get("overflowed") for e in finished),
-        f"Measurements that train nothing are left out: {found.others}.": found.others,
-    }
-    return [text for text, applies in applying.items() if applies]
+    if "diverged" in statuses:
+        yield (
+            "A row with a diverged run stands last, and wins nothing. Its means leave that run "
+            "out, so they flatter it."
+        )
+    if "running" in statuses:
+        yield "A run that is listed as running may have been killed. Submit it again to resume it."
+    if copies := found.repeats:
+        yield f"Copies of counted runs are left out: {len(copies)}, such as {copies[0].folder}."
+    if moved := sum("earlier" in each["hardware"] for each in finished):
+        yield f"Runs that resumed on other hardware, whose times are left out: {moved}."
+    if busy := [why for each in finished if (why := each["time"].get("busy"))]:
+        yield (
+            f"Runs that were timed while the machine was busy: {len(busy)}. In one of them, "
+            f"{busy[0]}. Those times are too long, and are averaged with no others. For a paper's "
+            "times, run again into a new folder on an idle machine."
+        )
+    if causes := [why for each in finished if (why := each["parallelism"].get("reason"))]:
+        yield f"Runs without a count of work and span: {len(causes)}. In one of them, {causes[0]}."
+    if len(software := sorted(set(map(_software, finished)))) > 1:
+        yield f"The runs come from different software: {'; '.join(software)}."
+    if found.superseded:
+        yield f"Runs that a comparison has replaced are left out: {found.superseded}."
+    if any(each["accuracy"].get("overflowed") for each in finished):
+        yield (
+            "A row whose free run overflowed on the test part has no score for it. That changes "
+            "neither its place nor any choice."
+        )
+    if found.others:
+        yield f"Measurements that train nothing are left out: {found.others}."

@@ -106,7 +106,7 @@ _TERMS = {
 
 
 def first_uses(texts: Iterable[str]) -> Iterator[dict[str, str]]:
-    """For each text: the terms that none before it has used, in their order, with meanings."""
+    """For each text, the terms that no earlier text has used, with their meanings."""
     left = dict(_TERMS)
     for text in texts:
         found = {term: re.search(rf"\b({each})", text.lower()) for term, (each, _) in left.items()}

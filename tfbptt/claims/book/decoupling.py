@@ -52,7 +52,7 @@ class Decoupling(Claim):
         }
 
     def shard(self, setup: Setup) -> Record:
-        """On the CPU, whatever the run's device: two processes would share one GPU."""
+        """On the CPU, whatever the command's device: two processes would share one GPU."""
         with closing(TwoProcesses()) as pair:
             # The spans are counted first, while the other process starts.
             rig = Rig(setup, self.width, 1, setup.lengths[-1])
@@ -105,7 +105,7 @@ class Decoupling(Claim):
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
-        """Of several models, the one that comes closest to passing is taken."""
+        """The control has two models. Each check takes the one that comes closest to passing."""
         figures = (
             ("slope of span", "span_slope", FLAT),
             ("gradient error, steps shuffled", "shuffled_error", ROUNDING),
@@ -171,7 +171,7 @@ def _speed_table(evidence: Record, length: int) -> Tabular:
         ]
     note = (
         f"No verdict rests on these times, of training on {length:,} steps, on "
-        f"{machine(timed['hardware'])}. A figure above 1 means that teacher forcing is faster. "
+        f"{machine(timed['hardware'])}. A ratio above 1 means that teacher forcing is faster. "
         "Against a Python loop, that mostly shows how slow Python is, and not BPTT."
     )
     if timed["disturbed"]:
@@ -182,7 +182,7 @@ def _speed_table(evidence: Record, length: int) -> Tabular:
         f"(engine {sharded['engine']}, CPU, cores: {sharded['cores']})."
     )
     if sharded["disturbed"]:
-        note += f" Do not trust that figure: {sharded['disturbed']}."
+        note += f" Do not trust that ratio: {sharded['disturbed']}."
     speed_up = "times as long as teacher forcing"
     header = ["training", "engine and device", "parameters", "ms", speed_up]
     return Tabular("Is it faster on this machine?", header, list(rows.values()), note)

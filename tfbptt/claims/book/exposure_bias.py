@@ -85,13 +85,11 @@ class ExposureBias(Claim):
 
     @staticmethod
     def checks(case: Record) -> list[Check]:
-        forced, own = case["always"], case["never"]
+        forced, own, mean_error = case["always"], case["never"], case["mean_error"]
         return [
-            learnt("teacher-forced: error over the mean's", forced["forced"], case["mean_error"]),
-            learnt("own outputs: error over the mean's", own["free"], case["mean_error"]),
-            worse(
-                "free error: teacher-forced over own outputs", forced["free"], own["free"], WORSE
-            ),
+            learnt("teacher-forced: forced error", forced["forced"], mean_error),
+            learnt("own outputs: free error", own["free"], mean_error),
+            worse("free error: teacher-forced ÷ own outputs", forced["free"], own["free"], WORSE),
         ]
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:

@@ -70,7 +70,7 @@ class GradientDecay(Measured):
         }
 
     def _curves(self, setup: Setup, radius: float | None) -> Record:
-        """For a random W of that spectral radius; with None, for an orthogonal W."""
+        """The gradient's norm by lag, for a random W of that radius, or an orthogonal W if None."""
         errors, curves, products = [], [], []
         for seed in setup.each_seed:
             module, batch = Rig(setup, self.width, 32, _SETTLING + self.lags, seed).exact(HIDDEN)

@@ -65,7 +65,7 @@ class LinearMemory(Measured):
                 f"recomputed {log_slope(lengths, recomputed):.2f}"
             ),
             ran=(
-                "The peak of the storage held for the backward pass was counted, less the batch "
+                "The most memory that is kept for the backward pass was counted, without the batch "
                 f"and the parameters, from τ = {lengths[0]:,} to {lengths[-1]:,} (width "
                 f"{self.width}, batch {_ROWS}, float32, engine {evidence['engine']})."
             ),

@@ -124,7 +124,7 @@ class LinearTime(Claim):
             ),
             ran=(
                 f"Training on one batch at width {self.width} was timed from τ = "
-                f"{timed[0]:,} to {timed[-1]:,} ({_ROWS} rows, {_ROUNDS} rounds). The work of its "
+                f"{timed[0]:,} to {timed[-1]:,} (batch {_ROWS}, {_ROUNDS} rounds). The work of its "
                 f"pass was counted from τ = {lengths[0]:,} to {lengths[-1]:,}."
             ),
             control=(

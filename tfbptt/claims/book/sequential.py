@@ -46,7 +46,7 @@ class Sequential(Claim):
         }
 
     def time(self, setup: Setup) -> Record:
-        """On the CPU, whatever the run's device, since it varies the number of threads."""
+        """On the CPU, whatever the command's device, since it varies the number of threads."""
         many = min(cores(), _MOST_THREADS)
         rig = Rig(setup, _TIMED_WIDTH, 1, _TIMED_LENGTH, device="cpu")
         nets = {name: rig.model(name) for name in (HIDDEN, FORCED)}

@@ -85,16 +85,16 @@ class Chaos(Claim):
         always, blend, never = (case["free"][rule] for rule in _TRAININGS)
         growth = "the gradient's factor for a step back"
         return [
-            learnt("partly forced: free error over the mean's", blend, case["mean_error"]),
+            learnt("partly forced: free error", blend, case["mean_error"]),
             estimated(growth, case["growth"], at_least=GROWS, limits=NON_NEGATIVE),
-            worse("free error: teacher-forced over partly forced", always, blend, WORSE),
-            worse("free error: own outputs over partly forced", never, blend, WORSE),
+            worse("free error: teacher-forced ÷ partly forced", always, blend, WORSE),
+            worse("free error: own outputs ÷ partly forced", never, blend, WORSE),
         ]
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         def free(case: Record) -> str:
             always, blend, never = (mean(case["free"][rule]) for rule in _TRAININGS)
-            return f"free RMSE {always} fed truth, {blend} a blend, {never} own outputs"
+            return f"free RMSE {always} teacher-forced, {blend} partly forced, {never} own outputs"
 
         gradients = []
         for name, model, case in (("Lorenz", FORCED, evidence), ("control: plant", "", control)):

@@ -54,12 +54,12 @@ class FeedbackGradient(Claim):
     @staticmethod
     def checks(case: Record) -> list[Check]:
         always, detached, never = (case[rule] for rule in _TRAININGS)
-        mean_error, factor = case["mean_error"], "the factor by which"
+        mean_error = case["mean_error"]
         return [
-            learnt("teacher-forced: one-step error over the mean's", case["forced"], mean_error),
-            learnt("with gradient: free error over the mean's", never, mean_error),
-            worse(f"{factor} reading own outputs cuts the free error", always, detached, WORSE),
-            worse(f"{factor} the gradient cuts the free error further", detached, never, WORSE),
+            learnt("teacher-forced: forced error", case["forced"], mean_error),
+            learnt("with gradient: free error", never, mean_error),
+            worse("free error: teacher-forced ÷ detached", always, detached, WORSE),
+            worse("free error: detached ÷ with gradient", detached, never, WORSE),
         ]
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:

@@ -1,6 +1,7 @@
 """Which rows lead in accuracy, in time and in span, and the three sentences that say so.
 
 Validation alone decides on accuracy. Rows are ranked only against those that do the same task.
+A comparison's rows are not ranked by accuracy here, since the comparison has done that itself.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,31 +12,33 @@ from tfbptt.core.stats import MATCHED_WITHIN, Interval
 from tfbptt.core.timings import was_busy
 from tfbptt.report.numbers import number
 from tfbptt.report.runs.collect import ORIGINS, UNROLL, collect
-from tfbptt.report.runs.groups import Group, Section, is_task, sections, spelt, split
-from tfbptt.report.runs.measures import FIT_TIME, SPAN, STEP_TIME, VALIDATION, Measure
-from tfbptt.report.summary import Prose, Summary
+from tfbptt.report.runs.groups import Group, Section, sections, spelt, split
+from tfbptt.report.runs.measures import SPAN, STEP_TIME, TIMED, TRAIN_TIME, VALIDATION, Measure
+from tfbptt.report.summary import PAGE, Prose, Summary
 
 _MOST_NAMED, _CLOSE = 4, 0.05
-# Where rows differ in one of these keys, their steps do unlike work, so whole fits are ranked.
+# If rows differ in one of these keys, a step's time says little, so whole runs' times are ranked.
 _UNLIKE_STEPS = {"steps", "window", "data.batch_size", "optimizer._target_"}
+_OF_COMPARISON = (
+    "their accuracy is ranked in {}, and not here. Do not choose by their validation scores below, "
+    "since a comparison may rank by cross-validation and then train on the validation rows too."
+)
 
 
 class Ranking(NamedTuple):
-    """Of two or more rows."""
-
-    groups: list[Group]  # the best first
+    groups: list[Group]  # two or more, the best first
     tied: list[Group]  # the best, and those that the seeds cannot tell from it
     has_intervals: bool  # False if a row has one seed, so that nothing is known of its scatter
 
 
 def time_measure(section: Section) -> Measure:
-    return FIT_TIME if _UNLIKE_STEPS & {*section.factors} else STEP_TIME
+    return TRAIN_TIME if _UNLIKE_STEPS & {*section.factors} else STEP_TIME
 
 
 def _tasks(section: Section) -> list[list[Group]]:
     """The rows that may be ranked against each other. A row with a diverged run wins nothing."""
-    whole = (each for each in section.groups if each.finished and not each.statuses["diverged"])
-    return list(split(whole, list(filter(is_task, section.factors))).values())
+    sound = (each for each in section.groups if each.finished and not each.statuses["diverged"])
+    return list(split(sound, section.task_keys).values())
 
 
 def _why_not_timed(section: Section, groups: Sequence[Group]) -> str | None:
@@ -49,11 +52,12 @@ def _why_not_timed(section: Section, groups: Sequence[Group]) -> str | None:
 
 
 def _ranking(section: Section, groups: Sequence[Group], measure: Measure) -> Ranking | None:
-    is_time = measure in (STEP_TIME, FIT_TIME)
-    if is_time:
+    if measure is VALIDATION:
+        groups = [each for each in groups if not each.comparison]
+    elif measure in TIMED:
         groups = [each for each in groups if each.is_network]
     points = {g: point for g in groups if (point := section.point(g, measure))["mean"] is not None}
-    if len(points) < 2 or (is_time and _why_not_timed(section, groups)):
+    if len(points) < 2 or (measure in TIMED and _why_not_timed(section, groups)):
         return None
     sign = -1 if measure is VALIDATION and section.metric == "accuracy" else 1
 
@@ -81,30 +85,31 @@ def best_cells(section: Section) -> set[tuple[Group, str]]:
 
 
 def answers(section: Section) -> Iterator[tuple[str, str]]:
-    """Pairs of a label and a sentence. Of several tasks, the sentences speak of the last one."""
+    """Pairs of a label and a sentence. If there are several tasks, they speak of the last one."""
     if not (tasks := [each for each in _tasks(section) if len(each) > 1]):
         return
-    groups, keys = tasks[-1], list(filter(is_task, section.factors))
+    groups, keys = tasks[-1], section.task_keys
     task = ", ".join(f"{key}={spelt(groups[0].config.get(key))}" for key in keys)
     networks = [each for each in groups if each.is_network]
-    for label, measure, otherwise in (
-        ("Most accurate", VALIDATION, None),
+    pages = sorted({str(g.comparison / PAGE) for g in section.groups if g.comparison})
+    for label, measure, obstacle in (
+        ("Most accurate", VALIDATION, pages and f"a comparison ranks its own runs. See {pages[0]}"),
         ("Fastest", time_measure(section), networks[1:] and _why_not_timed(section, networks)),
         ("Most parallel", SPAN, None),
     ):
         label += f" at {task}" * bool(task)
         if ranking := _ranking(section, groups, measure):
             yield label, _sentence(section, ranking, measure)
-        elif otherwise:
-            yield label, f"not ranked, since {otherwise}."
         else:
-            yield label, "not ranked, since fewer than two rows have this measure."
+            yield label, f"not ranked, since {obstacle or 'fewer than two rows have this measure'}."
+    if pages:
+        yield "Runs of a comparison", _OF_COMPARISON.format(", ".join(pages))
     if sizes := _unequal_sizes(networks):
         yield "Unequal sizes", sizes
 
 
 def answer_lines(section: Section) -> Summary:
-    """For a terminal."""
+    """The heading and the answers, for a terminal."""
     return [
         f"\n{section.heading}",
         *(Prose(f"{label}: {text}") for label, text in answers(section)),
@@ -123,7 +128,7 @@ def _sentence(section: Section, ranking: Ranking, measure: Measure) -> str:
     rest = [each for each in ranking.groups if each not in tied]
     rival = rest[0] if rest else tied[-1]
     own, theirs = (section.point(each, measure)["mean"] or 0 for each in (first, rival))
-    texts = _told_apart(own, theirs)
+    texts = _with_enough_digits(own, theirs)
     lead = _quantity(section, measure, texts[0])
     if own != theirs:
         lead += f" against {texts[1]} for {section.name_in_task(rival)}"
@@ -153,7 +158,7 @@ def _sentence(section: Section, ranking: Ranking, measure: Measure) -> str:
     return text + doubts
 
 
-def _told_apart(*values: float) -> list[str]:
+def _with_enough_digits(*values: float) -> list[str]:
     """With three digits, or as many more as it takes to show that the values differ."""
     for digits in (3, 4, 5):
         texts = [f"{e:,.0f}" if e % 1 == 0 or e >= 1000 else f"{e:#.{digits}g}" for e in values]
@@ -166,7 +171,7 @@ def _quantity(section: Section, measure: Measure, value: str) -> str:
     return {
         VALIDATION: f"a validation {section.metric_name} of {value} {section.unit}".rstrip(),
         STEP_TIME: f"{value} ms a step",
-        FIT_TIME: f"{value} s a fit",
+        TRAIN_TIME: f"{value} s of training",
         SPAN: f"a span of {value}",
     }[measure]
 
@@ -176,17 +181,17 @@ def _margin(section: Section, measure: Measure, own: float, theirs: float) -> st
         return f" ({number(100 * (own - theirs), 2)} points higher)"
     if own <= 0:
         return ""
-    if measure in (STEP_TIME, FIT_TIME):
+    if measure in TIMED:
         return f" ({number(theirs / own)} times as fast)"
     share = 100 * (1 - own / theirs)
     return f" ({number(share, 2 if share < 99 else 4)}% {'shorter' if measure is SPAN else 'less'})"
 
 
 def _caveat(section: Section, measure: Measure, named: Sequence[Group]) -> str:
-    """What keeps the rows that a sentence names from being alike."""
+    """A warning, if the rows that a sentence names were not measured on equal terms."""
     if measure is VALIDATION and len({each.config.get(ORIGINS) for each in named}) > 1:
         return " These rows were scored on different steps, so a small gap means nothing."
-    if measure in (STEP_TIME, FIT_TIME):
+    if measure in TIMED:
         looped = [each for each in named if each.in_python_loop(section.usual_pool(each)[1])]
         if 0 < len(looped) < len(named):
             return f" A Python loop slows {section.name_in_task(looped[0])} down."

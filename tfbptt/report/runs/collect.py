@@ -23,7 +23,7 @@ from tfbptt.execution.plans import PLAN, read_plan
 STATUSES = ("finished", "diverged", "failed", "interrupted", "running", "missing")
 UNROLL = "forcing.unroll"
 ORIGINS = "origins"  # a key that runs get if some were scored from fewer origins than others
-# Those of a thousand runs would fill the memory. A figure that needs one reads it again.
+# Keys of `accuracy` that would fill the memory for a thousand runs. A figure reads them again.
 _BULKY = ("sample", "field_sample", "other_samples", "by_horizon", "free_by_group")
 
 
@@ -32,21 +32,22 @@ class Run(NamedTuple):
     status: str
     record: RunRecord  # a run that never started has only some of its keys
     config: dict[str, Any]  # flat, such as `model.width`
+    comparison: Path | None = None  # the folder of the comparison that it belongs to
 
 
 @dataclass
 class Collection:
     runs: list[Run] = field(default_factory=list)
     damaged: list[str] = field(default_factory=list)  # a message that names each
-    repeats: list[Run] = field(default_factory=list)  # of a run that is counted already
-    others: int = 0  # records of trials that train nothing, such as a claim's measurements
-    superseded: int = 0  # fits that their comparison has since replaced
+    repeats: list[Run] = field(default_factory=list)  # copies of a run that is counted already
+    others: int = 0  # records of work that trains nothing, such as a claim's measurements
+    superseded: int = 0  # runs that their comparison has since replaced
 
 
 def collect(folders: Iterable[str | Path]) -> Collection:
     found, roots = Collection(), [Path(each).expanduser() for each in folders]
     records, plans = _walk(roots, found)
-    runs, superseded = [], _superseded(records)
+    runs, (comparisons, superseded) = [], _in_comparisons(records)
     found.superseded = len(superseded)
     for folder in (each for each in records if each not in superseded):
         try:
@@ -56,7 +57,7 @@ def collect(folders: Iterable[str | Path]) -> Collection:
                 continue
             for key in _BULKY if is_of_fit(record) else ():
                 record["accuracy"].pop(key, None)
-            runs.append(as_run(folder, record))
+            runs.append(as_run(folder, record)._replace(comparison=comparisons.get(folder)))
         except UserError as error:
             found.damaged.append(str(error))
     for root in plans:
@@ -80,7 +81,7 @@ def collect(folders: Iterable[str | Path]) -> Collection:
     seen = set()
     for run in sorted(runs, key=lambda each: STATUSES.index(each.status)):
         identity = str(run.record.get("identity") or run.folder)
-        if "recipe" in run.record:  # one recipe is one fit, however many were tried beside it
+        if "recipe" in run.record:  # a baseline is its recipe, whichever others were tried too
             identity = str([run.record["data"]["checksum"], run.record["recipe"]])
         identity += str([value for key, value in run.config.items() if key.endswith(".code")])
         identity += run.config.get(ORIGINS, "")
@@ -89,22 +90,24 @@ def collect(folders: Iterable[str | Path]) -> Collection:
     return found
 
 
-def _superseded(records: list[Path]) -> set[Path]:
-    """The fits in a comparison's folder that served an earlier plan, such as fewer trials."""
-    current: dict[Path, set[Path]] = {}
+def _in_comparisons(records: list[Path]) -> tuple[dict[Path, Path], set[Path]]:
+    """The runs that a comparison uses, each with that comparison's folder; and the runs that it no
+    longer uses, since they served an earlier plan, such as one with fewer trials."""
+    used: dict[Path, Path] = {}
+    arm_folders: set[Path] = set()
     for folder in {each for run in records for each in run.parents[:2]}:
         with suppress(UserError):  # it holds no comparison
             record: Any = read_comparison(folder / COMPARISON)
-            arms, kept = record["arms"], [*record["arms"], *record["ladder"]]
-            tried = [trial["run"] for arm in arms for trial in arm["tuning"] if "run" in trial]
-            used = {folder / run for run in (*tried, *(run for e in kept for run in e["runs"]))}
-            current |= {folder / arm["name"]: used for arm in (*arms, {"name": "ladder"})}
-    # A network's fits lie in its arm's folder. A baseline's later fit has a suffix to that name.
-    return {
+            arms = record["arms"]
+            runs = [run for each in (*arms, *record["ladder"]) for run in each["runs"]]
+            runs += [trial["run"] for arm in arms for trial in arm["tuning"] if "run" in trial]
+            used |= {folder / run: folder for run in runs}
+            arm_folders |= {folder / "ladder", *(folder / arm["name"] for arm in arms)}
+    # A network's runs lie in its arm's folder. A baseline's folder is ARM, or later ARM-SUFFIX.
+    return used, {
         run
         for run in records
-        for arm in (run.parent, run.parent / run.name.partition("-")[0])
-        if run not in current.get(arm, [run])
+        if run not in used and arm_folders & {run.parent, run.parent / run.name.partition("-")[0]}
     }
 
 
@@ -121,7 +124,10 @@ def _tell_code_apart(runs: list[Run]) -> None:
 
 
 def _tell_origins_apart(runs: list[Run]) -> None:
-    """A run that did not finish has no scores, and goes with the other seeds of its row."""
+    """If some runs were scored from fewer origins than others, all configs get the key ORIGINS.
+
+    A run that did not finish has no scores, so it takes the value of the other seeds in its row.
+    """
 
     def row(run: Run) -> str:
         return str(sorted(each for each in run.config.items() if each[0] != "seed"))
@@ -147,7 +153,7 @@ def _name_own_classes(runs: list[Run]) -> None:
 
 
 def _walk(roots: list[Path], found: Collection) -> tuple[list[Path], list[Path]]:
-    """The folders with a record and those with a plan, each once however it was reached."""
+    """Finds the folders that hold a record, and those that hold a plan. Links count only once."""
     records, plans, visited = [], [], set()
 
     def unreadable(error: OSError) -> None:
@@ -156,7 +162,7 @@ def _walk(roots: list[Path], found: Collection) -> tuple[list[Path], list[Path]]
     for root in roots:
         if not root.is_dir():
             raise UserError(
-                f"{root} is no folder. Give the folder of a run, a sweep or a comparison."
+                f"{root} is not a folder. Give the folder of a run, a sweep or a comparison."
             )
         for folder, subfolders, files in os.walk(root, onerror=unreadable, followlinks=True):
             if (real := os.path.realpath(folder)) in visited:
@@ -172,10 +178,10 @@ def _walk(roots: list[Path], found: Collection) -> tuple[list[Path], list[Path]]
 
 
 def _flat_config(record: Any) -> dict[str, Any]:
-    """With lists as JSON text. A run that was refused before it had data has none."""
+    """The config under the command line's keys. A run that failed before it had data has none."""
     if "data" not in record:
         return {}
-    # `read_run` checks these parts of a fit that started, but not of one that is only planned.
+    # `read_run` checks these keys of a run that started, but not of one that is only planned.
     files = msgspec.convert(record, Description)["data"]["files"]
     config = {
         key if key.startswith("model.network.") else key.removesuffix(".name"): json.dumps(
@@ -191,7 +197,7 @@ def _flat_config(record: Any) -> dict[str, Any]:
         del config[UNROLL]
     if "model.network._target_" in config:
         config = {k: v for k, v in config.items() if k.removeprefix("model.") not in STACK_ONLY}
-    if config["model"] == "linear" and "recipe" in record:  # two recipes are no two seeds of one
+    if config["model"] == "linear" and "recipe" in record:  # each recipe has a row of its own
         config["model.recipe"] = ",".join(map(str, record["recipe"].values()))
     return config | {"model": str(config["model"])}
 
@@ -201,5 +207,6 @@ def as_run(folder: Path, record: Any, file: Path | None = None) -> Run:
         return Run(folder, record["status"], record, _flat_config(record))
     except (KeyError, RecursionError, msgspec.ValidationError):
         raise UserError(
-            f"{file or folder / RESULT} is damaged: a key is missing or of the wrong kind."
+            f"{file or folder / RESULT} is damaged: a key is missing or of the wrong kind. "
+            "Restore or remove it."
         ) from None

@@ -15,11 +15,13 @@ from tfbptt.core.schemas import RunRecord, is_of_fit
 from tfbptt.core.stats import SHARE, Interval, Limits, interval, limits_of
 from tfbptt.core.timings import engine_text, pools, usual_machine
 from tfbptt.report.runs.collect import UNROLL, Run
-from tfbptt.report.runs.measures import COUNTED, OF_FREE_RUN, SCORED, SCORES, TIMED, Measure
+from tfbptt.report.runs.measures import COUNTED, FREE, OF_FREE_RUN, SCORED, SCORES, TIMED, Measure
 from tfbptt.report.style import MODELS, MUTED
 
 _ABSENT = object()
-USED_UNROLL = "K"  # is read like a key; it is less than forcing.unroll if the window is shorter
+# `Group.level` takes this like a key. It gives the unroll length that training used, which is less
+# than forcing.unroll if the window is shorter.
+USED_UNROLL = "K"
 # The user's words for lines, each under the values that it replaces: {"hybrid+never": "BPTT"}.
 Labels = Mapping[str, str]
 
@@ -42,11 +44,9 @@ def _estimates(records: Sequence[RunRecord], measures: Iterable[Measure]) -> Est
 
 
 def point_of(estimates: Estimates, measure: Measure) -> Interval:
-    """In the unit that is shown."""
+    """The measure's mean and interval, in the unit of tables and figures."""
     point: Any = estimates[measure.key].point if measure.key in estimates else interval([])
-    if measure.divisor > 1:
-        point = {key: each and each / measure.divisor for key, each in point.items()}
-    return cast(Interval, point)
+    return cast(Interval, {key: measure.scaled(each) for key, each in point.items()})
 
 
 class Group:
@@ -58,12 +58,13 @@ class Group:
         self.statuses = Counter(each.status for each in runs)
         self.finished = [each.record for each in runs if each.status == "finished"]
         self.is_network = not any("kind" in each.record for each in runs)
+        self.comparison = next(filter(None, (each.comparison for each in runs)), None)
         self.estimates = _estimates(self.finished, [*SCORED, *COUNTED])
         self.overflowed = sum(bool(each["accuracy"].get("overflowed")) for each in self.finished)
         if self.overflowed:  # on the test part. A mean over the other seeds would flatter the row
             for key in self.estimates.keys() & {each.key for each in OF_FREE_RUN}:
                 self.estimates[key] = Estimate(0, interval([]))
-        # These two go by machine and engine.
+        # The keys of these two are pairs of a machine and an engine.
         self.pools = pools(self.finished)
         self.timings = {key: _estimates(pool, TIMED) for key, pool in self.pools.items()}
 
@@ -76,7 +77,7 @@ class Group:
         return next(filter(None, used), self.config.get(UNROLL))
 
     def level(self, key: str, absent: Any = None) -> Any:
-        """Its value of a key. Where no unroll length was given, it is the one that was used."""
+        """The group's value of a key. An unroll length that was not given is the one used."""
         used = self.unroll if key in (UNROLL, USED_UNROLL) else None
         return self.config.get(key, used or absent)
 
@@ -126,6 +127,10 @@ class Section:
     def _has_one_model(self) -> bool:
         return len({each.config["model"] for each in self.groups}) == 1
 
+    @property
+    def task_keys(self) -> list[str]:
+        return list(filter(is_task, self.factors))
+
     def name_in_task(self, group: Group) -> str:
         return self.name(group, (key for key in self.factors if not is_task(key)))
 
@@ -137,24 +142,14 @@ class Section:
     def scale(self) -> str:
         return f"{self.metric_name} ({self.unit})" if self.unit else self.metric_name
 
-    def axis(self, measure: Measure) -> str:
-        return (measure.key == "free" and self.free_metric) or measure.axis or self.scale
-
-    def title_of(self, measure: Measure) -> str:
-        """That of the measure's panel, such as `Free error, test`."""
-        is_share = self.limits(measure) == SHARE
-        return measure.panel + f" {'score' if is_share else 'error'}, test" * (
-            measure in SCORES[1:]
-        )
-
     def limits(self, measure: Measure) -> Limits:
-        if measure.key == "free" and self.free_metric:
+        if measure is FREE and self.free_metric:
             return SHARE
         return limits_of(self.metric) if measure in SCORES else measure.limits
 
     @cached_property
     def machine(self) -> str | None:
-        """The one whose times the figures show. A baseline takes no steps, and has no say."""
+        """The machine whose times the figures show. Baselines take no steps, so do not count."""
         pooled = (each for group in self.groups for each in group.pools.items())
         return usual_machine(name for (name, _), runs in pooled if runs[0]["time"]["step_ms"])
 
@@ -170,6 +165,9 @@ class Section:
 
     def point(self, group: Group, measure: Measure) -> Interval:
         return point_of(self.estimates(group, measure), measure)
+
+    def having(self, measure: Measure) -> list[Group]:
+        return [each for each in self.groups if self.point(each, measure)["mean"] is not None]
 
     def by_validation(self, groups: Iterable[Group]) -> list[Group]:
         """The best first, and one with a diverged run after all others."""
@@ -194,7 +192,7 @@ def is_task(key: str) -> bool:
 
 
 def _word(key: str, value: str) -> str:
-    """One key's part of a name."""
+    """What one key adds to a group's name."""
     if key == "model":
         return value
     if key == "forcing":
@@ -206,7 +204,7 @@ def _word(key: str, value: str) -> str:
 
 
 def spelt(value: Any) -> str:
-    """As an override spells it; a key that a run does not have is blank."""
+    """A value as an override spells it. A key that a run does not have is blank."""
     if value is _ABSENT:
         return ""
     return value if isinstance(value, str) else json.dumps(value)
@@ -224,7 +222,7 @@ def data_name(record: Mapping[str, Any]) -> str:
 
 
 def sections(runs: Iterable[Run], labels: Labels | None = None) -> list[Section]:
-    """Runs that were refused before they had data belong to none."""
+    """A section for each data set and metric. A run that failed before it had data is in none."""
     by_data: dict[Any, dict[Any, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         if config := run.config:
@@ -243,7 +241,7 @@ def sections(runs: Iterable[Run], labels: Labels | None = None) -> list[Section]
             by_metric[_metric(each) or usual].append(Group(each))
         for (metric, unit), groups in sorted(by_metric.items(), key=lambda each: each[0]):
             heading, factors = data_name(groups[0].runs[0].record) + rest, _factors(groups)
-            # By their keys and never by a test score. A group with a diverged run comes last.
+            # Rows are sorted by their keys, never by a test score. Diverged ones come last.
             groups = [group for each in split(groups, factors).values() for group in each]
             groups.sort(key=lambda each: each.statuses["diverged"] > 0)
             found.append(Section(name + rest, heading, metric, unit, factors, groups))
@@ -276,14 +274,14 @@ def _apply_labels(parts: list[Section], labels: Labels) -> None:
 
 
 def _metric(runs: Iterable[Run]) -> tuple[str, str] | None:
-    """With its unit, of the first run that started."""
+    """The metric and the unit of the first run that started."""
     scores = (each.record["accuracy"] for each in runs if is_of_fit(each.record))
     return next(((each["metric"], each["unit"]) for each in scores), None)
 
 
 def _factors(groups: list[Group]) -> list[str]:
-    """The keys that differ. One that only comes and goes with another, as a cell does with the
-    model, is left out unless two groups would then read alike."""
+    """The keys that differ between the groups. A key that some groups lack and the rest agree on,
+    such as the cell, is left out unless two groups would then have the same name."""
     values = defaultdict(set)
     for group in groups:
         for key, value in group.config.items():
@@ -309,7 +307,7 @@ def rank(value: Any) -> tuple[int, float, str]:
 
 
 def split(groups: Iterable[Group], keys: Sequence[str]) -> dict[tuple[Any, ...], list[Group]]:
-    """By their values of those keys, in order."""
+    """Sorts the groups into lists, one for each combination of those keys' values."""
     found = defaultdict(list)
     for group in groups:
         found[tuple(map(group.level, keys))].append(group)

@@ -41,7 +41,8 @@ def escape(text: str) -> str:
 
 
 def latex(sections: Mapping[str, Section], report: str) -> str:
-    """`sections` go by their labels. The `report`'s name keeps those apart from another's."""
+    """The keys of `sections` make the LaTeX labels. Each label also holds the `report`'s name, so
+    that two reports can stand in one paper."""
     tables = {}
     for name, each in sections.items():
         machines = "".join(f" {letter}: {machine}." for machine, letter in letters(each).items())

@@ -23,6 +23,10 @@ class Measure(NamedTuple):
             value = value.get(key) if value else None
         return value
 
+    def scaled(self, value: float | None) -> float | None:
+        """From the record's unit to the one that tables and figures use."""
+        return value / self.divisor if value and self.divisor > 1 else value
+
 
 # These are in the data's own metric, which gives them their axis, their limits and their title.
 SCORES = [
@@ -82,9 +86,10 @@ COUNTED = [
 TIMED = [
     Measure("step_ms", "time.step_ms", "step ms", "Step time", axis="ms", unit="ms"),
     Measure("pass_ms", "time.pass_ms", "pass ms", unit="ms", optional=True),
-    Measure("train_s", "time.train_s", "fit s", axis="seconds of training", unit="s"),
+    Measure("train_s", "time.train_s", "train s", axis="seconds of training", unit="s"),
     Measure("peak_bytes", "memory.peak_bytes", "peak MiB", "", "", "bytes", 2**20, optional=True),
 ]
 MEASURES = {each.key: each for each in (*SCORED, *TIMED, *COUNTED)}
-VALIDATION, FREE, SPAN = MEASURES["validation"], MEASURES["free"], MEASURES["span"]
-STEP_TIME, FIT_TIME = MEASURES["step_ms"], MEASURES["train_s"]
+VALIDATION, FORCED, FREE = SCORES
+SPAN, STEP_TIME, TRAIN_TIME = MEASURES["span"], MEASURES["step_ms"], MEASURES["train_s"]
+LADDER_COSTS = STEP_TIME, SPAN, MEASURES["saved_bytes"]  # they stand beside the ladder's error

@@ -9,6 +9,8 @@ from tfbptt.report.runs.groups import USED_UNROLL, Group, Section, is_task, spli
 from tfbptt.report.style import colour, distinct
 
 _MOST_LINES = 9
+# Under each line's name, its group at each value of the key on the horizontal axis.
+Lines = dict[str, dict[Any, Group]]
 
 
 def levels(groups: Iterable[Group], key: str) -> list[Any]:
@@ -16,7 +18,7 @@ def levels(groups: Iterable[Group], key: str) -> list[Any]:
 
 
 def spread_out(items: Sequence[Any], count: int) -> list[Any]:
-    """At most `count`, evenly from the first to the last."""
+    """Picks at most `count` items, evenly spaced from the first to the last."""
     if len(items) <= count:
         return list(items)
     return [items[round(n * (len(items) - 1) / (count - 1))] for n in range(count)]
@@ -29,7 +31,11 @@ class Swept:
     variants: list[str]  # `model`, and the keys whose values have a line each
     beside: str | None  # the key whose values have a panel each
     held: dict[str, Any]  # further keys of the task, at the one value that is drawn
-    rest: list[str]  # the keys that vary besides
+    rest: list[str]  # the keys that also vary, and that the figure does not show
+
+    @property
+    def values_beside(self) -> list[Any]:
+        return levels(self.section.groups, self.beside) if self.beside else [None]
 
     def members(self, groups: Sequence[Group]) -> dict[str, list[Group]]:
         """The groups of each line, by its name."""
@@ -46,10 +52,11 @@ class Swept:
                         line[:0] = forced
         return {self.section.name(line[-1], self.variants): line for line in lines}
 
-    def lines(self, level: Any) -> dict[str, dict[Any, Group]]:
-        """For one value of `beside`: by its name, each line's group at each value of `across`.
+    def lines(self, level: Any) -> Lines:
+        """The lines of the panel in which `beside` has that value.
 
-        A model that lacks a key stands at all its values. Validation chooses among the `rest`.
+        A model that lacks a key counts for all of its values. Where several groups share a point,
+        as they differ in one of the `rest`, validation picks one.
         """
         fixed = self.held | ({self.beside: level} if self.beside and level is not None else {})
         groups = [
@@ -67,7 +74,7 @@ class Swept:
 
 
 def swept(section: Section) -> Swept | None:
-    """None where no number was swept. An unroll length always goes on the axis."""
+    """Gives each swept key its role, or None if no number was swept. K always goes on the axis."""
     groups = section.groups
     is_ladder = any(UNROLL in g.config for g in groups) and len(levels(groups, USED_UNROLL)) > 1
 

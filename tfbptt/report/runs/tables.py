@@ -8,15 +8,7 @@ from tfbptt.report.numbers import cell
 from tfbptt.report.runs.answers import best_cells, time_measure
 from tfbptt.report.runs.collect import ORIGINS, STATUSES
 from tfbptt.report.runs.groups import Estimates, Group, Section, point_of
-from tfbptt.report.runs.measures import (
-    COUNTED,
-    SCORED,
-    SCORES,
-    SPAN,
-    STEP_TIME,
-    TIMED,
-    Measure,
-)
+from tfbptt.report.runs.measures import COUNTED, SCORED, SCORES, SPAN, STEP_TIME, TIMED, Measure
 from tfbptt.report.summary import Best, Coloured, TextTable
 
 SPREAD = (
@@ -39,7 +31,7 @@ def caption(section: Section) -> str:
 
 
 def main_measures(section: Section) -> list[Measure]:
-    """Those of the first table: accuracy, span and time."""
+    """The measures of the first table: accuracy, span and time."""
     return list(dict.fromkeys([*SCORES, SPAN, STEP_TIME, time_measure(section)]))
 
 
@@ -50,7 +42,7 @@ def letters(section: Section) -> dict[str, str]:
 
 
 def _seeds(group: Group) -> str:
-    """How many the means rest on, and what became of the rest."""
+    """How many seeds the means rest on, and what became of the others."""
     rest = [f"{group.statuses[each]} {each}" for each in STATUSES[1:] if group.statuses[each]]
     return f"{group.statuses['finished']}" + (f" ({', '.join(rest)})" if rest else "")
 
@@ -95,7 +87,7 @@ def table(section: Section, measures: Iterable[Measure]) -> TextTable:
 def page_part(
     section: Section, figures: Sequence[Figure], times: Sequence[Measure] = TIMED
 ) -> Record:
-    """What templates/runs.html shows of one section. One table of all would be too wide."""
+    """What templates/runs.html shows of one section. One table would be too wide for it all."""
     main = main_measures(section)
     scores = [m for m in SCORED[len(SCORES) :] if any(m.key in g.estimates for g in section.groups)]
     return {
