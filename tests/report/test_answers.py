@@ -10,7 +10,8 @@ from tfbptt.core.errors import UserError
 from tfbptt.report.runs.answers import answers, answers_under, best_cells
 from tfbptt.report.runs.collect import collect
 from tfbptt.report.runs.groups import sections
-from tfbptt.report.runs.tables import main_measures, table
+from tfbptt.report.runs.tables import caption, main_measures, table
+from tfbptt.report.runs.tidy import tidy
 from tfbptt.report.summary import Best
 
 
@@ -50,10 +51,14 @@ def test_each_leader_is_named_with_its_margin_and_the_test_part_has_no_say(row, 
     lines, marked = said()
     metric = real_record["accuracy"]["metric"].upper()
     assert lines == {
-        "Most accurate": f"hybrid+never, with a validation {metric} of 1.50 against 2 for hybrid "
-        "(25% less).",
-        "Fastest": "hybrid, with 1 ms a step against 3 for hybrid+never (3 times as fast).",
-        "Most parallel": "hybrid, with a span of 10 against 40 for hybrid+never (75% shorter).",
+        "Use hybrid+never": "it has the best validation score. It costs 3 ms a training step "
+        "(3 times teacher forcing's) and a span of 40 (4 times teacher forcing's).",
+        "Most accurate": f"+never, with a validation {metric} of 1.50 against 2 for teacher "
+        "forcing (25% less).",
+        "Fastest": "teacher forcing, with 1 ms a training step against 3 for +never (3 times as "
+        "fast).",
+        "Most parallel": "teacher forcing, with a span of 10 against 40 for +never (4 times "
+        "shorter).",
     }
     assert marked == {("never", "validation"), ("always", "step ms"), ("always", "span")}
 
@@ -63,9 +68,9 @@ def test_rows_tie_where_their_intervals_overlap(row, said):
     row("never", score=1.0)
     row("detached", score=2.0)
     lines, marked = said()
-    assert lines["Most accurate"].startswith("hybrid+never and hybrid tie, as their intervals")
-    assert lines["Most accurate"].endswith("against 2 for hybrid+detached (50% less).")
-    assert lines["Most parallel"] == "all 3 rows tie, with a span of 10."
+    assert lines["Most accurate"].startswith("+never, with")
+    assert lines["Most accurate"].endswith("+detached (50% less); teacher forcing ties with it.")
+    assert lines["Most parallel"].endswith("a span of 10; the 2 other rows tie with it.")
     assert {rule for rule, column in marked if column == "validation"} == {"always", "never"}
 
 
@@ -75,21 +80,37 @@ def test_the_shortest_unroll_is_named_among_rows_that_are_as_good_and_not_just_n
         for seed, score in enumerate(scores):
             add(seed, config__forcing=rule, forcing=rule, validation__score=score)
     add(0, config__forcing={"name": "always"}, validation__score=9)
+    lines, _ = said()
+    assert "2 other rows tie with it" in lines["Most accurate"]
+    assert "It unrolls 4 steps." in lines["Use hybrid+never K=4"]
+
+
+def test_of_rows_that_are_as_accurate_the_faster_is_advised(row, said):
+    row("always", score=1.02, ms=1.0)
+    row("never", score=1.0, ms=2.0)
+    label, text = next(iter(said()[0].items()))
+    assert label == "Use hybrid" and "cheapest" in text and "trains by teacher forcing" in text
+
+
+def test_a_tie_of_all_rows_shows_no_margin_and_blames_the_seeds(row, said):
+    row("always", score=2.0, seeds=2, scatter=0.5)
+    row("never", score=1.0, seeds=2, scatter=0.5)
     text = said()[0]["Most accurate"]
-    assert "K=2 tie" in text and "hybrid+never K=4 unrolls the least" in text
+    assert "%" not in text and text.endswith("the seeds are too few to tell them apart.")
 
 
 def test_one_seed_gives_no_sure_lead_but_a_count_is_exact(row, said):
     row("always", score=9.0, seeds=1)
     row("never", ms=9.0, span=90, seeds=1)
-    assert ["luck" in each for each in said()[0].values()] == [True, True, False]
+    advice, *leads = said()[0].values()
+    assert "on one seed" in advice and ["luck" in each for each in leads] == [True, True, False]
 
 
 def test_a_higher_accuracy_wins(row, said):
     row("always", score=0.5, accuracy__metric="accuracy")
     row("never", score=0.9, accuracy__metric="accuracy")
     text = said()[0]["Most accurate"]
-    assert text.startswith("hybrid+never, with") and "40 points higher" in text
+    assert text.startswith("+never, with") and "40 points higher" in text
 
 
 @pytest.mark.parametrize(
@@ -121,8 +142,7 @@ def test_what_makes_a_lead_unfair_is_said(row, said):
 def test_whole_fits_are_ranked_where_a_step_is_unlike_work(row, said):
     row("always", ms=1.0, time__train_s=8.0, config__steps=8000)
     row("never", ms=2.0, time__train_s=2.0, config__steps=1000)
-    assert said()[0]["Fastest"].startswith("hybrid+never steps=1000, with 2 s of training against")
-    assert "against 8 for hybrid steps=8000" in said()[0]["Fastest"]
+    assert said()[0]["Fastest"].startswith("+never steps=1000, with 2 s of training against 8")
 
 
 def test_a_row_with_a_diverged_run_wins_nothing(row, add, said):
@@ -139,7 +159,7 @@ def test_rows_are_ranked_within_their_task(row, said):
         for rule in ("always", "never"):
             row(rule, score=length * (1 if rule == best else 1.5), config__data__length=length)
     lines, marked = said()
-    assert lines["Most accurate at data.length=16"].startswith("hybrid+never, with")
+    assert lines["Most accurate at data.length=16"].startswith("+never, with")
     assert {("always", "validation"), ("never", "validation")} <= marked
 
 
@@ -153,13 +173,32 @@ def test_only_a_comparison_ranks_the_accuracy_of_its_runs(tmp_path):
 
     lines, marked = answered()
     assert lines["Most accurate"].startswith("not ranked") and "validation" not in marked
-    for label in ("Most accurate", "Runs of a comparison"):
-        assert str(folder / "report.html") in lines[label]
+    assert str(folder / "report.html") in next(iter(lines.values()))
+    assert not any(label.startswith("Use") for label in lines)
     assert "span" in marked
     # The same runs are ranked once no comparison claims them.
     (folder / "compare.json").unlink()
     lines, marked = answered()
     assert "Runs of a comparison" not in lines and "validation" in marked
+
+
+def test_a_default_that_adapted_is_in_no_name_and_no_column(add, tmp_path):
+    rules = {"always": 0.0, "never": 0.25}
+    runs = {
+        r: add(0, config__forcing={"name": r}, config__forced_first=n) for r, n in rules.items()
+    }
+
+    def section_after(typed):
+        for rule, run in runs.items():
+            (run / ".hydra").mkdir(exist_ok=True)
+            (run / ".hydra/overrides.yaml").write_text(f"- forcing={rule}\n{typed}")
+        return sections(collect([tmp_path]).runs)[0]
+
+    cells = table(section := section_after(""), [])
+    assert [each.name for each in section.groups] == ["hybrid", "hybrid+never"]
+    assert "forced_first" not in cells.header and "forced_first" in caption(section, cells)
+    assert set(tidy([section]).forced_first) == {0, 0.25}
+    assert section_after("- forced_first=0.25").groups[1].name == "hybrid+never forced_first=0.25"
 
 
 def test_a_lone_row_is_not_ranked(row, tmp_path):
@@ -206,7 +245,7 @@ def test_the_terminal_and_the_page_open_with_the_answers_in_the_users_words(row,
     row("always", score=2.0, **named)
     row("never", ms=3.0, **named)
     run = cli("report", "runs", "labels={always: Teacher forcing, never: BPTT}", "hydra.run.dir=a")
-    assert run.out.split()[:4] == ["kuramoto_sivashinsky", "Most", "accurate:", "BPTT,"]
+    assert run.out.split()[:4] == ["kuramoto_sivashinsky", "Use", "BPTT:", "it"]
     page = (tmp_path / "a/report.html").read_text()
     assert "<h1>Runs compared on kuramoto_sivashinsky</h1>" in page
     assert page.index("Most parallel:") < page.index("<table") < page.index("<figure")

@@ -77,6 +77,19 @@ def test_another_key_gives_lines_and_a_task_gives_ladders(rung, drawn):
     }
 
 
+def test_curves_keep_teacher_forcing_and_a_row_has_the_paretos_colour(rung, drawn):
+    def colours(name):
+        [axes] = drawn(name)[0][name].values()
+        return {each.get_label(): each.get_color() for each in axes.lines}
+
+    for rule, unroll in itertools.product(("never", "detached"), (1, 2, 4)):
+        rung(rule, unroll, validation__score=1 / unroll)
+    assert len(colours("curves")) == 6 and colours("curves").items() <= colours("pareto").items()
+    for rule, unroll in itertools.product(("never", "detached"), (5, 6, 7)):
+        rung(rule, unroll, validation__score=1 / unroll)
+    assert "hybrid+never K=1" in colours("curves")
+
+
 def test_rules_alone_make_no_ladder(rung, drawn):
     rung("always")
     rung("never")

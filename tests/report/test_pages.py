@@ -49,6 +49,9 @@ def test_the_comparison_is_drawn_from_its_records_and_names_stay_text(compared):
     for name in ("forced", "free", "horizon", "wall_time", "span"):
         assert "hidden_recurrent" in figure_texts(compared / f"figures/{name}.svg")
     assert TARGET in figure_texts(compared / "figures/prediction_hidden_recurrent.svg")
+    for colour, arm in re.findall(r'--arm: (#\w+)">(.*?)<', page):
+        for file in compared.glob(f"figures/prediction_{arm.replace('+', '_')}.svg"):
+            assert colour.lower() in file.read_text()
 
     residuals = [set(figure_texts(each)) for each in compared.glob("figures/residuals_*")]
     assert [{"forced", "free", "autocorrelation"} <= each for each in residuals] == [True, True]
@@ -84,7 +87,7 @@ def test_a_comparisons_page_opens_with_the_advice_and_the_ladder(tmp_path):
     assert marked == ["K = 4", "0.25", "0.25", "0.25", "0.5", "2,800", "2"]
     texts = figure_texts(folder / "figures/ladder.svg")
     assert texts.count("teacher forcing") == texts.count("full BPTT") == 4
-    assert "advised: K = 4" in texts
+    assert "advised: K = 4" in texts and "Validation error" in texts
     assert "A cross marks" in page
 
 
@@ -101,15 +104,15 @@ def test_a_comparisons_times_name_engine_and_device_and_are_not_pooled(compared)
         times = page[page.index(">All arms</h2>") :].split("<figure")[0]
         cells = re.sub('<strong class="best">(.*?)</strong>', r"\1", times)
         rows = [re.findall("<td.*?>(.*?)</td>", row) for row in re.findall("<tr><td.*", cells)]
-        machines = dict(re.findall("<strong>([A-Z])</strong>: (.*)</p>", times))
+        machines = dict(re.findall('"note machine">(.*?): (.*?)[;.](?: engine.*)?</p>', times))
         return page, rows, machines
 
     page, rows, machines = page_with(lambda record: record.update(engine="loop"))
     # Under teacher forcing the output-recurrent net has no steps to loop over.
-    assert [row[-1] for row in rows[:3]] == ["A loop", *["A loop (Python loop)"] * 2]
+    assert [row[-1] for row in rows[:3]] == ["loop", *["loop (Python loop)"] * 2]
     assert (
         json.loads((compared / "compare.json").read_text())["hardware"]["device_name"]
-        in machines["A"]
+        in machines["Timed on"]
     )
     assert "loop (Python loop) for hidden_recurrent, output_recurrent+scheduled." in page
     assert "To target" in page
@@ -121,8 +124,8 @@ def test_a_comparisons_times_name_engine_and_device_and_are_not_pooled(compared)
     page, rows, machines = page_with(disturb)
     assert ("hidden_recurrent" in rows[1][0], rows[2][0]) == (True, "")
     assert [(row[-2], row[-1]) for row in rows[1:3]] == [
-        ("7", "A loop (Python loop) (1)"),
-        ("900", "B loop (Python loop) (1)"),
+        ("7", "A loop (Python loop) (1 seed)"),
+        ("900", "B loop (Python loop) (1 seed)"),
     ]
     assert machines["B"] == f"{machines['A']}, busy machine"
     assert "other conditions: 1 of the runs" in page
@@ -142,7 +145,7 @@ def test_one_long_run_is_scored_so_far_and_its_samples_give_the_records_scores(c
     np.savetxt("walk.csv", rows, delimiter=",", header="x,y", comments="")
     data = "data=table", "data.path=walk.csv", "data.inputs=[x]", "data.targets=[y]"
     assert cli("compare", *data, "arms=[hybrid]", *QUICK).code == 0
-    assert "steps so far" in figure_texts("out/figures/horizon.svg")
+    assert "length of the free run" in figure_texts("out/figures/horizon.svg")
     for run in ("hybrid/trial0-seed0", "linear"):
         accuracy = json.loads(Path(f"out/{run}/result.json").read_text())["accuracy"]
         assert so_far(accuracy["by_horizon"], "rmse")[-1] == pytest.approx(accuracy["free"])

@@ -13,7 +13,7 @@ from running import SMALL, record_in
 from scipy import stats
 
 import tfbptt
-from tfbptt.core.stats import NON_NEGATIVE, interval
+from tfbptt.core.stats import NON_NEGATIVE, SHARE, interval
 from tfbptt.execution.plans import PLAN
 from tfbptt.report.numbers import cell
 from tfbptt.report.render import lay_out
@@ -234,6 +234,7 @@ def test_single_missing_tiny_and_huge_values_are_shown():
     values = [0.68, 0.69, 0.70], [0.4982], [1.0], [], [1e-12], [3e30, 1e30]
     *cells, huge = (cell(interval(each), NON_NEGATIVE) for each in values)
     assert cells == ["0.690 ± 0.025", "0.4982", "1", "–", "1e-12"]
+    assert cell(interval([0.99997, 1, 1]), SHARE) == "1.000"
     assert huge.startswith("2e+30 (0 to ")
 
 

@@ -156,7 +156,7 @@ def test_own_classes_go_by_their_names_and_other_origins_are_marked(add, tmp_pat
         "loss=mse network=built-in origins=all",
     ]
     assert section.groups[0].name == "loss=Mine network=Net origins=few"
-    assert "fewer free runs" in caption(section)
+    assert "fewer free runs" in caption(section, table(section, SCORED))
 
 
 def test_two_classes_of_one_name_are_not_pooled(add, tmp_path):

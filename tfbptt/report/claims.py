@@ -40,7 +40,7 @@ def claims_summary(record: Record) -> Summary:
     entries = record["claims"]
     rows = [[each["id"], each["verdict"], each["account"]["figure"]] for each in entries]
     reasons = [Prose(f"{each['id']}: {each['reason']}.") for each in entries if each["reason"]]
-    table = TextTable(["claim", "verdict", "main result"], rows, text_columns=3)
+    table = TextTable(["claim", "verdict", "measurement"], rows, text_columns=3)
     return ["", table, *[""] * bool(reasons), *reasons, f"\n{_tally(record)}."]
 
 

@@ -49,7 +49,7 @@ def write_compare_page(folder: Path) -> Path:
     for name in filter(None, [advice["arm"], *advice["ranking"]]):
         if not arms[name].statuses["diverged"]:
             leaders.setdefault(model_of(name), arms[name])
-    best = {arm.name: arm.best["accuracy"] for arm in leaders.values()}
+    best: dict[Group, Any] = {arm: arm.best["accuracy"] for arm in leaders.values()}
     part = page_part(section, figures.of_arms(section, record, pace), _TIMES + _PACE * bool(pace))
     rungs, advised = record["ladder"], advice["unroll"]
     return write_page(

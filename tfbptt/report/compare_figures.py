@@ -11,14 +11,16 @@ from tfbptt.core.records import Record
 from tfbptt.core.schemas import ComparisonRecord, Finding, Pace
 from tfbptt.report.ladder import cost_panel, far_end, ladder
 from tfbptt.report.runs.figures import common, free_runs, training
-from tfbptt.report.runs.groups import Section
+from tfbptt.report.runs.groups import Group, Section
 from tfbptt.report.runs.measures import FORCED, FREE, LADDER_COSTS, SPAN, TRAIN_TIME, VALIDATION
 from tfbptt.report.style import model_of
 
 _MOST_LAGS, _FEWEST_RESIDUALS = 24, 8
 _INTO_TEST = "steps into the test part"
 
-Accuracies = Mapping[str, Any]  # the `accuracy` of some arms' best runs, the recommended one first
+Accuracies = Mapping[
+    Group, Any
+]  # the `accuracy` of some arms' best runs, the recommended one first
 
 
 def of_arms(section: Section, record: ComparisonRecord, pace: Pace | None) -> list[Figure]:
@@ -67,20 +69,17 @@ def _by_model(name: str, whole: Panel, caption: str, title: str) -> Figure:
 
 
 def ladder_of(section: Section, rungs: Sequence[Any], advised: int | None, busy: bool) -> Figure:
-    """Draws the `ladder` of compare.json. If no rung has a free score, validation stands in."""
+    """Draws the `ladder` of compare.json. It shows the validation score, which chose the K."""
     model, unrolls = rungs[0]["model"], [each["unroll"] for each in rungs]
-    score, points = FREE, [common.banded(each["free"], len(each["runs"])) for each in rungs]
-    if all(each["mean"] is None for each in points):
-        score, points = VALIDATION, counted(each["validation"] for each in rungs)
-    lost = [k for k, each in zip(unrolls, points, strict=True) if each["mean"] is None]
-    error = common.panel_of(
-        section, score, "", [Series(model, None, points, unrolls, crosses=lost)]
-    )
-    panels = [replace(error, title=error.title or "Validation")]
+    lost = [each["unroll"] for each in rungs if each["validation"] is None]
+    line = Series(model, None, counted(e["validation"] for e in rungs), unrolls, crosses=lost)
+    title = f"Validation {'score' if section.metric == 'accuracy' else 'error'}"
+    panels = [replace(common.panel_of(section, VALIDATION, "", [line]), title=title)]
     for cost in LADDER_COSTS:
         if any(values := [cost.scaled(each[cost.key]) for each in rungs]):
             panels.append(cost_panel(cost, [Series(model, None, counted(values), unrolls)], busy))
-    caption = "All points are one network with the same settings. Validation chose the advised K."
+    caption = "All points are one network with the same settings. The span is the longest chain "
+    caption += "of operations that must wait for each other."
     caption += " A cross marks a K that diverged or overflowed." * bool(lost)
     return ladder(panels, far_end(is_whole=True), caption, advised)
 
@@ -98,32 +97,32 @@ def findings(stored: Sequence[Finding]) -> Figure | None:
     return Figure("findings", [panel], caption)
 
 
-def _free_run(stem: str, arm: str, sample: Record, caption: str, symbols: bool = False) -> Figure:
+def _free_run(stem: str, arm: Group, sample: Record, caption: str, symbols: bool = False) -> Figure:
     steps = range(1, len(sample["truth"]) + 1)
     series = [
         Series("truth", "", counted(sample["truth"]), steps, stroke="truth"),
-        Series(arm, model_of(arm), counted(sample["free"]), steps, stroke="trace"),
+        Series(arm.name, "", counted(sample["free"]), steps, colour=arm.colour, stroke="trace"),
     ]
     return Figure(stem, [Panel(_INTO_TEST, sample["target"], series, discrete=symbols)], caption)
 
 
 def predictions(arms: Accuracies, symbols: bool) -> list[Figure]:
     return [
-        _free_run(f"prediction_{name}", name, each["sample"], f"The free run of {name}.", symbols)
-        for name, each in arms.items()
-        if each.get("sample")
+        _free_run(f"prediction_{arm.name}", arm, sample, f"The free run of {arm.name}.", symbols)
+        for arm, accuracy in arms.items()
+        if (sample := accuracy.get("sample"))
     ]
 
 
 def other_targets(arms: Accuracies) -> list[Figure]:
     """The recommended arm's free run on each target and group, where there are several."""
-    arm = next(iter(arms), "")
-    if "other_samples" not in arms.get(arm, {}):
+    arm = next(iter(arms), None)
+    if not arm or "other_samples" not in arms[arm]:
         return []
     samples = [arms[arm]["sample"], *arms[arm]["other_samples"]]
     names = [", ".join(filter(None, (each["target"], each.get("group")))) for each in samples]
     return [
-        _free_run(f"part_{n}", arm, each, f"The free run of {arm} on {names[n]}.")
+        _free_run(f"part_{n}", arm, each, f"The free run of {arm.name} on {names[n]}.")
         for n, each in enumerate(samples)
     ]
 
@@ -139,7 +138,7 @@ def residuals(arms: Accuracies) -> list[Figure]:
     """One figure for the best network, and one for the best baseline."""
     found: dict[bool, Figure] = {}
     for arm, accuracy in arms.items():
-        sample, model = accuracy.get("sample") or {"truth": []}, model_of(arm)
+        sample = accuracy.get("sample") or {"truth": []}
         truth = np.array(sample["truth"], float)
         if (known := int(np.isfinite(truth).sum())) < _FEWEST_RESIDUALS:
             continue
@@ -148,14 +147,16 @@ def residuals(arms: Accuracies) -> list[Figure]:
         for kind, stroke in (("free", "trace"), ("forced", "dashed")):
             if kind in sample:  # the first release stored the free run alone
                 errors = truth - np.array(sample[kind], float)
-                in_time.append(Series(kind, model, counted(errors), steps, stroke=stroke))
+                line = Series(kind, "", counted(errors), steps, colour=arm.colour, stroke=stroke)
                 correlations = counted(autocorrelation(errors, len(lags)))
-                by_lag.append(Series(kind, model, correlations, lags, stroke=stroke))
+                in_time.append(line)
+                by_lag.append(replace(line, points=correlations, x=lags))
         chance = -1.96 / known**0.5, 1.96 / known**0.5
         panels = [
-            Panel(_INTO_TEST, "residual", in_time, arm),
+            Panel(_INTO_TEST, "residual", in_time, arm.name),
             Panel("lag, in steps", "autocorrelation", by_lag, view_y=(-1.05, 1.05), shaded=chance),
         ]
-        caption = f"The residuals of {arm}, and their autocorrelation."
-        found.setdefault(bool(model), Figure(f"residuals_{arm}", panels, caption, columns=1))
+        caption = f"The residuals of {arm.name}, and their autocorrelation."
+        figure = Figure(f"residuals_{arm.name}", panels, caption, columns=1)
+        found.setdefault(arm.is_network, figure)
     return list(found.values())

@@ -27,7 +27,7 @@ def ladder_table(section: Section, rungs: Sequence[Any], advised: int | None) ->
             *(number(cost.scaled(rung[cost.key])) for cost in LADDER_COSTS),
         ]
         rows.append([Best(each) for each in row] if rung["unroll"] == advised else row)
-    scores = ["validation", "÷ that of K = 1", "test, free"]
+    scores = ["validation", "relative to teacher forcing", "test, free"]
     return TextTable(["unroll length", *scores, *(cost.column for cost in LADDER_COSTS)], rows)
 
 

@@ -55,5 +55,8 @@ def cell(point: Interval, limits: Limits) -> str:
         return f"{mean:.4g} ± {half:.2g}" if half else number(mean, 4)
     form = f",.{places}f"
     if half and clipped != point:  # ± would reach a value that cannot be
-        return f"{mean:{form}} ({clipped['low']:{form}} to {clipped['high']:{form}})"
+        # Three numbers make a long cell, so the mean gets three digits at most.
+        form = f",.{min(places, max(2 - math.floor(math.log10(abs(mean or 1))), 0))}f"
+        low, high = format(clipped["low"], form), format(clipped["high"], form)
+        return f"{mean:{form}}" + f" ({low} to {high})" * (low != high)
     return f"{mean:{form}} ± {half:{form}}" if half else f"{mean:{form}}"

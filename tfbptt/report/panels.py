@@ -135,7 +135,7 @@ def _draw_rows(axes: Axes, panel: Panel, every: Sequence[Series]) -> None:
         axes.plot(mean, [row], **look | alike)
         if (value := series.points[0]["mean"]) is None:
             text = "diverged"
-        elif isinstance(value, int) or 100 <= abs(value) < 1e6:
+        elif isinstance(value, int) or (abs(value) < 1e6 and (abs(value) >= 100 or value % 1 == 0)):
             text = f"{value:,.0f}"
         else:
             text = f"{value:#.3g}"

@@ -18,7 +18,14 @@ from tfbptt.report.runs.figures import figures_of
 from tfbptt.report.runs.groups import Labels, Section, sections
 from tfbptt.report.runs.latex import latex
 from tfbptt.report.runs.measures import MEASURES
-from tfbptt.report.runs.tables import caption, letters, main_measures, page_part, table
+from tfbptt.report.runs.tables import (
+    caption,
+    glossary,
+    machine_lines,
+    main_measures,
+    page_part,
+    table,
+)
 from tfbptt.report.runs.tidy import tidy
 from tfbptt.report.summary import Best, Prose, Summary, TextTable
 
@@ -106,8 +113,9 @@ def _printed(section: Section) -> Summary:
         whole._replace(rows=rows[:_MOST_LINES]),
         *_rest(rows),
         "",
-        Prose(caption(section) + stars),
-        *(f"{letter}: {machine}" for machine, letter in letters(section).items()),
+        Prose(caption(section, whole) + stars),
+        Prose(glossary(section)),
+        *machine_lines(section),
     ]
 
 

@@ -58,10 +58,6 @@ _TERMS = {
     "Batch": ("batch", "The sequences of one training step."),
     "Truncated": ("truncat", "With the gradient cut every so many steps, so that it is inexact."),
     "Recomputed": ("recomput", "With few states kept, and the rest worked out again when needed."),
-    "Cut": (
-        "the cut",
-        "A stop to the gradient between one step and the next, which turns BPTT off.",
-    ),
     "Hidden state": (
         "hidden state",
         "What a net's hidden units pass on from one step to the next.",

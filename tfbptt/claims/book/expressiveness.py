@@ -147,8 +147,8 @@ class Expressiveness(Claim):
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         def panel(title: str, case: Record) -> Panel:
             series = [
-                Series(f"{each['name']} {each['width']}", each["name"], [over(each["forced"])])
-                for each in case["arms"]
+                Series(f"{arm['name']}, {arm['width']} units", arm["name"], [over(arm["forced"])])
+                for arm in case["arms"]
             ]
             marks = {"ceiling": case["ceiling"]}
             return Panel("accuracy", None, series, title, marks=marks, limits=SHARE)

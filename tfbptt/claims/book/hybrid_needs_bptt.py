@@ -13,10 +13,10 @@ from tfbptt.core.records import Record
 from tfbptt.core.stats import SHARE
 from tfbptt.data.tasks import Delay, Parity
 
-# The least accuracy that the cut must cost, and the least relative error that it must cause.
+# The least accuracy that stopping the gradient must cost, and the least error that it must cause.
 LOSS, WRONG = 0.15, 0.01
 _MODELS = {"evidence": "hybrid", "control": FORCED}
-_CONTROL_LENGTH = 10  # short, since a cut makes a backward call for every step
+_CONTROL_LENGTH = 10  # short, since a stopped gradient takes a backward call for every step
 _WAYS = {"full": {"name": "full"}, "cut": ONE_STEP}
 
 
@@ -38,7 +38,7 @@ class HybridNeedsBptt(Claim):
         check_range("hybrid_needs_bptt.delay", self.delay, 1, self.length - 1)
 
     def trials(self, setup: Setup) -> Trials:
-        # Each model has a task that it can learn, or the cut would have nothing to spoil.
+        # Each model has a task that it can learn, or a stopped gradient would spoil nothing.
         tasks = {
             "evidence": Delay(length=self.length, delay=self.delay),
             "control": Parity(length=_CONTROL_LENGTH),
@@ -71,34 +71,34 @@ class HybridNeedsBptt(Claim):
     def checks(case: Record) -> list[Check]:
         return [
             solved("accuracy with BPTT", case["full"]),
-            leads("accuracy lost to the cut", case["full"], case["cut"], by=LOSS),
-            exact("gradient error from the cut", min(case["errors"]), at_least=WRONG),
+            leads("accuracy lost without BPTT", case["full"], case["cut"], by=LOSS),
+            exact("gradient error without BPTT", min(case["errors"]), at_least=WRONG),
         ]
 
     def account(self, setup: Setup, evidence: Record, control: Record) -> Account:
         def panel(title: str, model: str, case: Record) -> Panel:
             series = [
                 Series("with BPTT", model, [over(case["full"])]),
-                Series("with the cut", model, [over(case["cut"])], variant=1),
+                Series("gradient stopped at the state", model, [over(case["cut"])], variant=1),
             ]
             return Panel("accuracy", None, series, title, marks={"chance": 0.5}, limits=SHARE)
 
         return Account(
             figure=(
-                f"accuracy on delay {self.delay}: {mean(evidence['cut'])} with the cut, "
+                f"accuracy on delay {self.delay}: {mean(evidence['cut'])} without BPTT, "
                 f"{mean(evidence['full'])} with BPTT"
             ),
             ran=(
                 f"A teacher-forced hybrid of width {self.width} was trained for {setup.steps:,} "
                 f"batches to repeat a bit from {self.delay} steps before: once with BPTT, and once "
-                "with a cut after every step, which the state crosses and the gradient does not. "
+                "without, so that the state passes from step to step but the gradient stops at it. "
                 "Both had the same first weights, batches and learning rate. In an untrained "
-                f"hybrid, the cut moves the gradient by {error(min(evidence['errors']))} or more."
+                f"hybrid, that moves the gradient by {error(min(evidence['errors']))} or more."
             ),
             control=(
-                "The same cut on the output-recurrent net, with parity as a task that it can "
+                "The same on the output-recurrent net, with parity as a task that it can "
                 f"learn: the gradient differs by {error(max(control['errors']))}, and accuracy is "
-                f"{mean(control['cut'])} with the cut and {mean(control['full'])} without."
+                f"{mean(control['cut'])} without BPTT and {mean(control['full'])} with it."
             ),
             panels=[
                 panel(f"Hybrid on delay {self.delay}", "hybrid", evidence),
@@ -107,7 +107,7 @@ class HybridNeedsBptt(Claim):
             caption="Test accuracy with the true past outputs, with intervals over seeds.",
             notes=[
                 "The verdict rests on forced accuracy, so that exposure bias stays out of it. "
-                f"Running free, the hybrid scores {mean(evidence['free']['cut'])} with the cut "
-                f"and {mean(evidence['free']['full'])} with BPTT."
+                f"Running free, the hybrid scores {mean(evidence['free']['cut'])} without BPTT "
+                f"and {mean(evidence['free']['full'])} with it."
             ],
         )

@@ -1,4 +1,4 @@
-"""Which rows lead in accuracy, in time and in span, and the three sentences that say so.
+"""Which row to use, which rows lead in accuracy, time and span, and the sentences that say so.
 
 Validation alone decides on accuracy. Rows are ranked only against those that do the same task.
 A comparison's rows are not ranked by accuracy here, since the comparison has done that itself.
@@ -16,7 +16,7 @@ from tfbptt.report.runs.groups import Group, Section, sections, spelt, split
 from tfbptt.report.runs.measures import SPAN, STEP_TIME, TIMED, TRAIN_TIME, VALIDATION, Measure
 from tfbptt.report.summary import PAGE, Prose, Summary
 
-_MOST_NAMED, _CLOSE = 4, 0.05
+_CLOSE = 0.05  # an advised row's validation score is at most this share from the best
 # If rows differ in one of these keys, a step's time says little, so whole runs' times are ranked.
 _UNLIKE_STEPS = {"steps", "window", "data.batch_size", "optimizer._target_"}
 _OF_COMPARISON = (
@@ -88,24 +88,28 @@ def answers(section: Section) -> Iterator[tuple[str, str]]:
     """Pairs of a label and a sentence. If there are several tasks, they speak of the last one."""
     if not (tasks := [each for each in _tasks(section) if len(each) > 1]):
         return
-    groups, keys = tasks[-1], section.task_keys
-    task = ", ".join(f"{key}={spelt(groups[0].config.get(key))}" for key in keys)
+    groups = tasks[-1]
+    task = ", ".join(f"{key}={spelt(groups[0].config.get(key))}" for key in section.task_keys)
+    at_task = f" at {task}" * bool(task)
+    if pages := sorted({str(g.comparison / PAGE) for g in section.groups if g.comparison}):
+        yield "Runs of a comparison", _OF_COMPARISON.format(", ".join(pages))
+    if ranking := _ranking(section, groups, VALIDATION):
+        advised = _advised(section, ranking)
+        name, model = section.name_in_task(advised), advised.config["model"]
+        name = name if section.labels or name.startswith(model) else f"{model} {name}"
+        yield f"Use {name}{at_task}", _advice(section, ranking, advised)
     networks = [each for each in groups if each.is_network]
-    pages = sorted({str(g.comparison / PAGE) for g in section.groups if g.comparison})
     for label, measure, obstacle in (
-        ("Most accurate", VALIDATION, pages and f"a comparison ranks its own runs. See {pages[0]}"),
+        ("Most accurate", VALIDATION, pages and "a comparison ranks its own runs"),
         ("Fastest", time_measure(section), networks[1:] and _why_not_timed(section, networks)),
         ("Most parallel", SPAN, None),
     ):
-        label += f" at {task}" * bool(task)
         if ranking := _ranking(section, groups, measure):
-            yield label, _sentence(section, ranking, measure)
+            yield label + at_task, _sentence(section, ranking, measure)
         else:
-            yield label, f"not ranked, since {obstacle or 'fewer than two rows have this measure'}."
-    if pages:
-        yield "Runs of a comparison", _OF_COMPARISON.format(", ".join(pages))
-    if sizes := _unequal_sizes(networks):
-        yield "Unequal sizes", sizes
+            why = obstacle or "fewer than two rows have this measure"
+            yield label + at_task, f"not ranked, since {why}."
+    yield from _sizes(networks)
 
 
 def answer_lines(section: Section) -> Summary:
@@ -122,40 +126,76 @@ def answers_under(folder: Path) -> Summary:
     return [line for lines in found if lines[1:] for line in (*lines, "")]
 
 
+def _mean(section: Section, group: Group, measure: Measure) -> float:
+    return section.point(group, measure)["mean"] or 0
+
+
+def _advised(section: Section, ranking: Ranking) -> Group:
+    """The cheapest of the most accurate rows: by the unroll length, then by time, then by span."""
+    # A row may also tie because its seeds scatter widely. That is no reason to choose it.
+    best = _mean(section, ranking.groups[0], VALIDATION)
+    rows = [g for g in ranking.tied if abs(_mean(section, g, VALIDATION) - best) <= _CLOSE * best]
+    rows = [each for each in rows if not each.is_network] or rows or ranking.tied
+    if UNROLL in section.factors and (unrolls := [each.unroll for each in rows if each.unroll]):
+        rows = [each for each in rows if each.unroll in (min(unrolls), None)]
+    for measure in (time_measure(section), SPAN):
+        if cheapest := _ranking(section, rows, measure):
+            rows = [each for each in rows if each in cheapest.tied]
+    return rows[0]
+
+
+def _advice(section: Section, ranking: Ranking, advised: Group) -> str:
+    """Why that row is advised, how far it unrolls, and what it costs."""
+    text = f"it is the cheapest of the tied rows within {_CLOSE:.0%} of the best validation score."
+    if advised is ranking.groups[0]:
+        text = f"it has the best validation score{', on one seed' * (not ranking.has_intervals)}."
+    if advised.unroll == 1:
+        text += " It trains by teacher forcing."
+    elif advised.unroll:
+        text += f" It unrolls {advised.unroll:,} steps."
+    costs = [SPAN] if _why_not_timed(section, [advised]) else [time_measure(section), SPAN]
+    # Its costs are set against the most similar teacher-forced row of the same model.
+    forced = [
+        g for g in ranking.groups if g.unroll == 1 and g.level("model") == advised.level("model")
+    ]
+    peer = max(forced, key=lambda g: len(g.config.items() & advised.config.items()), default=None)
+    phrases = []
+    for cost in costs:
+        if own := _mean(section, advised, cost):
+            phrases.append(_quantity(section, cost, _with_enough_digits(own)[0]))
+            if peer and advised.unroll != 1 and (theirs := _mean(section, peer, cost)):
+                phrases[-1] += f" ({number(own / theirs, 2)} times teacher forcing's)"
+    return text + f" It costs {' and '.join(phrases)}." * bool(phrases)
+
+
+def _short_name(section: Section, group: Group) -> str:
+    """Where all rows have one model, `hybrid+never K=4` is just `+never K=4`."""
+    name, model = section.name_in_task(group), group.config["model"]
+    if not section.has_one_model or "forcing" not in section.factors:
+        return name
+    first, space, rest = name.partition(" ")
+    return ("teacher forcing" if first == model else first.replace(f"{model}+", "+")) + space + rest
+
+
 def _sentence(section: Section, ranking: Ranking, measure: Measure) -> str:
-    """Such as `hybrid, with a span of 310 against 639 for hybrid+never (51% shorter).`"""
-    first, tied = ranking.groups[0], ranking.tied
-    rest = [each for each in ranking.groups if each not in tied]
-    rival = rest[0] if rest else tied[-1]
-    own, theirs = (section.point(each, measure)["mean"] or 0 for each in (first, rival))
-    texts = _with_enough_digits(own, theirs)
-    lead = _quantity(section, measure, texts[0])
-    if own != theirs:
-        lead += f" against {texts[1]} for {section.name_in_task(rival)}"
-        lead += _margin(section, measure, own, theirs)
-    luck = own != theirs and not ranking.has_intervals
-    doubts = " One seed cannot show that this is more than luck." * luck
-    doubts += _caveat(section, measure, [*tied, rival])
-    *names, last = map(section.name_in_task, tied)
-    if not names:
-        return f"{last}, with {lead}.{doubts}"
-    who = f"{', '.join(names)} and {last}"
-    if len(tied) > 2 and not rest:
-        who = f"all {len(tied)} rows"
-    elif len(tied) > _MOST_NAMED:
-        who = f"{', '.join(names[: _MOST_NAMED - 1])} and {len(tied) - _MOST_NAMED + 1} more"
-    if own == section.point(tied[-1], measure)["mean"]:
-        text = f"{who} tie, with {lead}."
-    else:
-        text = f"{who} tie, as their intervals overlap. {names[0]} has the best mean: {lead}."
-    if measure is VALIDATION and UNROLL in section.factors:
-        # A row may also tie because its seeds scatter widely. That is no reason to choose it.
-        gaps = {g: abs((section.point(g, measure)["mean"] or 0) - own) for g in tied}
-        close = [g for g in tied if g.unroll and gaps[g] <= _CLOSE * own]
-        if (shortest := min(close, key=lambda g: g.unroll or 0, default=first)) is not first:
-            name = section.name_in_task(shortest)
-            text += f" Of the tied rows within {_CLOSE:.0%} of that, {name} unrolls the least."
-    return text + doubts
+    """Such as `hybrid, with a span of 310 against 620 for hybrid+never (2 times shorter).`"""
+    first, *tied = ranking.tied
+    rivals = [each for each in ranking.groups if each not in ranking.tied][:1]
+    own, *theirs = (_mean(section, each, measure) for each in (first, *rivals))
+    values = _with_enough_digits(own, *theirs)
+    text = f"{_short_name(section, first)}, with {_quantity(section, measure, values[0])}"
+    if rivals:
+        text += f" against {values[1]} for {_short_name(section, rivals[0])}"
+        text += _margin(section, measure, own, theirs[0])
+    if len(tied) == 1:
+        text += f"; {_short_name(section, tied[0])} ties with it"
+    elif tied:
+        text += f"; {'' if rivals else 'the '}{len(tied)} other rows tie with it"
+    if not rivals and own != _mean(section, tied[-1], measure):
+        text += ", as the seeds are too few to tell them apart"
+    luck = " One seed cannot show that this is more than luck."
+    text += "." + luck * (bool(rivals) and not ranking.has_intervals)
+    return text + _caveat(section, measure, [*ranking.tied, *rivals])
 
 
 def _with_enough_digits(*values: float) -> list[str]:
@@ -170,7 +210,7 @@ def _with_enough_digits(*values: float) -> list[str]:
 def _quantity(section: Section, measure: Measure, value: str) -> str:
     return {
         VALIDATION: f"a validation {section.metric_name} of {value} {section.unit}".rstrip(),
-        STEP_TIME: f"{value} ms a step",
+        STEP_TIME: f"{value} ms a training step",
         TRAIN_TIME: f"{value} s of training",
         SPAN: f"a span of {value}",
     }[measure]
@@ -183,8 +223,10 @@ def _margin(section: Section, measure: Measure, own: float, theirs: float) -> st
         return ""
     if measure in TIMED:
         return f" ({number(theirs / own)} times as fast)"
+    if measure is SPAN:
+        return f" ({number(theirs / own)} times shorter)"
     share = 100 * (1 - own / theirs)
-    return f" ({number(share, 2 if share < 99 else 4)}% {'shorter' if measure is SPAN else 'less'})"
+    return f" ({number(share, 2 if share < 99 else 4)}% less)"
 
 
 def _caveat(section: Section, measure: Measure, named: Sequence[Group]) -> str:
@@ -198,14 +240,15 @@ def _caveat(section: Section, measure: Measure, named: Sequence[Group]) -> str:
     return ""
 
 
-def _unequal_sizes(groups: Sequence[Group]) -> str:
+def _sizes(groups: Sequence[Group]) -> Iterator[tuple[str, str]]:
     counts = [n for each in groups if (n := each.estimates["parameters"].point["mean"])]
     if not counts or min(counts) == max(counts):
-        return ""
+        return
     text = f"the networks have {min(counts):,.0f} to {max(counts):,.0f} parameters"
     if max(counts) <= MATCHED_WITHIN * min(counts):
-        return f"{text}, which is close enough to compare them."
+        yield "Sizes", f"{text}, which is close enough to compare them."
+        return
     matched = all(each.config.get("match_parameters") for each in groups)
     own = any(each.config.get("model.network") for each in groups)  # it has no width to match
     mend = " Train with match_parameters=true to even them." * (not matched and not own)
-    return f"{text}, so a lead may come from size.{mend}"
+    yield "Unequal sizes", f"{text}, so a lead may come from size.{mend}"

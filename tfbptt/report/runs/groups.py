@@ -13,8 +13,8 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.records import flatten
 from tfbptt.core.schemas import RunRecord, is_of_fit
 from tfbptt.core.stats import SHARE, Interval, Limits, interval, limits_of
-from tfbptt.core.timings import engine_text, pools, usual_machine
-from tfbptt.report.runs.collect import UNROLL, Run
+from tfbptt.core.timings import in_python_loop, pools, usual_machine
+from tfbptt.report.runs.collect import ORIGINS, UNROLL, Run, typed_keys
 from tfbptt.report.runs.measures import COUNTED, FREE, OF_FREE_RUN, SCORED, SCORES, TIMED, Measure
 from tfbptt.report.style import MODELS, MUTED
 
@@ -82,11 +82,14 @@ class Group:
         return self.config.get(key, used or absent)
 
     def engine_text(self, engine: str) -> str:
-        rule = "always" if self.unroll == 1 else self.config.get("forcing", "always")
-        return engine_text(engine, self.config["model"], rule)
+        looped = self.in_python_loop(engine)
+        if self.runs[0].record["config"]["model"].get("network"):
+            return f"your module, {'step by step' if looped else 'in one call'}"
+        return engine + " (Python loop)" * looped
 
     def in_python_loop(self, engine: str) -> bool:
-        return self.engine_text(engine) != engine
+        rule = "always" if self.unroll == 1 else self.config.get("forcing", "always")
+        return in_python_loop(engine, self.config["model"], rule)
 
 
 @dataclass
@@ -99,13 +102,19 @@ class Section:
     groups: list[Group]
     free_metric: str = ""  # a share that scores the free run, where `metric` cannot
     labels: Labels = field(default_factory=dict)
+    adapted: Sequence[str] = ()  # factors that only follow from the others; no name has them
+
+    @property
+    def swept_keys(self) -> list[str]:
+        return [key for key in self.factors if key not in self.adapted]
 
     def levels(self, group: Group) -> list[str]:
-        return [spelt(group.level(key, _ABSENT)) for key in self.factors]
+        return [spelt(group.level(key, _ABSENT)) for key in self.swept_keys]
 
     def name(self, group: Group, keys: Iterable[str]) -> str:
         """Such as `hybrid+never cell=gru`: the model, with the group's values of those keys."""
-        keys = sorted({"model", *keys}, key=lambda key: (key != "model", key != "forcing", key))
+        keys = {"model", *keys} - {*self.adapted}
+        keys = sorted(keys, key=lambda key: (key != "model", key != "forcing", key))
         values = {
             key: spelt(each) for key in keys if (each := group.level(key, _ABSENT)) is not _ABSENT
         }
@@ -119,12 +128,12 @@ class Section:
                 words |= dict.fromkeys(places, "") | {places[0]: f" {self.labels[label]}"}
                 values = {key: each for key, each in values.items() if key not in places}
         # A model that all rows share is left out, unless it is all the name or carries the rule.
-        if self._has_one_model and "model" in values and "forcing" not in values:
+        if self.has_one_model and "model" in values and "forcing" not in values:
             return "".join(words[key] for key in words if key != "model").strip() or words["model"]
         return "".join(words.values()).strip()
 
     @cached_property
-    def _has_one_model(self) -> bool:
+    def has_one_model(self) -> bool:
         return len({each.config["model"] for each in self.groups}) == 1
 
     @property
@@ -198,9 +207,14 @@ def _word(key: str, value: str) -> str:
     if key == "forcing":
         return f"+{value}" * (value != "always")
     if key.endswith("._target_"):  # a class, such as an optimiser, goes by its own name
-        key, value = key.removesuffix("._target_"), value.rpartition(".")[2]
-    short = "K" if key == UNROLL else key.removeprefix("model.").removeprefix("network.")
-    return f" {short}={value}"
+        value = value.rpartition(".")[2]
+    return f" {short_key(key)}={value}"
+
+
+def short_key(key: str) -> str:
+    """A key as names and the heads of columns have it, such as `width` for `model.width`."""
+    key = key.removesuffix("._target_")
+    return "K" if key == UNROLL else key.removeprefix("model.").removeprefix("network.")
 
 
 def spelt(value: Any) -> str:
@@ -244,9 +258,10 @@ def sections(runs: Iterable[Run], labels: Labels | None = None) -> list[Section]
             # Rows are sorted by their keys, never by a test score. Diverged ones come last.
             groups = [group for each in split(groups, factors).values() for group in each]
             groups.sort(key=lambda each: each.statuses["diverged"] > 0)
-            found.append(Section(name + rest, heading, metric, unit, factors, groups))
+            found.append(section := Section(name + rest, heading, metric, unit, factors, groups))
+            section.adapted = _adapted(factors, groups)
             for group in groups:
-                group.name = found[-1].name(group, factors)
+                group.name = section.name(group, factors)
     if labels:
         _apply_labels(found, labels)
     return found
@@ -297,6 +312,25 @@ def _factors(groups: list[Group]) -> list[str]:
         if apart < len(groups) and (count := distinct([*factors, key])) > apart:
             factors, apart = [*factors, key], count
     return factors
+
+
+def _adapted(factors: list[str], groups: list[Group]) -> list[str]:
+    """The factors that nobody typed, such as a `forced_first` whose default follows the rule.
+
+    There are none unless the typed keys alone tell all groups apart.
+    """
+    typed = {"model", ORIGINS}
+    for group in groups:
+        if not (keys := next(filter(None, map(typed_keys, group.runs)), None)):
+            return []
+        typed |= {key.removesuffix("._target_") for key in keys}
+    kept = [
+        key
+        for key in factors
+        if key.removesuffix("._target_") in typed or is_task(key) or key.endswith(".code")
+    ]
+    enough = len(split(groups, kept)) == len(groups)
+    return [key for key in factors if key not in kept] if enough else []
 
 
 def rank(value: Any) -> tuple[int, float, str]:

@@ -8,7 +8,7 @@ from tfbptt.core.text import blanked
 from tfbptt.report.page import templates
 from tfbptt.report.runs.groups import Section
 from tfbptt.report.runs.measures import COUNTED, SCORED, TIMED
-from tfbptt.report.runs.tables import SPREAD, caption, letters, table
+from tfbptt.report.runs.tables import caption, machine_lines, spread_text, table
 from tfbptt.report.summary import Best
 
 _BOLD = "Bold marks the best cell of a ranked column, and those that tie with it."
@@ -45,10 +45,10 @@ def latex(sections: Mapping[str, Section], report: str) -> str:
     that two reports can stand in one paper."""
     tables = {}
     for name, each in sections.items():
-        machines = "".join(f" {letter}: {machine}." for machine, letter in letters(each).items())
-        costs = table(each, [*COUNTED, *TIMED])
-        tables[f"{name}:scores"] = f"{each.heading}. {caption(each)} {_BOLD}", table(each, SCORED)
-        tables[f"{name}:costs"] = f"{each.heading}: cost. {SPREAD} {_BOLD}{machines}", costs
+        scores, costs = table(each, SCORED), table(each, [*COUNTED, *TIMED])
+        about_costs = " ".join([spread_text(costs), _BOLD, *machine_lines(each)])
+        tables[f"{name}:scores"] = f"{each.heading}. {caption(each, scores)} {_BOLD}", scores
+        tables[f"{name}:costs"] = f"{each.heading}: cost. {about_costs}", costs
     # LaTeX is full of braces, so the template's values stand between << and >>.
     environment = templates().overlay("<%", "%>", "<<", ">>", "<#", "#>")
     environment.filters["tex"] = _cell

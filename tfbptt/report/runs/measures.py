@@ -75,7 +75,7 @@ COUNTED = [
     Measure(
         "saved_bytes",
         "memory.saved_bytes",
-        "saved KiB",
+        "memory KiB",
         "Memory",
         axis="KiB kept for backward",
         unit="bytes",

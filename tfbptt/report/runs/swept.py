@@ -84,7 +84,7 @@ def swept(section: Section) -> Swept | None:
     def is_number(key: str) -> bool:
         return all(type(each) in (int, float) for each in levels(groups, key))
 
-    keys = [key for key in section.factors if key != UNROLL and varies(key, ["model"])]
+    keys = [key for key in section.swept_keys if key != UNROLL and varies(key, ["model"])]
     keys.sort(key=lambda key: (not is_task(key), key == "data.seed", -len(levels(groups, key))))
     variants = ["model"]
     # The ladder has no room for panels of a second key, so there a number makes lines too.

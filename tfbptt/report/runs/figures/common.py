@@ -92,4 +92,9 @@ def timed_on_text(section: Section) -> str:
             else:
                 others += len(runs)
     left_out = f" Left out, as they were timed under other conditions: {others} of the runs."
-    return f" {timed_on(section.machine, dict.fromkeys(engines))}{left_out * bool(others)}"
+    pairs = dict.fromkeys(engines)
+    if len(pairs) > len({name for _, name in pairs}):  # the engine depends on more than the name
+        text = f"Timed on {section.machine}. The table has each row's engine."
+    else:
+        text = timed_on(section.machine, pairs)
+    return f" {text}{left_out * bool(others)}"

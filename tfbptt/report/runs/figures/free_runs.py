@@ -46,7 +46,8 @@ def ahead(section: Section, groups: Mapping[str, Group]) -> tuple[Panel, str]:
         series.append(Series(name, None, points, steps[name], colour=groups[name].colour))
     if free_run := first.get("free_run"):
         section = replace(section, free_metric=free_run["metric"].replace("_", " "))
-    return panel_of(section, FREE, "steps so far" if pooled else "steps ahead", series), (
+    across = "length of the free run" if pooled else "steps ahead"
+    return panel_of(section, FREE, across, series), (
         "The free run starts once, at the start of the test part, so each point scores all the "
         "steps up to it. A line that keeps getting worse shows a free run that drifts."
         if pooled

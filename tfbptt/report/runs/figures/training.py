@@ -13,8 +13,9 @@ from tfbptt.report.runs.figures import common
 from tfbptt.report.runs.groups import Group, Section, is_task, spelt, split
 from tfbptt.report.runs.measures import TRAIN_TIME, VALIDATION
 from tfbptt.report.runs.swept import Swept, spread_out
+from tfbptt.report.style import distinct
 
-_MOST_CURVES, _MOST_NAMED = 6, 4
+_MOST_CURVES, _MOST_NAMED = common.MOST_COLOURS, 4
 
 
 def _task_panels(section: Section, groups: Iterable[Group]) -> tuple[dict[str, list[Group]], str]:
@@ -29,6 +30,14 @@ def _task_panels(section: Section, groups: Iterable[Group]) -> tuple[dict[str, l
     }
     some = f" The panels are {len(tasks)} of the {len(every)} tasks, evenly spaced."
     return tasks, some * (len(tasks) < len(every))
+
+
+def _in_row_colours(section: Section, series: list[Series]) -> list[Series]:
+    """In a sweep, the rows of one line share a colour. Here each has its own, in both figures."""
+    colours = distinct({section.name_in_task(each): each.colour for each in section.groups})
+    if len(colours) > common.MOST_COLOURS:
+        return series
+    return [replace(each, colour=colours.get(each.name, each.colour)) for each in series]
 
 
 def front(section: Section, groups: list[Group]) -> list[Group]:
@@ -65,7 +74,7 @@ def pareto(section: Section, sweep: Swept | None) -> Iterator[Figure]:
 
     panels = []
     for title, groups in tasks.items():
-        series = [dots(name, own) for name, own in by_colour(groups).items()]
+        series = _in_row_colours(section, [dots(*each) for each in by_colour(groups).items()])
         best = dots("Pareto front", front(section, groups))
         series.append(replace(best, stroke="front", x_intervals=()))
         panel = common.panel_of(section, VALIDATION, common.axis_of(section, TRAIN_TIME), series)
@@ -106,6 +115,9 @@ def learning_curves(section: Section) -> Iterator[Figure]:
     tasks: dict[str, list[Group]] = {}
     for title, groups in every.items():
         ranked = [section.by_validation(each) for each in split(groups, ["model"]).values()]
+        for rows in ranked:  # teacher forcing is the reference, so it comes right after the best
+            if forced := next((each for each in rows if each.unroll == 1), None):
+                rows[1:] = sorted(rows[1:], key=lambda each: each is not forced)
         room = max(_MOST_CURVES // len(ranked), 1)
         tasks[title] = [group for each in ranked for group in each[:room]][:_MOST_CURVES]
     names = {group: section.name_in_task(group) for each in tasks.values() for group in each}
@@ -117,11 +129,13 @@ def learning_curves(section: Section) -> Iterator[Figure]:
     for title, groups in tasks.items():
         drawn = sorted(groups, key=section.groups.index)  # so colours are given out as elsewhere
         series = [replace(curve(section, g, g.finished, "step"), name=names[g]) for g in drawn]
-        panel = common.panel_of(section, VALIDATION, "step", series)
+        panel = common.panel_of(
+            section, VALIDATION, "training step", _in_row_colours(section, series)
+        )
         panels.append(replace(panel, title=title or "Learning curves"))
     text = f"The {_validated_by(section)} validation score during training. "
     text += common.bands_text(names) + some
     if len(names) < sum(map(len, every.values())):
-        text += " Only each model's best rows on validation are drawn."
+        text += " There is room only for each model's best rows on validation, and teacher forcing."
     if panels:
         yield Figure("curves", panels, text)
