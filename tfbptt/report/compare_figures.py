@@ -78,8 +78,11 @@ def ladder_of(section: Section, rungs: Sequence[Any], advised: int | None, busy:
     for cost in LADDER_COSTS:
         if any(values := [cost.scaled(each[cost.key]) for each in rungs]):
             panels.append(cost_panel(cost, [Series(model, None, counted(values), unrolls)], busy))
-    caption = "All points are one network with the same settings. The span is the longest chain "
-    caption += "of operations that must wait for each other."
+    caption = (
+        "All points are one network with the same settings. Small differences in validation may be "
+        "noise; the table has their intervals. The span is the longest chain of operations that "
+        "must wait for each other."
+    )
     caption += " A cross marks a K that diverged or overflowed." * bool(lost)
     return ladder(panels, far_end(is_whole=True), caption, advised)
 
