@@ -70,7 +70,7 @@ def _configurations(folder: Path) -> Iterator[_Row]:
         data = {"data": section.heading} if len(parts) > 1 else {}
         for group in section.groups:
             config = group.config | ({UNROLL: group.unroll} if group.unroll else {})
-            columns = {key: config[key] for key in section.factors if key in config}
+            columns = {key: config[key] for key in section.swept_keys if key in config}
             yield _Row(", ".join([*data.values(), group.name]), group, data | columns, {})
 
 

@@ -1,6 +1,5 @@
 """A template and its values make one file that opens offline. Every value is escaped."""
 
-import gc
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,13 +31,6 @@ def write_page(folder: Path, template: str, pdf: bool = False, **values: Any) ->
     environment = templates()
     environment.filters |= {"number": number, "colour": colour}
     environment.filters["render"] = partial(render, folder=folder, pdf=pdf)
-    # Drawing makes so many objects that the collector would walk all of torch's several times.
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        html = environment.get_template(template).render(values)
-    finally:
-        if was_on:
-            gc.enable()
+    html = environment.get_template(template).render(values)
     write_atomically(folder / PAGE, html.encode(errors="replace"))
     return folder / PAGE

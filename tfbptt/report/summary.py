@@ -7,7 +7,7 @@ PAGE = "report.html"  # says at length what the summary says in short
 
 
 class TextTable(NamedTuple):
-    """The first `text_columns` are set to the left, and the figures after them to the right.
+    """The first `text_columns` are set to the left, and the numbers after them to the right.
 
     Without a header, it is pairs of a label and a text.
     """

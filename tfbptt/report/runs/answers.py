@@ -155,9 +155,8 @@ def _advice(section: Section, ranking: Ranking, advised: Group) -> str:
         text += f" It unrolls {advised.unroll:,} steps."
     costs = [SPAN] if _why_not_timed(section, [advised]) else [time_measure(section), SPAN]
     # Its costs are set against the most similar teacher-forced row of the same model.
-    forced = [
-        g for g in ranking.groups if g.unroll == 1 and g.level("model") == advised.level("model")
-    ]
+    model = advised.config["model"]
+    forced = [each for each in ranking.groups if (each.unroll, each.config["model"]) == (1, model)]
     peer = max(forced, key=lambda g: len(g.config.items() & advised.config.items()), default=None)
     phrases = []
     for cost in costs:

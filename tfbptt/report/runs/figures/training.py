@@ -23,7 +23,8 @@ def _task_panels(section: Section, groups: Iterable[Group]) -> tuple[dict[str, l
 
     If there are too many tasks, they are picked by their order, and never by a score.
     """
-    every, names = split(groups, section.task_keys), [key[5:] for key in section.task_keys]
+    every = split(groups, section.task_keys)
+    names = [e.removeprefix("data.") for e in section.task_keys]
     tasks = {
         ", ".join(f"{k} = {spelt(v)}" for k, v in zip(names, values, strict=True)): every[values]
         for values in spread_out(list(every), common.MOST_PANELS)
