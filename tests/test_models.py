@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from tfbptt import HiddenRecurrent, Hybrid, OutputRecurrent, SequenceData, UserError
 from tfbptt.core.batch import Batch
 from tfbptt.data import Delay, Parity
-from tfbptt.network.heads import HEADS, RULES
+from tfbptt.network.heads import FEEDBACK_RULES, HEADS
 from tfbptt.scoring.accuracy import validate
 
 every_wiring = pytest.mark.parametrize(("kind", "options"), WIRINGS, ids=wiring_id)
@@ -121,7 +121,11 @@ def test_a_free_run_is_a_linear_plants_closed_form(engine):
 def test_a_free_run_is_the_forced_pass_on_its_own_outputs(kind, head):
     module, (x, _, _) = small(kind, head=head, output_lags=2), random_batch()
     o, _ = module.network.free(x, module.network.start(3))
-    own = o.argmax(-1, keepdim=True) if head == "categorical" else RULES[module.network.rule](o)
+    own = (
+        o.argmax(-1, keepdim=True)
+        if head == "categorical"
+        else FEEDBACK_RULES[module.network.rule](o)
+    )
     assert_close(module(x, own), o)
 
 
@@ -140,8 +144,8 @@ def test_sampled_feedback_follows_the_outputs_distribution(head):
     head = HEADS[head](3)
     o = torch.tensor([1.0, 0.0, -2.0]).expand(40_000, 3)
     uniform = torch.rand(o.shape, generator=torch.Generator().manual_seed(0))
-    drawn = RULES[head.mode_rule](o + head.noise(uniform))
-    assert_close(drawn.mean(0), RULES[head.mean_rule](o[0]), atol=0.01, rtol=0)
+    drawn = FEEDBACK_RULES[head.mode_rule](o + head.noise(uniform))
+    assert_close(drawn.mean(0), FEEDBACK_RULES[head.mean_rule](o[0]), atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize("lag", [1, 3])

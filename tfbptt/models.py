@@ -35,7 +35,7 @@ from tfbptt.core.options import (
 )
 from tfbptt.core.records import FORMAT, plain
 from tfbptt.data.module import HeldOut, as_batch, facts_of
-from tfbptt.engines.feedback import RULES
+from tfbptt.engines.feedback import FEEDBACK_RULES
 from tfbptt.network import auto_alpha
 from tfbptt.network.base import Draws
 from tfbptt.network.build import build_network
@@ -426,7 +426,7 @@ class SequenceModule(pl.LightningModule):
         carry = model.start(len(x))
         if warmup:
             _, carry = bridged(model, x[:, :warmup], y[:, :warmup], carry)
-        o = RULES[self.network.head.mean_rule](model.free(x[:, warmup:], carry)[0])
+        o = FEEDBACK_RULES[self.network.head.mean_rule](model.free(x[:, warmup:], carry)[0])
         return loader.in_units(o, index) if isinstance(loader, HeldOut) else o
 
     # Checkpoints

@@ -185,7 +185,7 @@ def test_a_fields_record_is_small_and_has_its_free_run_over_space_and_time():
     y = waves(4, 140, 2, 130, 3)
     data = Windows(Arrays(None, y))
     fitted = fit_baseline({"form": "persistence"}, data.dataset, data.dataset.train)
-    record, _ = accuracy_record(Baseline.restore(fitted.saved()).forecaster, data)
+    record = accuracy_record(Baseline.restore(fitted.saved()).forecaster, data)
     field = record["field_sample"]
     np.testing.assert_allclose(field["truth"], y[3, 4::2, 0, ::2, 1], atol=0.01)
     np.testing.assert_allclose(field["free"], np.tile(y[3, 3, 0, ::2, 1], (68, 1)), atol=0.01)
@@ -201,7 +201,7 @@ def test_classes_are_scored_by_step_and_by_whole_sequence():
     y[-1][7] = 2
     data = Windows(Arrays([np.ones_like(each) for each in y], y, classes=3))
     mean = fit_baseline({"form": "mean"}, data.dataset, data.dataset.train)
-    record, _ = accuracy_record(mean.forecaster, data)
+    record = accuracy_record(mean.forecaster, data)
     assert record["free"] == pytest.approx(1 - 1 / (22 + 23 + 24))
     assert record["sequence_accuracy"] == pytest.approx({"forced": 2 / 3, "free": 2 / 3})
 

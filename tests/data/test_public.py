@@ -71,7 +71,7 @@ def baseline_accuracy(source, shared_data, name, choice=0):
     dataset = data.dataset
     recipe = recipes(name, dataset, data.horizon)[choice]
     model = fit_baseline(recipe, dataset, dataset.refit or dataset.train)
-    return accuracy_record(model.forecaster, data)[0]
+    return accuracy_record(model.forecaster, data)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from tfbptt.cells import GRU, LSTM, MinGRU, Stateless, Tanh
 from tfbptt.core.errors import UserError
 from tfbptt.engines import ENGINES, choose, native
 from tfbptt.engines.loop import Loop
-from tfbptt.network.heads import RULES
+from tfbptt.network.heads import FEEDBACK_RULES
 
 SERVED = [
     pytest.param(name, kind, closed, id=f"{name}-{kind.__name__}-{'closed' if closed else 'open'}")
@@ -99,7 +99,7 @@ def test_a_huge_input_saturates(name, kind, closed, size):
 
 @pytest.mark.parametrize("name", ["loop", "fused"])
 @pytest.mark.parametrize("kind", KINDS, ids=name_of)
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", FEEDBACK_RULES)
 def test_the_closed_loop_at_weight_one_is_the_forced_pass(name, kind, rule):
     case = Case(kind, closed=True, rule=rule, forced=True, skip=True)
     stack, t = case.build()

@@ -23,7 +23,7 @@ from tfbptt.engines import triton as engine
 from tfbptt.engines.loop import Loop
 from tfbptt.engines.scan import Scan
 from tfbptt.engines.triton.check import FORCED_STEPS
-from tfbptt.network.heads import RULES
+from tfbptt.network.heads import FEEDBACK_RULES
 from tfbptt.network.stacked import StackNetwork
 
 pytestmark = TRITON
@@ -93,7 +93,9 @@ def races(programs):
 
 
 @interpreted
-@pytest.mark.parametrize(("kind", "rule"), list(zip(KINDS, RULES, strict=True)), ids=name_of)
+@pytest.mark.parametrize(
+    ("kind", "rule"), list(zip(KINDS, FEEDBACK_RULES, strict=True)), ids=name_of
+)
 def test_no_thread_can_race_another(accesses, kind, rule):
     check("triton", replace(EVERY_OPTION, kind=kind, rule=rule))
     assert len(accesses) == 3 * 2  # with a tape, without one and backwards, for two sequences

@@ -198,7 +198,7 @@ def test_every_pass_of_a_score_runs_without_tf32(monkeypatch):
 
         monkeypatch.setattr(network, name, watched)
     validate(network, data)
-    assert accuracy_record(network, data)[0]["precision"] == "float32"
+    assert accuracy_record(network, data)["precision"] == "float32"
     assert seen == {("_open_loop", False), ("_closed_loop", False)}
     assert torch.backends.cudnn.allow_tf32
 

@@ -9,7 +9,7 @@ from tfbptt.cells import GRU, LSTM, MinGRU, Stack, Stateless, Tanh
 from tfbptt.engines import ENGINES, Request
 from tfbptt.engines.feedback import Feedback
 from tfbptt.engines.loop import Loop
-from tfbptt.network.heads import RULES
+from tfbptt.network.heads import FEEDBACK_RULES
 
 KINDS = [Stateless, Tanh, GRU, LSTM, MinGRU]
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4}
@@ -136,7 +136,7 @@ cases = st.builds(
     outputs=st.sampled_from([1, 2, 4, 5, 19]),
     depth=st.integers(1, 3),
     lags=st.integers(1, 3),
-    rule=st.sampled_from(list(RULES)),
+    rule=st.sampled_from(list(FEEDBACK_RULES)),
     skip=st.booleans(),
     dropout=st.booleans(),
     noise=st.booleans(),

@@ -68,7 +68,7 @@ def test_the_sparse_interval_is_the_time_in_which_errors_double(cli, tmp_path):
 @pytest.mark.parametrize(
     ("source", "forcing", "message"),
     [
-        (Delay(), AUTO, "serves targets that are numbers"),
+        (Delay(), AUTO, "is only for numeric targets"),
         (Plant(length=8), {"name": "sparse", "every": "auto"}, "without inputs"),
         (Plant(length=8), {"name": "sparse", "every": 2.5}, "whole number"),
         (Plant(length=8), {"name": "blend", "alpha": "atuo"}, "Did you mean"),

@@ -237,7 +237,7 @@ def test_a_network_that_leaks_or_misfits_is_refused_before_it_trains(kind, netwo
         ({"network": partial(LSTM, widht=3)}, "unexpected keyword argument 'widht'"),
         ({"network": partial(LSTM, reads=9)}, "reads must be 4"),
         ({"network": "networks.LSTM"}, "pass the class"),
-        ({"loss": "mae", "head": "bernoulli"}, "loss serves numbers"),
+        ({"loss": "mae", "head": "bernoulli"}, "loss is only for numeric"),
         ({"loss": "l3"}, "mse, mae, huber"),
     ],
 )

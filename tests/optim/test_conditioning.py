@@ -197,7 +197,9 @@ def test_detached_feedback_has_the_closed_loops_loss_and_another_gradient():
 
 def test_a_closed_loop_arm_keeps_no_weights_from_its_forced_steps(tmp_path, monkeypatch):
     rising = iter(range(100))
-    monkeypatch.setattr("tfbptt.scoring.scores.Scores.deciding", property(lambda _: next(rising)))
+    monkeypatch.setattr(
+        "tfbptt.scoring.scores.Scores.validation_score", property(lambda _: next(rising))
+    )
     record = small_fit(tmp_path, forcing={"name": "never"}, forced_first=0.5)()
     assert record["best_step"] == 18
     assert (

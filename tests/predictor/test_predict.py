@@ -186,7 +186,7 @@ class Payload:
 def test_loading_executes_nothing(cli, tmp_path):
     (tmp_path / "run").mkdir()
     torch.save({"format": 1, "model": Payload()}, tmp_path / "run/best.ckpt")
-    with pytest.raises(UserError, match="no checkpoint of tfbptt"):
+    with pytest.raises(UserError, match="not a checkpoint of tfbptt"):
         tfbptt.load("run")
     assert not (tmp_path / "executed").exists()
 

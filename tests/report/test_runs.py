@@ -13,8 +13,8 @@ from running import SMALL, record_in
 from scipy import stats
 
 import tfbptt
+from tfbptt.core.records import SWEEP
 from tfbptt.core.stats import NON_NEGATIVE, SHARE, interval
-from tfbptt.execution.plans import PLAN
 from tfbptt.report.numbers import cell
 from tfbptt.report.render import lay_out
 from tfbptt.report.runs.collect import collect
@@ -295,6 +295,6 @@ def test_another_commands_page_is_never_overwritten(record, cli, tmp_path):
 def test_a_damaged_plan_is_named_and_skipped(damage, add, real_record, tmp_path):
     add(0)
     planned = {key: real_record[key] for key in ("identity", "config", "data")} | damage
-    (tmp_path / PLAN).write_text(json.dumps({"format": 1, "runs": {"later": planned}}))
-    with pytest.warns(UserWarning, match=f"{PLAN} is damaged"):
+    (tmp_path / SWEEP).write_text(json.dumps({"format": 1, "runs": {"later": planned}}))
+    with pytest.warns(UserWarning, match=f"{SWEEP} is damaged"):
         assert set(tfbptt.results(tmp_path).missing) == {0}

@@ -52,7 +52,7 @@ def fitted(lengths, inputs, horizon):
 @pytest.mark.parametrize(("inputs", "horizon"), [(1, None), (1, 5), (0, 5), (0, 30)])
 def test_a_carry_that_cannot_be_folded_gives_the_same_record(inputs, horizon):
     data, linear = fitted([40] * 17 + [40, 9, 25], inputs, horizon)
-    folded, in_turn = (accuracy_record(each, data)[0] for each in (linear, Remembering(linear)))
+    folded, in_turn = (accuracy_record(each, data) for each in (linear, Remembering(linear)))
     for key in ("forced", "free"):
         assert in_turn[key] == pytest.approx(folded[key])
         np.testing.assert_allclose(in_turn["sample"][key], folded["sample"][key])

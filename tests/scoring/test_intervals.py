@@ -160,7 +160,7 @@ def test_each_series_has_an_interval_of_its_own_size(tmp_path):
 def test_refusals(tmp_path):
     with pytest.raises(UserError, match=r"level=0.9 is out of range.*from 50 to 99"):
         fitted(tmp_path, "walk", "mean")[1].forecast(simulated("walk"), 1, level=0.9)
-    with pytest.raises(UserError, match="no record of its validation errors"):
+    with pytest.raises(UserError, match="not stored its validation errors"):
         tfbptt.load(Path(__file__).parents[1] / "format1/run").simulate(None, level=90)
 
 

@@ -128,7 +128,7 @@ def test_scores_are_in_the_datas_own_units():
     table = plant_table()
     data = SequenceData(Table(path=table, targets=["level"], horizon=1))
     baseline = fit_baseline({"form": "persistence"}, data.dataset, data.dataset.train)
-    accuracy, _ = accuracy_record(baseline.forecaster, data)
+    accuracy = accuracy_record(baseline.forecaster, data)
     expected = np.sqrt(np.mean(table["level"].diff()[510:] ** 2))
     assert (accuracy["forced"], accuracy["free"]) == pytest.approx((expected, expected), rel=1e-5)
     assert accuracy["sample"]["truth"] == pytest.approx(table["level"][510:])
@@ -139,6 +139,6 @@ def test_on_chaotic_data_the_valid_time_is_reported():
     valid = {}
     for form in ("mean", "persistence", "arx"):
         model = fit_baseline({"form": form}, data.dataset, data.dataset.train).forecaster
-        valid[form] = accuracy_record(model, data)[0]["valid_time"]["steps"]
+        valid[form] = accuracy_record(model, data)["valid_time"]["steps"]
     assert valid["mean"] == 0
     assert valid["persistence"] < valid["arx"] < 100

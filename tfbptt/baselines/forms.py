@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tfbptt.core.batch import lagged
-from tfbptt.network.heads import HEADS, RULES
+from tfbptt.network.heads import FEEDBACK_RULES, HEADS
 
 _BLOCK_VALUES = 256  # steps times outputs, of a long free run, that are solved for at once
 _SHORTEST_BLOCK = 8  # steps; with more outputs than that allows, a loop is quicker
@@ -63,7 +63,7 @@ class Linear:
         if self.head == "gaussian" and _SHORTEST_BLOCK <= block < x.shape[1]:
             o, past_y = _solved_in_blocks(o, feedback, carry.y, block)
             return o, Past(past_y, past_x)
-        rule, past = RULES[HEADS[self.head].mode_rule], carry.y.flatten(1)
+        rule, past = FEEDBACK_RULES[HEADS[self.head].mode_rule], carry.y.flatten(1)
         outputs = []
         for now in o.unbind(1):
             outputs.append(now.addmm(past, feedback))

@@ -18,12 +18,12 @@ from hydra.utils import instantiate
 from tfbptt.cli.grid import values_of
 from tfbptt.cli.jobs import MAX_RUNS, Jobs, Point
 from tfbptt.cli.sweep import FitSweep, early_stop
-from tfbptt.commands.display import figure
 from tfbptt.commands.request import DIVERGED, FAILED
 from tfbptt.core.errors import UserError, check_range
 from tfbptt.core.records import Record, digest, read_record, write_atomically, write_record
 from tfbptt.execution.terminal import note, say
 from tfbptt.execution.trials import ENDED, owning
+from tfbptt.report.numbers import four_digits
 from tfbptt.training.settings import validation_score
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ def _words(point: Point) -> str:
 def _outcome(record: Record) -> str:
     if (score := validation_score(record)) is None:
         return str(record["status"])
-    return f"validation {record['accuracy']['metric']} {figure(score)}"
+    return f"validation {record['accuracy']['metric']} {four_digits(score)}"
 
 
 def _announce(jobs: Jobs, point: Point, run: str, record: Record) -> None:

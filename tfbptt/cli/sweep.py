@@ -12,7 +12,7 @@ from typing import Any
 from tfbptt.cli.arguments import as_meant
 from tfbptt.cli.earlier import overrides_of, refuse_other_defaults
 from tfbptt.cli.jobs import Job, Jobs, Point, chosen_launcher, config_dirs
-from tfbptt.commands.display import figure, show
+from tfbptt.commands.display import show
 from tfbptt.commands.request import DIVERGED, FAILED
 from tfbptt.commands.train import fit_of
 from tfbptt.core.errors import UserError
@@ -24,6 +24,7 @@ from tfbptt.execution.plans import extending_plan, run_name, stays_inside
 from tfbptt.execution.terminal import note, say
 from tfbptt.execution.trials import ENDED, OnStep, Trial
 from tfbptt.report.averaged_events import write_averaged_events
+from tfbptt.report.numbers import four_digits
 from tfbptt.report.runs.answers import answers_under
 from tfbptt.report.summary import TextTable
 
@@ -150,10 +151,10 @@ def _sum_up(folder: Path, records: dict[Path, Record], before: int) -> int:
                 str(path.relative_to(folder)),
                 record["status"] + early_stop(record),
                 accuracy.get("metric", "-"),
-                figure(accuracy.get("forced")),
-                "overflowed" if accuracy.get("overflowed") else figure(accuracy.get("free")),
-                figure(time.get("step_ms")) + "†" * _in_python_loop(record) + shared,
-                figure(record.get("parallelism", {}).get("span")),
+                four_digits(accuracy.get("forced")),
+                "overflowed" if accuracy.get("overflowed") else four_digits(accuracy.get("free")),
+                four_digits(time.get("step_ms")) + "†" * _in_python_loop(record) + shared,
+                four_digits(record.get("parallelism", {}).get("span")),
             ]
         )
     header = ["run", "status", "metric", "test, forced", "test, free", "ms/step", "span"]

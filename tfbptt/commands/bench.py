@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from tfbptt.commands.config import typed
-from tfbptt.commands.display import figure
 from tfbptt.commands.request import FAILED, Reply, Request
 from tfbptt.core.records import Record
 from tfbptt.execution.terminal import note
+from tfbptt.report.numbers import four_digits
 from tfbptt.report.summary import Summary, TextTable
 from tfbptt.speed.bench import BENCH, run_bench
 from tfbptt.speed.bench.tables import TABLES, Bench
@@ -38,7 +38,7 @@ def _times(rows: Sequence[Record]) -> Summary:
     lines = []
     for name in dict.fromkeys(names):
         label = f"{name} (auto)" if name == rows[0].get("engine") else name
-        lines.append([label, *(figure(row["times"].get(name, {}).get("ms")) for row in rows)])
+        lines.append([label, *(four_digits(row["times"].get(name, {}).get("ms")) for row in rows)])
     notes = {}
     for shape, row in zip(shapes, rows, strict=True):
         if row["disturbed"]:
@@ -47,6 +47,6 @@ def _times(rows: Sequence[Record]) -> Summary:
             notes[name] = f"{name} is not measured: {why}"
         for name, error in row["wrong"].items():
             notes[name + shape] = (
-                f"{name} is WRONG at {shape}, by {figure(error)}, and is not timed."
+                f"{name} is WRONG at {shape}, by {four_digits(error)}, and is not timed."
             )
     return [TextTable(["steps, batch, width", *shapes], lines), *notes.values()]

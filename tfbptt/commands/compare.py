@@ -5,7 +5,6 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from tfbptt.commands.config import GIVEN, settings_from, source_from, typed
-from tfbptt.commands.display import figure
 from tfbptt.commands.request import Reply, Request
 from tfbptt.comparison.plan import Plan
 from tfbptt.core.fingerprints import classes_in
@@ -18,7 +17,7 @@ from tfbptt.data.source import Source
 from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.launchers.choice import run_on_all_cores, start_all_cores
 from tfbptt.execution.trials import owning
-from tfbptt.report.numbers import cell
+from tfbptt.report.numbers import cell, four_digits
 from tfbptt.report.summary import Prose, Summary, TextTable
 from tfbptt.training.settings import Settings, as_stored_in, describe
 
@@ -89,7 +88,7 @@ def summary(record: ComparisonRecord) -> Summary:
     rows = [
         [
             arm["name"],
-            f"{arm['diverged']} diverged" if arm["diverged"] else figure(arm["validation"]),
+            f"{arm['diverged']} diverged" if arm["diverged"] else four_digits(arm["validation"]),
             cell(arm["forced"], limits),
             "overflowed" if arm.get("overflowed") else cell(arm["free"], limits),
             *_costs(arm),
@@ -99,12 +98,14 @@ def summary(record: ComparisonRecord) -> Summary:
     advised = record["recommendation"].get("run")
     if not any(advised in arm["runs"] for arm in record["arms"]):
         for rung in (each for each in record["ladder"] if advised in each["runs"]):
-            scores = figure(rung["validation"]), "", cell(rung["free"], limits)
+            scores = four_digits(rung["validation"]), "", cell(rung["free"], limits)
             rows.append(
-                [f"advised: unroll {rung['unroll']}", *scores, "", "", figure(rung["span"])]
+                [f"advised: unroll {rung['unroll']}", *scores, "", "", four_digits(rung["span"])]
             )
     if ceiling := record["ceiling"]:
-        rows.append(["best possible", "", figure(ceiling["forced"]), figure(ceiling["free"])])
+        rows.append(
+            ["best possible", "", four_digits(ceiling["forced"]), four_digits(ceiling["free"])]
+        )
     header = ["arm", "validation", "test, forced", "test, free", "weights", "train s", "span"]
     return [
         *map(Prose, filter(None, [record["recommendation"]["text"], record.get("overflow")])),
@@ -130,7 +131,11 @@ def _costs(arm: ArmRecord) -> list[str]:
     if arm["kind"] != "network":
         return ["", "", ""]
     seconds = "-" if arm["train_s"] is None else f"{arm['train_s']:.2f}"
-    return [figure(arm["parameters"]), seconds + "*" * _in_python_loop(arm), figure(arm["span"])]
+    return [
+        four_digits(arm["parameters"]),
+        seconds + "*" * _in_python_loop(arm),
+        four_digits(arm["span"]),
+    ]
 
 
 def _in_python_loop(arm: ArmRecord) -> bool:

@@ -30,9 +30,3 @@ def _drawn(text: TextTable) -> Table:
     for row in text.rows:
         table.add_row(*map(printable, row))
     return table
-
-
-def figure(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

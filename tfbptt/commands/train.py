@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from tfbptt.commands.config import GIVEN, settings_from, source_from, typed
-from tfbptt.commands.display import figure
 from tfbptt.commands.request import DIVERGED, Reply, Request
 from tfbptt.core.options import LBFGS
 from tfbptt.core.records import RESULT, Record, digest
@@ -14,6 +13,7 @@ from tfbptt.core.timings import engine_text
 from tfbptt.data.dataset import Dataset
 from tfbptt.execution.launchers import InProcess
 from tfbptt.execution.ranks import rank_of
+from tfbptt.report.numbers import four_digits
 from tfbptt.report.summary import Summary, TextTable
 from tfbptt.training.fit import Fit
 from tfbptt.training.settings import as_stored_in, data_config
@@ -72,11 +72,11 @@ def _exit_code(record: Record) -> int:
 def summary(record: RunRecord) -> Summary:
     accuracy, time, parallelism = record["accuracy"], record["time"], record["parallelism"]
     unit = f" ({accuracy['unit']})" if accuracy["unit"] else ""
-    free = f"free {figure(accuracy['free'])}"
+    free = f"free {four_digits(accuracy['free'])}"
     if accuracy.get("overflowed"):
         free = "free overflowed"
     elif run := accuracy.get("free_run"):
-        free = f"free run's {run['metric'].replace('_', ' ')} {figure(run['value'])}"
+        free = f"free run's {run['metric'].replace('_', ' ')} {four_digits(run['value'])}"
     device = record["hardware"]["device"].upper()
     forcing = record["config"]["forcing"]
     engine = engine_text(record["engine"] or "", record["model"], forcing["name"])
@@ -84,22 +84,24 @@ def summary(record: RunRecord) -> Summary:
     if parallelism["span"] is not None:
         counts = f"span {parallelism['span']:,}, work {parallelism['work']:,}"
     measures = {
-        "test score": f"{accuracy['metric']}{unit}: forced {figure(accuracy['forced'])}, {free}",
+        "test score": f"{accuracy['metric']}{unit}: forced {four_digits(accuracy['forced'])}, {free}",
         "wall time": f"{time['train_s']:.2f} s for {record['steps']:,} training steps of "
-        f"{figure(time['step_ms'])} ms (engine {engine}, {device})",
+        f"{four_digits(time['step_ms'])} ms (engine {engine}, {device})",
         "parallelism": counts,
         "memory": f"{record['memory']['saved_bytes']:,} bytes saved for the backward pass; "
         f"{record['parameters']:,} parameters",
     }
     if time["pass_ms"]:
-        measures["wall time"] += f"; a forward and backward pass takes {figure(time['pass_ms'])} ms"
+        measures["wall time"] += (
+            f"; a forward and backward pass takes {four_digits(time['pass_ms'])} ms"
+        )
     if peak := record["memory"]["peak_bytes"]:
         measures["memory"] += f"; at most {peak / 2**20:,.0f} MiB of the GPU in use"
     if busy := time["busy"]:
         measures["busy"] = f"these times may be too long: {busy}"
     if whole := accuracy.get("sequence_accuracy"):
         measures["sequences"] = (
-            f"right at every step: forced {figure(whole['forced'])}, free {figure(whole['free'])}"
+            f"right at every step: forced {four_digits(whole['forced'])}, free {four_digits(whole['free'])}"
         )
     if valid := accuracy.get("valid_time"):
         measures["valid for"] = (

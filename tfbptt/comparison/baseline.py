@@ -93,11 +93,11 @@ class BaselineFit(Trial):
         intervals = calibrate(baseline.forecaster, data)
         if dataset.refit:
             again = fit_baseline(baseline.recipe, dataset, dataset.refit)
-            if not spoilt(metric, validation["score"], validate(again.forecaster, data).deciding):
+            if not spoilt(
+                metric, validation["score"], validate(again.forecaster, data).validation_score
+            ):
                 baseline = again
-        accuracy, overflowed = accuracy_record(baseline.forecaster, data, intervals)
-        if overflowed:
-            accuracy["overflowed"] = True
+        accuracy = accuracy_record(baseline.forecaster, data, intervals)
         diverged = validation["score"] is None
         saved = {"model": self.name, "baseline": baseline.saved(), "data": data.facts}
         save_checkpoint(self.folder / BEST, saved | {"intervals": intervals and vars(intervals)})

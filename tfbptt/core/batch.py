@@ -41,6 +41,11 @@ class Forecaster(Protocol):
         """On its own outputs: o [B, T, O]. There is no target here that could leak."""
 
 
+def is_foldable(model: Forecaster) -> bool:
+    """Whether its carries, of several series or steps, can be joined into one batch."""
+    return getattr(model, "foldable", True)
+
+
 def map_carries(function: Callable[..., Tensor], *carries: Any) -> Any:
     """Applies the function to the tensors at each place in `carries`, and returns a new carry."""
     first = carries[0]

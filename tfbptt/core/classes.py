@@ -24,5 +24,5 @@ def locate(key: str, path: object, base: type[Base]) -> type[Base]:
             "is installed or on PYTHONPATH."
         ) from None
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise UserError(f"{key}={path} is no subclass of {path_of(base)}. Name one that is.")
+        raise UserError(f"{key}={path} is not a subclass of {path_of(base)}. Name one that is.")
     return found

@@ -234,7 +234,7 @@ class ModuleOptions(Architecture, Training):
                 raise stack_only(key)
         if self.loss != {"name": "mse"} and self.head != "gaussian":
             raise UserError(
-                "The key loss serves numbers only, so remove it. Symbols and bits are always "
+                "The key loss is only for numeric targets, so remove it. Symbols and bits are always "
                 "trained on their likelihood."
             )
         if self.grid and self.per_target and self.network:
@@ -257,9 +257,7 @@ class ModuleOptions(Architecture, Training):
             )
         forcing = named(self.forcing)
         if forcing.get("alpha") == "auto" and self.head != "gaussian":
-            raise UserError(
-                "forcing.alpha=auto only serves targets that are numbers. Give a number."
-            )
+            raise UserError("forcing.alpha=auto is only for numeric targets. Give a number.")
         if self.forced_first and forcing.get("name", "always") == "always":
             raise UserError(
                 "forced_first starts with teacher forcing and then switches to another rule. Name "

@@ -12,7 +12,7 @@ def one_hot(index: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
 
 
 # From outputs [..., O] to what is fed back [..., O].
-RULES: dict[str, Callable[[Tensor], Tensor]] = {
+FEEDBACK_RULES: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda o: o,
     "softmax": lambda o: o.softmax(-1),
     "sigmoid": torch.sigmoid,
@@ -25,7 +25,7 @@ HARD_RULES = {"argmax": "softmax", "threshold": "sigmoid"}
 
 
 class Feedback(NamedTuple):
-    """After step t it feeds weight(t) truth(t) + (1 - weight(t)) RULES[rule](o(t) + noise(t)).
+    """After step t it feeds weight(t) truth(t) + (1 - weight(t)) FEEDBACK_RULES[rule](o(t) + noise(t)).
 
     A free run has neither truth nor weight. Of the tensors, only `past` takes a gradient.
     """
@@ -46,11 +46,11 @@ class Feedback(NamedTuple):
     def own(self, o: Tensor, t: int) -> Tensor:
         """The rule's value for the outputs o [B, O] of step t."""
         o = o if self.noise is None else o + self.noise[:, t]
-        own = RULES[self.rule](o)
+        own = FEEDBACK_RULES[self.rule](o)
         if self.detached:
             return own.detach()
         if self.rule in HARD_RULES and o.requires_grad:
-            soft = RULES[HARD_RULES[self.rule]](o)
+            soft = FEEDBACK_RULES[HARD_RULES[self.rule]](o)
             return own + (soft - soft.detach())
         return own
 

@@ -9,8 +9,6 @@ from tfbptt.core.errors import UserError
 from tfbptt.core.records import SWEEP, Record, read_record, write_record
 from tfbptt.execution.locks import locked
 
-PLAN = SWEEP
-
 _LONGEST_PART = 40
 _LONGEST_NAME = 120
 _PATIENCE_S = 60
@@ -34,22 +32,22 @@ def stays_inside(name: str) -> bool:
 
 def read_plan(folder: Path) -> dict[str, Record]:
     """What is known of each planned run, by the name of its folder."""
-    if not (folder / PLAN).exists():
+    if not (folder / SWEEP).exists():
         return {}
-    runs = read_record(folder / PLAN).get("runs")
+    runs = read_record(folder / SWEEP).get("runs")
     if not isinstance(runs, dict) or not all(
         isinstance(each, dict) and stays_inside(name) for name, each in runs.items()
     ):
-        raise UserError(f"{folder / PLAN} is damaged. Restore or remove it.")
+        raise UserError(f"{folder / SWEEP} is damaged. Restore or remove it.")
     return runs
 
 
 @contextmanager
 def extending_plan(folder: Path) -> Iterator[dict[str, Record]]:
     """The plan, to be added to. Under a lock, since two sweeps may share a folder."""
-    with locked(folder / f".{PLAN}.lock", _PATIENCE_S):
+    with locked(folder / f".{SWEEP}.lock", _PATIENCE_S):
         runs = read_plan(folder)
         before = dict(runs)
         yield runs
         if runs != before:
-            write_record(folder / PLAN, {"runs": runs})
+            write_record(folder / SWEEP, {"runs": runs})

@@ -13,15 +13,15 @@ from torch.nn import functional
 from tfbptt.core.errors import UserError
 from tfbptt.core.options import Loss, ModuleOptions
 from tfbptt.core.records import Record
-from tfbptt.engines.feedback import RULES, one_hot
+from tfbptt.engines.feedback import FEEDBACK_RULES, one_hot
 from tfbptt.network.recipes import built
 
-__all__ = ["HEADS", "RULES", "Head", "head_for"]
+__all__ = ["FEEDBACK_RULES", "HEADS", "Head", "head_for"]
 
 
 class Head:
     loss_name: str  # by which an engine may know the loss; empty for a user's own
-    mean_rule: str  # the key in RULES that turns o into the predicted mean
+    mean_rule: str  # the key in FEEDBACK_RULES that turns o into the predicted mean
     mode_rule: str  # the one that turns it into the most likely value
 
     def __init__(self, outputs: int) -> None:
@@ -44,7 +44,7 @@ class Head:
         raise NotImplementedError
 
     def rule(self, feedback: str) -> str:
-        """The key in RULES for a feedback setting; `auto` is the mode."""
+        """The key in FEEDBACK_RULES for a feedback setting; `auto` is the mode."""
         return self.mean_rule if feedback == "mean" else self.mode_rule
 
 

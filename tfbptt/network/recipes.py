@@ -82,7 +82,7 @@ def built(key: str, recipe: Record, base: type, **more: Any) -> Any:
     arguments = dict(recipe)
     kind = arguments.pop("_target_")
     if not (isinstance(kind, type) and issubclass(kind, base)):
-        raise UserError(f"{key} is {kind}, which is no subclass of {path_of(base)}. Give one.")
+        raise UserError(f"{key} is {kind}, which is not a subclass of {path_of(base)}. Give one.")
     if clash := [name for name, each in more.items() if arguments.get(name, each) != each]:
         raise UserError(
             f"{key}.{clash[0]} must be {more[clash[0]]} here, and tfbptt sets it. Leave it out."

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tfbptt.core.batch import Batch, Forecaster, map_carries, tensor_of
+from tfbptt.core.batch import Batch, Forecaster, is_foldable, map_carries, tensor_of
 from tfbptt.core.errors import UserError
 from tfbptt.core.options import ModuleOptions
 from tfbptt.data.dataset import Part
@@ -48,7 +48,7 @@ class Differenced:
 
     @property
     def foldable(self) -> bool:
-        return getattr(self.inner, "foldable", True)
+        return is_foldable(self.inner)
 
     def start(self, batch: int) -> Levels:
         inner = self.inner.start(batch)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from tfbptt.core.batch import Forecaster
+from tfbptt.core.batch import Forecaster, is_foldable
 from tfbptt.core.errors import UserError, check_choice, check_range
 from tfbptt.core.memory import within_memory
 from tfbptt.core.records import Record
@@ -29,7 +29,7 @@ from tfbptt.predictor.arrays import forecast_array
 from tfbptt.predictor.checks import short_history, warnings_about
 from tfbptt.predictor.frames import Frames, interval_columns, rounded_frame
 from tfbptt.predictor.reading import ModelRows, read_for_model, read_step
-from tfbptt.predictor.rollout import Rollout, is_foldable, reads_targets, steps_unmeasured
+from tfbptt.predictor.rollout import Rollout, reads_targets, steps_unmeasured
 from tfbptt.predictor.text import sample_text
 from tfbptt.scoring.intervals import LEVELS, Intervals
 
@@ -195,7 +195,7 @@ class Predictor:
             raise UserError("level is only for targets that are numbers. Leave it out.")
         if not self._intervals:
             raise UserError(
-                "This model has no record of its validation errors, so it has no intervals: it is "
+                "This model has not stored its validation errors, so it has no intervals: it is "
                 "unfinished, or from an earlier version or your own Trainer. Train it in a new "
                 "folder, or leave level out."
             )

@@ -8,19 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.core.batch import Forecaster, map_carries, rows_at_once
+from tfbptt.core.batch import Forecaster, is_foldable, map_carries, rows_at_once
 from tfbptt.core.errors import UserError
 from tfbptt.data.scales import Scaler
-from tfbptt.network.heads import RULES, Categorical, Head
+from tfbptt.network.heads import FEEDBACK_RULES, Categorical, Head
 from tfbptt.scoring.bridging import bridged
 from tfbptt.scoring.scores import RUNAWAY
 
 VALUES_AT_ONCE = 2**20  # outputs of one call, which bounds a large field's memory
-
-
-def is_foldable(model: Forecaster) -> bool:
-    """Whether its carry is tensors of a fixed size, with the batch first."""
-    return getattr(model, "foldable", True)
 
 
 class Rollout:
@@ -56,7 +51,7 @@ class Rollout:
             )
         if self.classes and len(o):
             return self._likeliest(o).numpy()
-        return self.y_scaler.unscale(RULES[self._head.mean_rule](o).numpy())
+        return self.y_scaler.unscale(FEEDBACK_RULES[self._head.mean_rule](o).numpy())
 
     def _inputs(self, x: np.ndarray) -> Tensor:
         x = x.reshape(len(self._last_x), *x.shape[-2:])
@@ -88,7 +83,9 @@ class Rollout:
 
     def _likeliest(self, o: Tensor) -> Tensor:
         """The likeliest targets, in the form in which the model is given them."""
-        return o.argmax(-1, keepdim=True) if self.classes else RULES[self._head.mode_rule](o)
+        return (
+            o.argmax(-1, keepdim=True) if self.classes else FEEDBACK_RULES[self._head.mode_rule](o)
+        )
 
     def _bridged(self, x: Tensor, y: Tensor) -> Tensor:
         o, self.carry = bridged(self.model, x, y, self.carry, self._likeliest)

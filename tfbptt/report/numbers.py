@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from tfbptt.core.stats import Interval, Limits, bounded
@@ -14,6 +15,9 @@ def number(value: float | None, digits: int = 3) -> str:
     if value is None:
         return "–"
     return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+four_digits = partial(number, digits=4)
 
 
 def with_interval(point: Mapping[str, Any] | None, digits: int = 3) -> str:

@@ -45,7 +45,7 @@ def validation_record(scores: Scores) -> Validation:
     count = np.clip(steps.shape[1] // (scores.horizon or 10), 3, _MOST_BLOCKS)
     totals, counts = np.array([each.sum(1) for each in np.array_split(steps, count, 1)]).T
     return {
-        "score": plain(scores.deciding),
+        "score": plain(scores.validation_score),
         "forced": plain(scores.forced),
         "free": plain(scores.free),
         "blocks": None if scores.diverged else plain({"total": totals, "count": counts}),
@@ -59,8 +59,8 @@ def unscored(data: Windows) -> Accuracy:
 
 def accuracy_record(
     model: Forecaster, data: Windows, intervals: Intervals | None = None
-) -> tuple[Accuracy, bool]:
-    """The test part's scores, and whether the free run ran away on it."""
+) -> Accuracy:
+    """The test part's scores."""
     dataset, protocol = data.dataset, data.dataset.protocol
     scores = score(model, dataset, dataset.test, data.horizon)
     record: Accuracy = {
@@ -74,7 +74,8 @@ def accuracy_record(
     if has_few_origins(model, dataset, data.horizon):
         record["few_origins"] = True
     if scores.diverged:
-        return record, True
+        record["overflowed"] = True
+        return record
     if intervals:
         record["coverage"] = coverage(model, data, intervals)
     record["by_horizon"] = _by_horizon(scores)
@@ -102,7 +103,7 @@ def accuracy_record(
     for name, part in dataset.other_tests.items():
         other = score(model, dataset, part, data.horizon)
         record.setdefault("other_tests", {})[name] = {"forced": other.forced, "free": other.free}
-    return record, False
+    return record
 
 
 def _by_horizon(scores: Scores) -> Record:

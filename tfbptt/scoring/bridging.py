@@ -8,12 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.core.batch import Forecaster, map_carries
-
-
-def is_foldable(model: Forecaster) -> bool:
-    """Whether its carries, of several series or steps, can be joined into one batch."""
-    return getattr(model, "foldable", True)
+from tfbptt.core.batch import Forecaster, is_foldable, map_carries
 
 
 def bridged(

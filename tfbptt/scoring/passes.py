@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.core.batch import Forecaster, map_carries, rows_at_once, tensor_of
+from tfbptt.core.batch import Forecaster, is_foldable, map_carries, rows_at_once, tensor_of
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.windows import like_lengths
-from tfbptt.scoring.bridging import bridged, is_foldable
+from tfbptt.scoring.bridging import bridged
 
 TEST_ORIGINS, VALIDATION_ORIGINS = 4096, 128  # the most in one series
 _FREE_STEPS_PER_ORIGIN = 512  # with many series or a long horizon, there are fewer origins

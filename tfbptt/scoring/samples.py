@@ -15,7 +15,7 @@ from tfbptt.core.machine import true_float32
 from tfbptt.core.records import Record
 from tfbptt.data.dataset import Dataset
 from tfbptt.data.windows import Windows, windows
-from tfbptt.network.heads import HEADS, RULES
+from tfbptt.network.heads import FEEDBACK_RULES, HEADS
 from tfbptt.scoring.bridging import bridged
 from tfbptt.scoring.passes import rows_in_a_call
 
@@ -91,7 +91,7 @@ def _runs(
         return values[:, columns]
 
     def predicted(o: Tensor) -> np.ndarray:
-        modes = RULES[HEADS[protocol.head].mode_rule](o[0])
+        modes = FEEDBACK_RULES[HEADS[protocol.head].mode_rule](o[0])
         modes = modes.argmax(-1, keepdim=True) if protocol.head == "categorical" else modes
         return in_units(modes.double().cpu().numpy())
 

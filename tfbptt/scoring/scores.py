@@ -13,7 +13,7 @@ from torch import Tensor
 from tfbptt.core.batch import Forecaster
 from tfbptt.core.machine import true_float32
 from tfbptt.data.dataset import Dataset, Part
-from tfbptt.network.heads import HEADS, RULES
+from tfbptt.network.heads import FEEDBACK_RULES, HEADS
 from tfbptt.scoring.passes import TEST_ORIGINS, longest_run, passes
 
 # An output this many training standard deviations out, or a logit this large, has run away.
@@ -79,14 +79,14 @@ class Scores:
         return None if self.metric == "nll" else self.free_run
 
     @property
-    def deciding(self) -> float | None:
+    def validation_score(self) -> float | None:
         """What validation chooses by: the free score, or under NLL the forced one."""
         return self.forced if self.metric == "nll" and not self.diverged else self.free
 
     @property
     def error(self) -> float:
         """The score that validation chooses by, turned so that 0 is perfect in any metric."""
-        return error_of(self.metric, self.deciding)
+        return error_of(self.metric, self.validation_score)
 
 
 class _Measure:
@@ -118,7 +118,7 @@ class _Measure:
             return np.asarray((self.errors(o, y, rows) * self.weights).mean(-1))
         if self.metric == "nll" and not free:
             return self.head.loss(o, y).numpy()
-        guess, truth = RULES[self.head.mode_rule](o), self.head.encode(y, o.dtype)
+        guess, truth = FEEDBACK_RULES[self.head.mode_rule](o), self.head.encode(y, o.dtype)
         if self.metric == "accuracy":
             return (guess == truth).all(-1).double().numpy()
         either = guess.maximum(truth).sum(-1)

@@ -182,7 +182,7 @@ class KeepBest(FitCallback):
         state.losses.clear()
         state.curve.append(plain(point))
         best = state.best_validation["score"] if state.best_validation else None
-        better = badness(scores.metric, scores.deciding) <= badness(scores.metric, best)
+        better = badness(scores.metric, scores.validation_score) <= badness(scores.metric, best)
         # Weights from the `forced_first` steps were not trained by the forcing rule, so they are
         # kept only until a validation after those steps.
         forced_until = module.options.forced_first * module.schedule[1]

@@ -12,7 +12,7 @@ from tfbptt.core.options import ModuleOptions
 from tfbptt.data.dataset import Dataset, Part, Protocol
 from tfbptt.network.base import Network
 from tfbptt.network.transforms import changes_of
-from tfbptt.optim.conditioning import Conditioning
+from tfbptt.optim.conditioning import Conditioning, whitening_matrix
 
 if TYPE_CHECKING:
     from tfbptt.models import SequenceModule
@@ -48,10 +48,8 @@ def conditioning_of(dataset: Dataset, network: Network, options: ModuleOptions) 
         # A controller ties that detail to the outputs, so a model that saw it magnified by the
         # whitening would fail under another controller.
         covariance[np.diag_indices(options.inputs * (1 + order[1]))] += _INPUT_FLOOR
-    sizes, directions = np.linalg.eigh(covariance)
     # A direction that varies little more than the residual is mostly noise, and is magnified less.
-    floor = (_NOISE * residual.min()) ** 2
-    P = directions / np.sqrt(np.maximum(sizes, 0) + floor) @ directions.T
+    P = whitening_matrix(covariance, (_NOISE * residual.min()) ** 2)
     whitening = np.block([[P, -P @ fit.means(*order)[:, None]], [np.zeros(reads), 1]])
     start = torch.column_stack([linear.weight.T, linear.bias])
     return Conditioning(torch.from_numpy(whitening), start, torch.from_numpy(residual))

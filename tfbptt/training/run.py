@@ -190,10 +190,7 @@ class Run:
         module.load_state_dict(state.best_weights or chosen)
         if self.writes:
             self.save_best(intervals)
-        accuracy, overflowed = accuracy_record(forecaster, self.data, intervals)
-        self.record["accuracy"] = accuracy
-        if overflowed:
-            accuracy["overflowed"] = True
+        self.record["accuracy"] = accuracy_record(forecaster, self.data, intervals)
         if self.writes and state.best_validation["forced"] is not None:
             norms = gradient_by_lag(module, self.data.batch(0))
             self.record["gradient_by_lag"] = {"lags": list(norms), "norms": list(norms.values())}
@@ -204,7 +201,7 @@ class Run:
                 f"The free run overflowed on the validation part. {mend}, or train in closed "
                 "loop with forcing=never."
             )
-        if overflowed:
+        if self.record["accuracy"].get("overflowed"):
             self.record["notes"].append(
                 "The free run overflowed on the test part, though not on the validation part. The "
                 "model may be unstable in long free runs, or the test rows may hold a wild value."
@@ -214,7 +211,7 @@ class Run:
         state, module = self.state, self.module
         module.load_state_dict(state.mean_weights or module.state_dict())
         scores = validate(module.to(self.device).forecaster, self.data)
-        if spoilt(scores.metric, before, scores.deciding):
+        if spoilt(scores.metric, before, scores.validation_score):
             self.record["notes"].append(
                 "The refit did far worse on the validation rows, though it trained on them, so "
                 "the weights from before it were scored."

@@ -91,7 +91,7 @@ def _soft(P: tl.constexpr, o: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _rule(P: tl.constexpr, o: tl.tensor, soft: tl.tensor) -> tl.tensor:
-    """`RULES[P.rule]` of o [O]."""
+    """`FEEDBACK_RULES[P.rule]` of o [O]."""
     n = tl.arange(0, padded(P.outputs))
     if P.rule == "argmax":
         # As in torch: the first of the largest, and NaN is larger than any number.

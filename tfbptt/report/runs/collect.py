@@ -16,10 +16,10 @@ import yaml
 from tfbptt.core.errors import UserError
 from tfbptt.core.fingerprints import classes_in
 from tfbptt.core.options import STACK_ONLY
-from tfbptt.core.records import COMPARISON, RESULT, flatten
+from tfbptt.core.records import COMPARISON, RESULT, SWEEP, flatten
 from tfbptt.core.schemas import Description, RunRecord, is_of_fit
 from tfbptt.core.stored import read_comparison, read_run
-from tfbptt.execution.plans import PLAN, read_plan
+from tfbptt.execution.plans import read_plan
 
 STATUSES = ("finished", "diverged", "failed", "interrupted", "running", "missing")
 UNROLL = "forcing.unroll"
@@ -64,7 +64,7 @@ def collect(folders: Iterable[str | Path]) -> Collection:
     for root in plans:
         try:
             runs += [
-                as_run(root / name, planned | {"status": "missing"}, root / PLAN)
+                as_run(root / name, planned | {"status": "missing"}, root / SWEEP)
                 for name, planned in read_plan(root).items()
                 if not (root / name / RESULT).exists()
             ]
@@ -173,7 +173,7 @@ def _walk(roots: list[Path], found: Collection) -> tuple[list[Path], list[Path]]
             subfolders[:] = sorted(each for each in subfolders if not each.startswith("."))
             if RESULT in files:
                 records.append(Path(folder))
-            if PLAN in files:
+            if SWEEP in files:
                 plans.append(Path(folder))
     return records, plans
 
