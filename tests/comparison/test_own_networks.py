@@ -146,7 +146,7 @@ def test_a_local_stepper_is_compared_on_a_field_refitted_loaded_and_resumed(tmp_
     assert record["refit"]["rows"] == 300
     future = tfbptt.load(tmp_path, network=Mine).forecast(y[:2, :5], steps=3)
     np.testing.assert_array_equal(result.model.forecast(y[:2, :5], steps=3), future)
-    assert "loop (Python loop)" in (tmp_path / "report.html").read_text()
+    assert "your module, step by step" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "figures/field.svg").read_text().count("<image") >= 5
     tfbptt.compare(Arrays(None, y), folder=tmp_path, **keys)
     assert records_under(tmp_path / "output_recurrent+never") == runs

@@ -72,6 +72,7 @@ def _exit_code(record: Record) -> int:
 def summary(record: RunRecord) -> Summary:
     accuracy, time, parallelism = record["accuracy"], record["time"], record["parallelism"]
     unit = f" ({accuracy['unit']})" if accuracy["unit"] else ""
+    forced = f"forced {four_digits(accuracy['forced'])}"
     free = f"free {four_digits(accuracy['free'])}"
     if accuracy.get("overflowed"):
         free = "free overflowed"
@@ -84,7 +85,7 @@ def summary(record: RunRecord) -> Summary:
     if parallelism["span"] is not None:
         counts = f"span {parallelism['span']:,}, work {parallelism['work']:,}"
     measures = {
-        "test score": f"{accuracy['metric']}{unit}: forced {four_digits(accuracy['forced'])}, {free}",
+        "test score": f"{accuracy['metric']}{unit}: {forced}, {free}",
         "wall time": f"{time['train_s']:.2f} s for {record['steps']:,} training steps of "
         f"{four_digits(time['step_ms'])} ms (engine {engine}, {device})",
         "parallelism": counts,
@@ -100,9 +101,8 @@ def summary(record: RunRecord) -> Summary:
     if busy := time["busy"]:
         measures["busy"] = f"these times may be too long: {busy}"
     if whole := accuracy.get("sequence_accuracy"):
-        measures["sequences"] = (
-            f"right at every step: forced {four_digits(whole['forced'])}, free {four_digits(whole['free'])}"
-        )
+        shares = (f"{kind} {four_digits(whole[kind])}" for kind in ("forced", "free"))
+        measures["sequences"] = f"right at every step: {', '.join(shares)}"
     if valid := accuracy.get("valid_time"):
         measures["valid for"] = (
             f"{valid['steps']} steps, {valid['lyapunov_times']:.1f} Lyapunov times"

@@ -44,8 +44,8 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         # While its record stands, a run counts as done and is not trained again.
         what = f"the whole folder {path.parent}" if path.name == BEST else "it"
         raise UserError(
-            f"{path} is missing, damaged, or not a checkpoint of tfbptt. Restore it, or remove {what} "
-            "and repeat the command that made it."
+            f"{path} is missing, damaged, or not a checkpoint of tfbptt. Restore it, or remove "
+            f"{what} and repeat the command that made it."
         )
     if content["format"] > FORMAT:
         raise UserError(f"{path} has format {content['format']}. Upgrade tfbptt to load it.")

@@ -234,8 +234,8 @@ class ModuleOptions(Architecture, Training):
                 raise stack_only(key)
         if self.loss != {"name": "mse"} and self.head != "gaussian":
             raise UserError(
-                "The key loss is only for numeric targets, so remove it. Symbols and bits are always "
-                "trained on their likelihood."
+                "The key loss is only for numeric targets, so remove it. Symbols and bits are "
+                "always trained on their likelihood."
             )
         if self.grid and self.per_target and self.network:
             raise UserError(

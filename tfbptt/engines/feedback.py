@@ -25,7 +25,7 @@ HARD_RULES = {"argmax": "softmax", "threshold": "sigmoid"}
 
 
 class Feedback(NamedTuple):
-    """After step t it feeds weight(t) truth(t) + (1 - weight(t)) FEEDBACK_RULES[rule](o(t) + noise(t)).
+    """After step t it feeds weight(t) truth(t) + (1 - weight(t)) rule(o(t) + noise(t)).
 
     A free run has neither truth nor weight. Of the tensors, only `past` takes a gradient.
     """

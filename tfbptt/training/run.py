@@ -195,7 +195,7 @@ class Run:
             norms = gradient_by_lag(module, self.data.batch(0))
             self.record["gradient_by_lag"] = {"lags": list(norms), "norms": list(norms.values())}
         if state.best_validation["score"] is None:
-            accuracy["free"] = None
+            self.record["accuracy"]["free"] = None
             mend = "Use optimizer=soap" if self.settings.full_batch else "Lower lr"
             raise Diverged(
                 f"The free run overflowed on the validation part. {mend}, or train in closed "
