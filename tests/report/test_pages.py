@@ -87,7 +87,7 @@ def test_a_comparisons_page_opens_with_the_advice_and_the_ladder(tmp_path):
     assert marked == ["K = 4", "0.25", "0.25", "0.25", "0.5", "2,800", "2"]
     texts = figure_texts(folder / "figures/ladder.svg")
     assert texts.count("teacher forcing") == texts.count("full BPTT") == 4
-    assert "advised: K = 4" in texts and "Validation error" in texts
+    assert "advised: K = 4" in texts and {"Free error", "validation"} <= {*texts}
     assert "A cross marks" in page
 
 

@@ -12,7 +12,7 @@ from tfbptt.core.schemas import ComparisonRecord, Finding, Pace
 from tfbptt.report.ladder import cost_panel, far_end, ladder
 from tfbptt.report.runs.figures import common, free_runs, training
 from tfbptt.report.runs.groups import Group, Section
-from tfbptt.report.runs.measures import FORCED, FREE, LADDER_COSTS, SPAN, TRAIN_TIME, VALIDATION
+from tfbptt.report.runs.measures import FORCED, FREE, LADDER_COSTS, SPAN, TRAIN_TIME
 from tfbptt.report.style import model_of
 
 _MOST_LAGS, _FEWEST_RESIDUALS = 24, 8
@@ -69,19 +69,24 @@ def _by_model(name: str, whole: Panel, caption: str, title: str) -> Figure:
 
 
 def ladder_of(section: Section, rungs: Sequence[Any], advised: int | None, busy: bool) -> Figure:
-    """Draws the `ladder` of compare.json. It shows the validation score, which chose the K."""
+    """Draws the `ladder` of compare.json, with the validation score beside the test score."""
     model, unrolls = rungs[0]["model"], [each["unroll"] for each in rungs]
     lost = [each["unroll"] for each in rungs if each["validation"] is None]
-    line = Series(model, None, counted(e["validation"] for e in rungs), unrolls, crosses=lost)
-    title = f"Validation {'score' if section.metric == 'accuracy' else 'error'}"
-    panels = [replace(common.panel_of(section, VALIDATION, "", [line]), title=title)]
+    validation = counted(each["validation"] for each in rungs)
+    lines = [Series("validation", "", validation, unrolls, stroke="dashed", crosses=lost)]
+    tested = [common.banded(each["free"], len(each["runs"])) for each in rungs]
+    if any(each["mean"] is not None for each in tested):
+        lost = [k for k, each in zip(unrolls, tested, strict=True) if each["mean"] is None]
+        lines = [Series(model, None, tested, unrolls, crosses=lost), replace(lines[0], crosses=())]
+    title = f"Free {'score' if section.metric == 'accuracy' else 'error'}"
+    panels = [replace(common.panel_of(section, FREE, "", lines), title=title)]
     for cost in LADDER_COSTS:
         if any(values := [cost.scaled(each[cost.key]) for each in rungs]):
             panels.append(cost_panel(cost, [Series(model, None, counted(values), unrolls)], busy))
     caption = (
-        "All points are one network with the same settings. Small differences in validation may be "
-        "noise; the table has their intervals. The span is the longest chain of operations that "
-        "must wait for each other."
+        "In the first panel, the dashed line is the validation score, which alone chose K. "
+        + "The solid line is the test score. " * (len(lines) > 1)
+        + "The span is the longest chain of operations that must wait for each other."
     )
     caption += " A cross marks a K that diverged or overflowed." * bool(lost)
     return ladder(panels, far_end(is_whole=True), caption, advised)

@@ -14,7 +14,8 @@ _LARGEST = 1e9
 def number(value: float | None, digits: int = 3) -> str:
     if value is None:
         return "–"
-    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+    is_whole = min(10**digits, 1000) - 0.5 <= abs(value) < 1e12
+    return f"{value:,.0f}" if is_whole else f"{value:.{digits}g}"
 
 
 four_digits = partial(number, digits=4)
