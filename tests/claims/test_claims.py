@@ -246,7 +246,7 @@ def test_decoupling_draws_what_decides_and_marks_an_arm_that_fell_back_on_the_lo
         ("+sedes=4", "Did you mean seeds?"),
         ("+sequential.widht=4", "Did you mean sequential.width?"),
         ("expressiveness.delay=24", "expressiveness.delay=24 is out of range"),
-        ("backprop._target_=pathlib.Path", "no subclass"),
+        ("backprop._target_=pathlib.Path", "not a subclass"),
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(cli, override, words):

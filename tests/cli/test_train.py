@@ -171,7 +171,7 @@ def test_every_choice_trains(cli, tmp_path, choice):
         ("engine=fast", "Choose one of: auto"),
         ("engine=native forcing=never", "Use engine=fused"),
         ("forcing=blend forcing.alpha=2", "forcing.alpha=2"),
-        ("optimizer._target_=os.system", "no subclass of torch.optim"),
+        ("optimizer._target_=os.system", "not a subclass of torch.optim"),
         ("+optimizer.speed=1", "AdamW refuses its options"),
         ("data.delay=30", "raise data.length"),
         ("data=plant model.feedback=sample", "model.feedback=mean"),

@@ -256,7 +256,7 @@ def test_a_checkpoint_loads_with_the_callers_class_alone(tmp_path):
         tfbptt.load(file)
     with pytest.raises(UserError, match="argument middle was code"):
         tfbptt.load(file, network=Mlp)
-    with pytest.raises(UserError, match="do not fit the class"):
+    with pytest.raises(UserError, match="do not match the class"):
         tfbptt.load(file, network=partial(Mlp, middle=nn.GELU, width=3))
     [step] = tfbptt.load(file, network=partial(Mlp, middle=nn.GELU)).step({"x": 0.5}).values()
     x = torch.tensor(data.dataset.x_scaler.scale([[0.5]])).float()

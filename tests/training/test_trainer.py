@@ -162,7 +162,7 @@ def test_a_time_limit_ends_with_a_validation_and_a_score(tmp_path):
         ("callbacks=early_stopping callbacks.early_stopping.patiense=1", "patiense"),
         ("callbacks=early_stopping callbacks.early_stopping.monitor=val_loss", "validation/free"),
         ("callbacks.x._target_=absent.Callback", "cannot be imported"),
-        ("callbacks.x._target_=pathlib.Path", "no subclass"),
+        ("callbacks.x._target_=pathlib.Path", "not a subclass"),
         ("logger.x._target_=pytorch_lightning.loggers.CSVLogger", "save_dir"),
         ("callbacks.x._target_=watching.Unloadable", "plain values"),
     ],

@@ -12,7 +12,7 @@ from tfbptt.core.schemas import ComparisonRecord, Finding, Pace
 from tfbptt.report.ladder import cost_panel, far_end, ladder
 from tfbptt.report.runs.figures import common, free_runs, training
 from tfbptt.report.runs.groups import Group, Section
-from tfbptt.report.runs.measures import FORCED, FREE, LADDER_COSTS, SPAN, TRAIN_TIME
+from tfbptt.report.runs.measures import FORCED, FREE, LADDER_COSTS, SPAN, TRAIN_TIME, VALIDATION
 from tfbptt.report.style import model_of
 
 _MOST_LAGS, _FEWEST_RESIDUALS = 24, 8
