@@ -182,23 +182,23 @@ def test_only_a_comparison_ranks_the_accuracy_of_its_runs(tmp_path):
     assert "Runs of a comparison" not in lines and "validation" in marked
 
 
-def test_a_default_that_adapted_is_in_no_name_and_no_column(add, tmp_path):
-    rules = {"always": 0.0, "never": 0.25}
-    runs = {
-        r: add(0, config__forcing={"name": r}, config__forced_first=n) for r, n in rules.items()
-    }
-
-    def section_after(typed):
-        for rule, run in runs.items():
-            (run / ".hydra").mkdir(exist_ok=True)
-            (run / ".hydra/overrides.yaml").write_text(f"- forcing={rule}\n{typed}")
+def test_a_forced_first_that_follows_the_rule_is_in_no_name_and_no_column(add, tmp_path):
+    def section_with(rule, share):
+        add(0, config__forcing={"name": rule}, config__forced_first=share)
         return sections(collect([tmp_path]).runs)[0]
 
-    cells = table(section := section_after(""), [])
+    section_with("always", 0.0)
+    cells = table(section := section_with("never", 0.25), [])
     assert [each.name for each in section.groups] == ["hybrid", "hybrid+never"]
     assert "forced_first" not in cells.header and "forced_first" in caption(section, cells)
     assert set(tidy([section]).forced_first) == {0, 0.25}
-    assert section_after("- forced_first=0.25").groups[1].name == "hybrid+never forced_first=0.25"
+    assert section_with("never", 0.5).groups[1].name == "hybrid+never forced_first=0.25"
+
+
+def test_a_model_that_reads_no_outputs_is_never_called_teacher_forcing(row, said):
+    for rule, score in (("always", 1), ("never", 2)):
+        row(rule, score, config__model={"name": "hidden_recurrent"})
+    assert said()[0]["Most accurate"].startswith("hidden_recurrent, with")
 
 
 def test_a_lone_row_is_not_ranked(row, tmp_path):

@@ -173,7 +173,8 @@ def _short_name(section: Section, group: Group) -> str:
     if not section.has_one_model or "forcing" not in section.factors:
         return name
     first, space, rest = name.partition(" ")
-    return ("teacher forcing" if first == model else first.replace(f"{model}+", "+")) + space + rest
+    is_forced = first == model and group.unroll == 1
+    return ("teacher forcing" if is_forced else first.replace(f"{model}+", "+")) + space + rest
 
 
 def _sentence(section: Section, ranking: Ranking, measure: Measure) -> str:

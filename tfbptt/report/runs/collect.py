@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-import yaml
 
 from tfbptt.core.errors import UserError
 from tfbptt.core.fingerprints import classes_in
@@ -176,14 +175,6 @@ def _walk(roots: list[Path], found: Collection) -> tuple[list[Path], list[Path]]
             if SWEEP in files:
                 plans.append(Path(folder))
     return records, plans
-
-
-def typed_keys(run: Run) -> set[str] | None:
-    """The keys on the run's command line, or None if it has none, as when Python started it."""
-    with suppress(OSError, ValueError, TypeError, yaml.YAMLError):
-        overrides = yaml.safe_load((run.folder / ".hydra/overrides.yaml").read_bytes())
-        return {str(each).lstrip("+~").partition("=")[0] for each in overrides}
-    return None
 
 
 def _flat_config(record: Any) -> dict[str, Any]:

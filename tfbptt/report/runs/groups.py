@@ -14,7 +14,7 @@ from tfbptt.core.records import flatten
 from tfbptt.core.schemas import RunRecord, is_of_fit
 from tfbptt.core.stats import SHARE, Interval, Limits, interval, limits_of
 from tfbptt.core.timings import in_python_loop, pools, usual_machine
-from tfbptt.report.runs.collect import ORIGINS, UNROLL, Run, typed_keys
+from tfbptt.report.runs.collect import UNROLL, Run
 from tfbptt.report.runs.measures import COUNTED, FREE, OF_FREE_RUN, SCORED, SCORES, TIMED, Measure
 from tfbptt.report.style import MODELS, MUTED
 
@@ -315,22 +315,10 @@ def _factors(groups: list[Group]) -> list[str]:
 
 
 def _adapted(factors: list[str], groups: list[Group]) -> list[str]:
-    """The factors that nobody typed, such as a `forced_first` whose default follows the rule.
-
-    There are none unless the typed keys alone tell all groups apart.
-    """
-    typed = {"model", ORIGINS}
-    for group in groups:
-        if not (keys := next(filter(None, map(typed_keys, group.runs)), None)):
-            return []
-        typed |= {key.removesuffix("._target_") for key in keys}
-    kept = [
-        key
-        for key in factors
-        if key.removesuffix("._target_") in typed or is_task(key) or key.endswith(".code")
-    ]
-    enough = len(split(groups, kept)) == len(groups)
-    return [key for key in factors if key not in kept] if enough else []
+    """`forced_first`, if each forcing rule has one value of it, as its default gives."""
+    rule, both = ["forcing"], ["forcing", "forced_first"]
+    follows = {*both} <= {*factors} and len(split(groups, rule)) == len(split(groups, both))
+    return ["forced_first"] if follows else []
 
 
 def rank(value: Any) -> tuple[int, float, str]:

@@ -51,8 +51,7 @@ def caption(section: Section, cells: TextTable) -> str:
             "means nothing. "
         )
     if section.adapted:
-        text += f"The rows also differ in {', '.join(section.adapted)}, as defaults adapt to the "
-        text += "swept keys; report.csv has the values. "
+        text += "Each forcing rule has its own forced_first, which report.csv gives. "
     return text + spread_text(cells)
 
 
