@@ -60,6 +60,13 @@ def test_advice_on_another_model_than_the_recommended_one_says_so():
     assert advice["arm"] == "hybrid" and f"If you use {MODEL} instead" in advice["text"]
 
 
+def test_a_recommended_arm_off_the_ladder_says_how_far_it_unrolls():
+    other = arm_at("hybrid+never", 0.5)
+    other.records[0]["forcing"] = {"name": "never", "unroll": 24}
+    text = judged((1, 1.2), [other])[0]["text"]
+    assert f"It unrolls 24 steps. If you use {MODEL} instead, do not unroll it" in text
+
+
 def test_settings_that_suit_one_end_alone_decide_no_verdict():
     _, finding = judged((1, 0.7), own_ends=(arm_at(MODEL, 0.7), arm_at(NEVER, 0.7)))
     assert finding["ratio"]["mean"] == pytest.approx(0.7)

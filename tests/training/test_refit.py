@@ -148,7 +148,7 @@ def test_a_comparison_says_that_it_refits_and_races_up_to_the_last_validation(tm
     run = record_in(tmp_path / record["arms"][0]["best_run"])
     assert record["pace"]["seconds"] == run["curve"][-1]["train_s"] < run["time"]["train_s"]
     assert record["arms"][0]["longest_fit_s"] == run["time"]["wall_s"]
-    assert "validation scores are from before that" in record["notes"][0]
+    assert "After validation and before the test" in record["notes"][0]
     assert "Set trials=2" in record["notes"][1]
     assert run["config"]["forcing"]["until"] == 0.6
     assert validation_score(run) is not None

@@ -122,8 +122,10 @@ def _finding(finding: Finding) -> str:
     mean, low, high = (finding["ratio"][key] for key in ("mean", "low", "high"))
     if mean is None:
         return f"{finding['question']} {finding['answer']}. {finding['text']}"
-    bounds = f" ({low:.2f} to {high:.2f})" if low and high and high < USELESS_INTERVAL * low else ""
-    line = f"{finding['question']} {finding['answer']}: error ratio {mean:.2f}{bounds}."
+    form = ".2f" if mean >= 0.1 else "#.2g"
+    is_bounded = low and high and high < USELESS_INTERVAL * low
+    bounds = f" ({low:{form}} to {high:{form}})" if is_bounded else ""
+    line = f"{finding['question']} {finding['answer']}: error ratio {mean:{form}}{bounds}."
     return f"{line} {finding.get('beside_advice', '')}".rstrip()
 
 
@@ -151,8 +153,8 @@ def _caption(record: ComparisonRecord) -> str:
     engines = dict.fromkeys(filter(None, (arm["engine"] for arm in record["arms"])))
     sentences = [
         f"Scores are {record['metric'].upper()}{unit}; {spread}.",
-        f"Forced is one step ahead; free is on the model's own outputs, for {length}.",
-        f"Validation is over {folds} folds; the tested models trained on them all." * (folds > 1),
+        f"Forced is one step ahead; free is on own outputs, for {length}.",
+        f"The tested models trained on all {folds} validation folds." * (folds > 1),
         "Span is the longest chain of dependent operations.",
         f"Times are from {record['hardware']['device_name']}, with engine {' and '.join(engines)}.",
         "* marks a Python loop." * any(map(_in_python_loop, record["arms"])),

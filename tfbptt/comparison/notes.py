@@ -39,16 +39,13 @@ def notes_on(arms: Sequence[Arm], data: Windows, base: Settings, plan: Plan) -> 
         yield f"Work and span are not counted: {reason}."
     if far := [arm for arm in arms if 0 < warmup < arm.reach]:
         yield (
-            f"The test part has {warmup} steps before its first score, and these arms read "
+            f"The test part's warm-up has length {warmup}, and these arms read "
             f"further back, so their test scores suffer: {', '.join(arm.name for arm in far)}. "
             f"The test file should begin with {max(arm.reach for arm in far)} steps of warm-up, "
             "which data.warmup sets."
         )
     if base.refit_steps:
-        yield (
-            "After validation, the networks trained on with the validation rows too. The "
-            "validation scores are from before that, and the test scores from after it."
-        )
+        yield "After validation and before the test, the networks trained on the validation rows."
     if len(plan.alternatives) >= plan.trials:
         yield (
             f"With trials={plan.trials}, not all alternatives were tried. "
@@ -60,10 +57,8 @@ def notes_on(arms: Sequence[Arm], data: Windows, base: Settings, plan: Plan) -> 
             "that tune leaves out, is not varied."
         )
     if improving := [arm.name for arm in networks if not arm.converged]:
-        yield (
-            f"Still improving at the last step: {', '.join(improving)}. The same command with "
-            f"effort={3 * plan.effort:g} trains three times as long."
-        )
+        more = f"effort={3 * plan.effort:g}"
+        yield f"Still improving: {', '.join(improving)}. Set {more} to train longer."
     if plan.effort < 1:  # as the learning rate fades, even a short run's curve ends flat
         yield (
             f"With effort={plan.effort:g}, a finding may only show which network learns sooner. "
@@ -77,8 +72,8 @@ def notes_on(arms: Sequence[Arm], data: Windows, base: Settings, plan: Plan) -> 
         )
     elif max(sizes) > MATCHED_WITHIN * min(sizes):
         yield (
-            f"Parameter counts differ by {max(sizes) / min(sizes) - 1:.0%}: no whole widths match "
-            f"within {MATCHED_WITHIN - 1:.0%}. A larger model.width matches more closely."
+            f"Parameter counts differ by {max(sizes) / min(sizes) - 1:.0%}. "
+            "A larger model.width lets them match more closely."
         )
     dataset = data.dataset
     if delay := dead_time(dataset):

@@ -79,6 +79,10 @@ def recommend(arms: Sequence[Arm], metric: str, ladder: Ladder | None = None) ->
     undecided = [arm for arm in unbeaten if ratios[arm.name].mean > TIES_UP_TO]
 
     sentences = [f"Use {choice.name}: {_MEANINGS[choice.name.rpartition('+')[2]]}."]
+    on_ladder = ladder and unroll and choice is ladder.rungs[unroll]
+    used = choice.records[0].get("forcing", {}).get("unroll")
+    if "+" in choice.name and used and not on_ladder:
+        sentences.append(f"It unrolls {used:,} steps.")
     if ladder and unroll:
         sentences += _how_far(ladder, unroll, choice)
     sentences += _standing(choice, tied, undecided, len(finished) < len(arms))
@@ -102,8 +106,8 @@ def _how_far(ladder: Ladder, unroll: int, choice: Arm) -> Iterator[str]:
     """The advised rung, with its gain over teacher forcing and its cost."""
     rung, first = ladder.rungs[unroll], ladder.rungs[1]
     if unroll == 1:
-        model = "it" if choice.name == first.name else ladder.model
-        yield f"Do not unroll {model}: no unroll length up to {ladder.top:,} gains much."
+        subject = "Do" if choice.name == first.name else f"If you use {ladder.model} instead, do"
+        yield f"{subject} not unroll it: no length up to {ladder.top:,} gains much."
         return
     if choice is rung:
         subject = "Unroll it"

@@ -117,9 +117,8 @@ class Windows:
                 )
         if dataset.train.has_blanks:
             notes.append(
-                "Where a target is blank, a network reads its own output instead. So a batch with "
-                "a blank runs step by step, even under teacher forcing. The reported work and span "
-                "are those of a batch without blanks."
+                "A network reads its own output in place of a blank target, so such a batch runs "
+                "step by step. Work and span are counted on a batch without blanks."
             )
         scale = dataset.error_scale
         if scale.max() > 3 * scale.min():
