@@ -1,6 +1,6 @@
 """Times each feature as a command and as a Python call, on a small and a large input.
 
-Usage: python benchmarks/features.py [FEATURE...]. It takes about ten minutes on two idle cores.
+Usage: python benchmarks/features.py [FEATURE...]. It takes about six minutes on two idle cores.
 A command's time includes its imports. The call comes second, in a process that has them already.
 """
 
