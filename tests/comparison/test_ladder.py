@@ -46,7 +46,7 @@ def test_the_advice_is_the_shortest_length_that_is_as_good_as_the_best(
     advice, finding = judged(errors)
     assert (advice["arm"], advice["unroll"], finding["verdict"]) == (arm, unroll, verdict)
     assert "advi" not in finding["text"] and not finding["beside_advice"]
-    assert ("0.70 times the error of teacher forcing" in advice["text"]) == (unroll > 1)
+    assert ("0.70 times the validation error of teacher forcing" in advice["text"]) == (unroll > 1)
 
 
 def test_a_best_length_between_the_ends_is_advised_and_the_finding_says_why_it_differs():

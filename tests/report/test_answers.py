@@ -199,6 +199,14 @@ def test_a_model_that_reads_no_outputs_is_never_called_teacher_forcing(row, said
     for rule, score in (("always", 1), ("never", 2)):
         row(rule, score, config__model={"name": "hidden_recurrent"})
     assert said()[0]["Most accurate"].startswith("hidden_recurrent, with")
+    assert "has no unroll length" in said()[0]["Use hidden_recurrent"]
+
+
+def test_the_advice_names_a_rule_that_all_rows_share(row, tmp_path):
+    row("never", 1, config__lr=0.1)
+    row("never", 2, config__lr=0.2)
+    [section] = sections(collect([tmp_path]).runs)
+    assert next(answers(section))[0] == "Use hybrid+never lr=0.1"
 
 
 def test_a_lone_row_is_not_ranked(row, tmp_path):

@@ -118,7 +118,7 @@ def _how_far(ladder: Ladder, unroll: int, choice: Arm) -> Iterator[str]:
         subject = f"If you use {ladder.model} instead, unroll it"
     gain = "teacher forcing diverges"
     if ratio := ladder.ratio(unroll):
-        gain = f"that has {ratio.mean:.2f} times the error of teacher forcing"
+        gain = f"that has {ratio.mean:.2f} times the validation error of teacher forcing"
         gain += f" ({ratio.low:.2f} to {ratio.high:.2f})" * _is_bounded(ratio)
     costs: dict[str, list[float | None]] = {
         "time": [arm.last_step_ms for arm in (rung, first)],

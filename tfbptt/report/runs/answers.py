@@ -96,7 +96,10 @@ def answers(section: Section) -> Iterator[tuple[str, str]]:
     if ranking := _ranking(section, groups, VALIDATION):
         advised = _advised(section, ranking)
         name, model = section.name_in_task(advised), advised.config["model"]
-        name = name if section.labels or name.startswith(model) else f"{model} {name}"
+        if not section.labels and "forcing" not in section.factors:  # so the name has no rule
+            rule = advised.config.get("forcing", "always")
+            arm = model if rule == "always" else f"{model}+{rule}"
+            name = f"{arm} {name.removeprefix(model).strip()}".strip()
         yield f"Use {name}{at_task}", _advice(section, ranking, advised)
     networks = [each for each in groups if each.is_network]
     for label, measure, obstacle in (
@@ -153,6 +156,8 @@ def _advice(section: Section, ranking: Ranking, advised: Group) -> str:
         text += " It trains by teacher forcing."
     elif advised.unroll:
         text += f" It unrolls {advised.unroll:,} steps."
+    elif advised.config["model"] == "hidden_recurrent":
+        text += " It feeds no output back, so it has no unroll length."
     costs = [SPAN] if _why_not_timed(section, [advised]) else [time_measure(section), SPAN]
     # Its costs are set against the most similar teacher-forced row of the same model.
     model = advised.config["model"]
