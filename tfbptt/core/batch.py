@@ -59,6 +59,11 @@ def map_carries(function: Callable[..., Tensor], *carries: Any) -> Any:
     return getattr(first, "_make", type(first))(parts)
 
 
+def join_carries(carries: Iterable[Any]) -> Any:
+    """Foldable carries as one batch, in their order."""
+    return map_carries(lambda *each: torch.cat(each), *carries)
+
+
 def leaves_of(carry: Any) -> list[Any]:
     """All that a carry holds, in the order in which `map_carries` visits it."""
     if not isinstance(carry, dict | tuple | list):

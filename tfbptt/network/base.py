@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tfbptt.core.batch import Batch, Carry, lagged, map_carries
+from tfbptt.core.batch import Batch, Carry, join_carries, lagged
 from tfbptt.core.options import Backprop, ModuleOptions
 from tfbptt.engines import Engine
 from tfbptt.engines.feedback import HARD_RULES, Feedback
@@ -176,7 +176,7 @@ class Network(nn.Module, ABC):
         for start in range(0, u.shape[1], every):
             steps = slice(start, start + every)
             states.append(self._open_loop(u[:, steps], states[-1], draws.during(steps))[1])
-        return map_carries(lambda *each: torch.cat(each), *states)
+        return join_carries(states)
 
     def free(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
         """x [B, T, I] gives o [B, T, O], with nothing known of y after the carry."""

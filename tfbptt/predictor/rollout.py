@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.core.batch import Forecaster, is_foldable, map_carries, rows_at_once
+from tfbptt.core.batch import Forecaster, is_foldable, join_carries, map_carries, rows_at_once
 from tfbptt.core.errors import UserError
 from tfbptt.data.scales import Scaler
 from tfbptt.network.heads import FEEDBACK_RULES, Categorical, Head
@@ -127,7 +127,7 @@ class Rollout:
             for chunk in zip(*(each.split(self._chunk, 1) for each in lane), strict=True):
                 self._bridged(*chunk)
             carries.append(self._copied_carry())
-        self.carry = map_carries(lambda *each: torch.cat(each), *carries)
+        self.carry = join_carries(carries)
 
 
 @torch.no_grad()

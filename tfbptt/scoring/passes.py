@@ -4,7 +4,7 @@ An *origin* is a step at which a free run begins. Shapes: N runs or outputs, T s
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -13,7 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfbptt.core.batch import Forecaster, is_foldable, map_carries, rows_at_once, tensor_of
+from tfbptt.core.batch import (
+    Forecaster,
+    is_foldable,
+    join_carries,
+    map_carries,
+    rows_at_once,
+    tensor_of,
+)
 from tfbptt.data.dataset import Dataset, Part
 from tfbptt.data.windows import like_lengths
 from tfbptt.scoring.bridging import bridged
@@ -167,7 +174,7 @@ class _Passes:
         first, last = (np.repeat([each[n] for each in groups], len(self.series)) for n in (0, -1))
         if not is_foldable(self.model):
             return series, first, carries[0]
-        carry, last = _joined(carries), np.minimum(last, self._last_origin(series))
+        carry, last = join_carries(carries), np.minimum(last, self._last_origin(series))
         offsets = np.unique(np.concatenate([each - each[0] for each in groups]))
         found = []
         for before, offset in pairwise([0, *offsets]):
@@ -180,7 +187,7 @@ class _Passes:
         all_series, origins, carries = zip(*found, strict=True)
         series, origin = np.concatenate(all_series), np.concatenate(origins)
         order = origin.argsort(kind="stable")
-        return series[order], origin[order], map_carries(itemgetter(order), _joined(carries))
+        return series[order], origin[order], map_carries(itemgetter(order), join_carries(carries))
 
     def _free_runs(self, series: np.ndarray, origin: np.ndarray, carry: Any) -> Iterator[Chunk]:
         steps = min(self.run_steps, self.longest - int(origin.min()))
@@ -205,7 +212,3 @@ class _Passes:
     def _read(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         x, y = map(torch.from_numpy, (self.part.x.take(rows, 0), self.part.y_at(rows)))
         return x.to(self.device), y.to(self.device)
-
-
-def _joined(carries: Sequence[Any]) -> Any:
-    return map_carries(lambda *each: torch.cat(each), *carries)
